@@ -1,0 +1,1 @@
+"""Model in, program out: frontends, graph passes, quantization and TOSA emission."""

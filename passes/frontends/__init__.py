@@ -1,0 +1,1 @@
+"""Readers of the model formats that users bring."""

@@ -1,0 +1,53 @@
+"""A user's model, opened."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ..program import Array, Program
+
+OPSET = 25
+"""The ONNX opset of every imported graph."""
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | None, ...] | None
+    """None stands for a dynamic dimension, or for an unknown rank."""
+
+
+class GraphSource(ABC):
+    """A model that goes through the pass stack."""
+
+    name: str
+    framework: str
+    """What `run` uses, such as "ONNX Runtime"."""
+
+    inputs: tuple[InputSpec, ...] | None
+    """None where the model does not say, as with a `torch.nn.Module`."""
+
+    @abstractmethod
+    def import_graph(self, inputs: Sequence[Array]) -> ir.Model:
+        """A new graph at `OPSET`, with one input per array and the source's outputs, both in order."""
+
+    @abstractmethod
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        """The outputs of the untouched model in its own framework."""
+
+
+@dataclass(frozen=True)
+class ProgramSource:
+    """A model that is deployed as it is: quantized TFLite, Vela's output, or TOSA."""
+
+    name: str
+    inputs: tuple[InputSpec, ...]
+    program: Program
+
+
+Source = GraphSource | ProgramSource

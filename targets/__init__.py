@@ -1,0 +1,1 @@
+"""Program and arrays in, arrays out: compilers and engines."""

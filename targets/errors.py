@@ -1,0 +1,11 @@
+"""Errors of devices and of the tools that serve them. The plugin loads this file, so it imports nothing heavy."""
+
+from hilt.passes.errors import HiltError
+
+
+class DeviceError(HiltError):
+    """The lab's fault, not the model's: a device that is missing, broken or silent."""
+
+
+class ToolError(HiltError):
+    """A compiler or reference model crashed, hung or contradicted itself. The message has its log."""
