@@ -1,0 +1,1 @@
+"""Arm Ethos-U NPUs: the Vela compiler and what runs its output."""
