@@ -141,8 +141,7 @@ def _working_directory() -> str:
 def _import_path() -> list[str]:
     """This process's, with the working directory last: a stray `numpy.py` there must not shadow a package."""
     here = _working_directory()
-    entries = [os.path.normpath(Path(here, entry)) for entry in sys.path]
-    return sorted(entries, key=lambda entry: entry == here)
+    return sorted(map(str, sys.path), key=lambda entry: Path(here, entry) == Path(here))
 
 
 def _disown_worker() -> None:
