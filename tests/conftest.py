@@ -3,11 +3,43 @@ from pathlib import Path
 
 import pytest
 
+NO_TEST_DATA = "HILT_TEST_DATA is not set"
+
 
 @pytest.fixture(scope="session")
 def test_data():
     """The folder of other people's models and golden vectors, which the project does not ship."""
     folder = os.environ.get("HILT_TEST_DATA")
     if not folder:
-        pytest.skip("HILT_TEST_DATA is not set")
+        pytest.skip(NO_TEST_DATA)
+    if not Path(folder).is_dir():
+        pytest.fail(f"HILT_TEST_DATA is {folder}, which is not a folder. Correct or unset it.", pytrace=False)
     return Path(folder)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if not item.get_closest_marker("may_skip"):
+        fail_if_skipped_in_ci(report)
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    report = yield
+    fail_if_skipped_in_ci(report)
+    return report
+
+
+def fail_if_skipped_in_ci(report):
+    """CI installs every tool and extra, so a skip there is a test that has silently stopped running."""
+    if os.environ.get("CI", "").lower() != "true" or not report.skipped or hasattr(report, "wasxfail"):
+        return
+    _, _, reason = report.longrepr
+    if NO_TEST_DATA not in reason:
+        report.outcome = "failed"
+        report.longrepr = (
+            f"{reason}\nWith CI=true a skip is a failure. Have ci/test install what is missing, "
+            "or mark the test `may_skip` if nothing can."
+        )

@@ -1,0 +1,45 @@
+# shellcheck shell=bash
+# Shared by the scripts in this folder. Sourcing it moves to the root of the checkout.
+
+cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." >/dev/null || exit
+
+# -P keeps the checkout's folders, such as `harness`, out of the import space.
+venv_module() {
+    .venv/bin/python -P -m "$@"
+}
+
+require_python() {
+    local python=$1 cure=$2
+    if ! command -v "$python" >/dev/null; then
+        echo "hilt needs Python 3.11 or newer, and $python was not found. $cure" >&2
+        exit 1
+    fi
+    if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+        echo "hilt needs Python 3.11 or newer, and $python is $("$python" --version 2>&1). $cure" >&2
+        exit 1
+    fi
+}
+
+# Makes .venv and installs the checkout in it, editable, with the given extras: install '[dev]'.
+install() {
+    local extras=${1:-} python=${PYTHON:-python3} wanted
+    local stamp=.venv/hilt-installed
+
+    if [[ ! -e .venv/bin/pip ]]; then
+        require_python "$python" "Name another one, as in: PYTHON=python3.12 $0"
+        "$python" -m venv .venv
+    fi
+    require_python .venv/bin/python "Delete $PWD/.venv and run this again."
+
+    # The stamp lists the installs that are still current, so that a second run skips pip.
+    wanted=$({ pwd && cat pyproject.toml ci/constraints.txt; } | cksum)
+    if ! grep -qsF -- "$wanted" "$stamp"; then
+        rm -f "$stamp"
+    fi
+    if ! grep -qsxF -- "$wanted $extras" "$stamp"; then
+        echo "Installing pytest-hilt$extras in $PWD/.venv"
+        venv_module pip install --quiet --constraint ci/constraints.txt --editable ".$extras"
+        echo "$wanted $extras" >>"$stamp"
+    fi
+    export PATH=$PWD/.venv/bin:$PATH
+}
