@@ -21,6 +21,9 @@ class InputSpec:
     shape: tuple[int | None, ...] | None
     """None stands for a dynamic dimension, or for an unknown rank."""
 
+    valid_values: range | tuple[int, ...] | None = None
+    """For making up integers: the range of an index, or the only values that a shape input can hold."""
+
 
 class GraphSource(ABC):
     """A model that goes through the pass stack."""
@@ -31,6 +34,9 @@ class GraphSource(ABC):
 
     inputs: tuple[InputSpec, ...] | None
     """None where the model does not say, as with a `torch.nn.Module`."""
+
+    float_dtype: np.dtype[Any] = np.dtype(np.float32)
+    """The type that float inputs get where `inputs` is None."""
 
     @abstractmethod
     def import_graph(self, inputs: Sequence[Array]) -> ir.Model:

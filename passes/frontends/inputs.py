@@ -1,0 +1,228 @@
+"""Turns what users pass as inputs and calibration data into arrays of exactly the model's types."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ..errors import InputError
+from ..program import Array, Quantization
+from .files import first_line
+from .source import InputSpec, ProgramSource, Source
+
+MAX_CALIBRATION_SAMPLES = 100_000
+MAX_DATA_BYTES = 4 * 2**30
+"""For all calibration samples together, and for a made-up input."""
+
+
+def conform_inputs(source: Source, values: Sequence[object]) -> list[Array]:
+    """One new C-ordered array per input of the model."""
+    if source.inputs is None:
+        arrays = []
+        for position, value in enumerate(values):
+            label = f"input {position}"
+            array = _as_array(value, label)
+            dtype = source.float_dtype if array.dtype == np.float64 else array.dtype
+            arrays.append(_convert(array, dtype, None, label))
+        return arrays
+
+    if len(values) != len(source.inputs):
+        wanted = ", ".join(f"'{spec.name}' {spec.dtype}{_show(spec.shape)}" for spec in source.inputs)
+        raise InputError(
+            f"{source.name} takes {len(source.inputs)} input(s) ({wanted}) but got {len(values)}; "
+            "pass one array for each, as separate arguments in that order"
+        )
+    arrays = []
+    for position, (spec, value) in enumerate(zip(source.inputs, values, strict=True)):
+        label = f"input '{spec.name}'"
+        array = _as_array(value, label)
+        if not _fits(array.shape, spec.shape):
+            cure = "add the batch axis" if _fits((1, *array.shape), spec.shape) else "pass that shape"
+            raise InputError(
+                f"{label} has shape {_show(array.shape)} but the model takes {_show(spec.shape)}; {cure}"
+            )
+        arrays.append(_convert(array, spec.dtype, _quantization(source, position), label))
+    return arrays
+
+
+def conform_calibration(source: Source, calibration: object, inputs: Sequence[Array]) -> list[list[Array]]:
+    """Samples with exactly the shapes and types of `inputs`, which `conform_inputs` returned."""
+    names = [f"'{spec.name}'" for spec in source.inputs] if source.inputs else range(len(inputs))
+    if calibration is None:
+        for name, array in zip(names, inputs, strict=True):
+            _refuse_nan(array, f"input {name}, which calibrates as no calibration data is given,")
+        return [list(inputs)]
+    if _is_array(calibration):
+        calibration = [calibration]
+    if isinstance(calibration, str | bytes | Mapping) or not isinstance(calibration, Iterable):
+        raise InputError(
+            f"calibration is a {type(calibration).__name__}; pass an iterable of samples, "
+            "each a tuple like the inputs or one array"
+        )
+
+    sample_bytes = max(1, sum(array.nbytes for array in inputs))
+    limit = min(MAX_CALIBRATION_SAMPLES, max(1, MAX_DATA_BYTES // sample_bytes))
+    samples: list[list[Array]] = []
+    for index, sample in enumerate(calibration):
+        title = f"calibration sample {index}"
+        values = sample if isinstance(sample, tuple | list) else (sample,)
+        if len(values) != len(inputs):
+            raise InputError(
+                f"{title} has {len(values)} value(s) but the model takes {len(inputs)} input(s); "
+                "make each sample a tuple like the inputs, without labels"
+            )
+        stacks = []
+        for position, (name, value, like) in enumerate(zip(names, values, inputs, strict=True)):
+            label = f"input {name} of {title}"
+            array = _as_array(value, label)
+            _refuse_nan(array, label)
+            array = _convert(array, like.dtype, _quantization(source, position), label)
+            stacks.append(_stack_of(array, like.shape, label))
+        counts = {len(stack) for stack in stacks} - {1}
+        if len(counts) > 1:
+            raise InputError(f"the inputs of {title} hold batches of different sizes; make them equal")
+        count = max(counts, default=1)
+        if len(samples) + count > limit:
+            raise InputError(
+                f"calibration has more than {limit:,} samples (the limits are {MAX_CALIBRATION_SAMPLES:,} "
+                "samples and 4 GiB); a few hundred are enough"
+            )
+        samples += ([stack[row % len(stack), ...] for stack in stacks] for row in range(count))
+    if not samples:
+        raise InputError(
+            "calibration holds no samples (a generator can be read only once); "
+            "pass some, or leave it out to calibrate on the inputs"
+        )
+    return samples
+
+
+def random_inputs(source: Source, rng: np.random.Generator) -> list[Array]:
+    """Made-up inputs, with each dynamic dimension 1."""
+    if source.inputs is None:
+        raise InputError(f"{source.name} does not say what inputs it takes; pass them")
+    return [
+        _random(spec, _quantization(source, position) is not None, rng)
+        for position, spec in enumerate(source.inputs)
+    ]
+
+
+def _random(spec: InputSpec, quantized: bool, rng: np.random.Generator) -> Array:
+    if spec.shape is None:
+        raise InputError(f"the model gives no shape for input '{spec.name}'; pass the inputs")
+    shape = tuple(1 if size is None else size for size in spec.shape)
+    if np.prod(shape, dtype=float) * spec.dtype.itemsize > MAX_DATA_BYTES:
+        raise InputError(f"input '{spec.name}' {_show(shape)} is over the limit of 4 GiB; make it smaller")
+    values: object
+    if isinstance(spec.valid_values, tuple):
+        values = np.reshape(spec.valid_values, shape)
+    elif _is_float(spec.dtype):
+        values = rng.standard_normal(shape, np.float32)
+    elif spec.dtype.kind == "b":
+        values = rng.integers(0, 2, shape)
+    elif spec.valid_values:
+        values = rng.integers(spec.valid_values.start, spec.valid_values.stop, shape)
+    elif spec.dtype.kind in "iu" and (quantized or spec.dtype.itemsize <= 2):
+        limits = np.iinfo(spec.dtype)
+        values = rng.integers(limits.min, limits.max, shape, endpoint=True)
+    else:
+        # Wide integers are counts and divisors more often than signals: small, and never zero.
+        values = rng.integers(1, 8, shape)
+    return np.asarray(values).astype(spec.dtype)
+
+
+def _quantization(source: Source, position: int) -> Quantization | None:
+    if not isinstance(source, ProgramSource):
+        return None
+    return next((port.quantization for port in source.program.inputs if port.position == position), None)
+
+
+def _is_array(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return isinstance(value, np.ndarray) or (torch is not None and isinstance(value, torch.Tensor))
+
+
+def _is_float(dtype: np.dtype[Any]) -> bool:
+    """NumPy's kind misses bfloat16 and the 8-bit floats."""
+    return "float" in dtype.name
+
+
+def _as_array(value: object, label: str) -> Array:
+    if isinstance(value, tuple | list) and any(_is_array(item) for item in value):
+        raise InputError(f"{label} is a {type(value).__name__} of arrays; pass each as an input of its own")
+    try:
+        if _is_array(value) and not isinstance(value, np.ndarray):
+            from .pytorch.tensors import to_numpy
+
+            return to_numpy(value)  # type: ignore[arg-type]
+        array = np.asarray(value)
+        array = array.astype(array.dtype.newbyteorder("="), copy=False) if not array.dtype.isnative else array
+        if array.dtype.kind not in "OSUMm":
+            ir.DataType.from_numpy(array.dtype)
+            return array
+        cause = f"a {type(value).__name__} of {array.dtype}" if array.ndim else f"a {type(value).__name__}"
+    except (TypeError, ValueError, RuntimeError) as error:
+        cause = first_line(error)
+    raise InputError(f"{label} is not an array of numbers ({cause}); pass a NumPy array or a torch tensor")
+
+
+def _convert(array: Array, dtype: np.dtype[Any], quantization: Quantization | None, label: str) -> Array:
+    """A copy, so that neither a reused buffer nor an in-place operator reaches the other side."""
+    if array.dtype == dtype:
+        return np.array(array, order="C")
+    if quantization and _is_float(array.dtype):
+        _refuse_nan(array, label)
+        return np.array(quantization.quantize(array, dtype), order="C")
+
+    widens = array.dtype.kind == dtype.kind and np.can_cast(array.dtype, dtype)
+    # Python and NumPy give these two types to numbers whose type nobody chose.
+    by_default = array.dtype == np.int64 or (array.dtype == np.float64 and _is_float(dtype))
+    if not (widens or by_default):
+        raise InputError(f"{label} is {array.dtype} but the model takes {dtype}; convert it")
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype, order="C")
+        if _is_float(array.dtype):
+            lost = np.isfinite(array) & ~np.isfinite(converted)
+            if not converted.any():
+                lost = array != 0
+        else:
+            lost = (converted.astype(array.dtype) != array) | ((converted < 0) != (array < 0))
+    if lost.any():
+        raise InputError(
+            f"{label} is {array.dtype} and holds {array[lost].flat[0]}, which does not fit the model's "
+            f"{dtype}; use values that do"
+        )
+    return converted
+
+
+def _refuse_nan(array: Array, label: str) -> None:
+    if _is_float(array.dtype) and np.isnan(array).any():
+        where = [int(index) for index in np.argwhere(np.isnan(array))[0]]
+        raise InputError(f"{label} holds NaN at {where}, which has no quantized value; replace it")
+
+
+def _stack_of(array: Array, shape: tuple[int, ...], label: str) -> Array:
+    """`array` as one or more samples of `shape`, along a new first axis."""
+    if shape in (array.shape, (1, *array.shape)):
+        return array.reshape(1, *shape)
+    if array.size and array.shape[1:] == shape:
+        return array
+    # The only axis of a vector is as likely to hold features as a batch.
+    batched = len(shape) > 1 and array.shape[1:] == shape[1:]
+    if array.size and batched and shape[0] and len(array) % shape[0] == 0:
+        return array.reshape(-1, *shape)
+    raise InputError(
+        f"{label} has shape {_show(array.shape)} but the input has {_show(shape)}; "
+        "give that shape, or a whole number of such batches"
+    )
+
+
+def _fits(shape: tuple[int, ...], wanted: tuple[int | None, ...] | None) -> bool:
+    if wanted is None:
+        return True
+    return len(shape) == len(wanted) and all(w in (None, s) for s, w in zip(shape, wanted, strict=True))
+
+
+def _show(shape: Sequence[int | None] | None) -> str:
+    return "[...]" if shape is None else f"[{', '.join('?' if n is None else str(n) for n in shape)}]"

@@ -1,0 +1,73 @@
+"""Opens whatever the user gave as a model. Each reader is imported only when its format comes up."""
+
+import importlib.util
+import os
+import sys
+import zipfile
+from io import BytesIO
+from pathlib import Path
+
+import onnx
+
+from ..errors import ConfigError, InputError
+from .files import EXPORT_CURE, damaged, read_model_file
+from .source import Source
+
+
+def load(model: object) -> Source:
+    """Open a torch.nn.Module, an ExportedProgram, an onnx.ModelProto or the path of a model file."""
+    if isinstance(model, str | os.PathLike):
+        return _load_file(Path(os.fsdecode(model)))
+    if isinstance(model, onnx.ModelProto):
+        from .onnx_model import OnnxSource
+
+        return OnnxSource.from_proto(model)
+    # Whoever holds a PyTorch model has imported torch already.
+    torch = sys.modules.get("torch")
+    if torch and isinstance(model, torch.nn.Module | torch.export.ExportedProgram):
+        from .pytorch.source import open_model
+
+        return open_model(model)
+    if isinstance(model, type):
+        raise InputError(f"the model is the class {model.__name__}; pass an instance of it")
+    raise InputError(
+        f"a {type(model).__name__} is not a model; pass a torch.nn.Module, an ExportedProgram, "
+        "an onnx.ModelProto, or the path of an .onnx, .pt2, .tflite or .tosa file"
+    )
+
+
+def _load_file(path: Path) -> Source:
+    data = read_model_file(path)
+    match path.suffix.lower():
+        case ".onnx":
+            from .onnx_model import OnnxSource
+
+            return OnnxSource.from_file(path, data)
+        case ".tflite":
+            from .tflite import open_tflite
+
+            return open_tflite(path, data)
+        case ".tosa":
+            from .tosa import open_tosa
+
+            return open_tosa(path, data)
+        case _:
+            return _load_pt2(path, data)
+
+
+def _load_pt2(path: Path, data: bytes) -> Source:
+    try:
+        with zipfile.ZipFile(BytesIO(data)) as archive:
+            members = {member.rpartition("/")[2] for member in archive.namelist()}
+    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+        raise damaged(path, error) from None
+    if "data.pkl" in members:
+        raise InputError(f"{path} was written by torch.save or torch.jit.save; {EXPORT_CURE}")
+    if importlib.util.find_spec("torch") is None:
+        raise ConfigError(
+            f"{path} needs PyTorch, which is not installed; install pytest-hilt with its 'torch' extra, "
+            "or run `pip install torch onnxscript`"
+        )
+    from .pytorch.source import open_archive
+
+    return open_archive(path, data)
