@@ -1,0 +1,123 @@
+"""The package as users get it: built, and installed away from the checkout."""
+
+import os
+import shutil
+import site
+import subprocess
+import sys
+import sysconfig
+import tarfile
+import venv
+import zipfile
+from pathlib import Path
+
+import onnx
+import pytest
+
+from hilt.fixtures import zoo
+from support.checkout import PACKAGES, ROOT
+
+USERS_TEST = """\
+import numpy as np
+def test_model(hilt):
+    hilt.check("model.onnx", np.random.default_rng(0).normal(size={shape}).astype(np.float32))
+"""
+
+USERS_CONFTEST = """\
+import sys
+
+def pytest_terminal_summary(terminalreporter):
+    for name, module in sorted(sys.modules.items()):
+        if name.startswith("hilt."):
+            terminalreporter.write_line(f"loaded {module.__file__}")
+"""
+
+
+def run(*command, cwd):
+    # GIT_DIR and the like would point git at the real checkout.
+    env = {k: v for k, v in os.environ.items() if not k.startswith(("GIT_", "PYTEST_", "PYTHONPATH"))}
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=300, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """A copy of the work tree, as a build litters the folder that it runs in."""
+    copy = tmp_path_factory.mktemp("source")
+    for folder in PACKAGES:
+        shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    for file in ("pyproject.toml", "MANIFEST.in", "README.md", ".gitignore"):
+        shutil.copy(ROOT / file, copy)
+    return copy
+
+
+@pytest.fixture(scope="module")
+def package_files(source):
+    files = (path for folder in PACKAGES for path in (source / folder).rglob("*") if path.is_file())
+    return {path.relative_to(source).as_posix() for path in files}
+
+
+@pytest.fixture(scope="module")
+def dist(source, tmp_path_factory):
+    """An sdist, and the wheel that is built from it."""
+    pytest.importorskip("build", reason="needs the dev extra")
+    folder = tmp_path_factory.mktemp("dist")
+    run(sys.executable, "-P", "-m", "build", "--no-isolation", "--outdir", folder, cwd=source)
+    return folder
+
+
+@pytest.fixture
+def wheel(dist):
+    (path,) = dist.glob("*.whl")
+    return path
+
+
+@pytest.fixture
+def git_url(source):
+    if not shutil.which("git"):
+        pytest.skip("needs git")
+    settings = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+    for arguments in (["init"], ["add", "."], ["commit", "--no-verify", "--message", "Snapshot"]):
+        run("git", *settings, *arguments, cwd=source)
+    return f"git+{source.as_uri()}"
+
+
+def test_sdist_holds_every_file_of_the_package(dist, package_files):
+    (path,) = dist.glob("*.tar.gz")
+    with tarfile.open(path) as archive:
+        assert package_files <= {name.partition("/")[2] for name in archive.getnames()}
+
+
+def test_wheel_holds_every_file_under_hilt_and_nothing_else(wheel, package_files):
+    with zipfile.ZipFile(wheel) as archive:
+        installed = {name for name in archive.namelist() if ".dist-info/" not in name}
+    assert installed == {f"hilt/{name}" for name in package_files}
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git_url"])
+def test_three_line_test_passes_on_the_installed_package(origin, request, tmp_path):
+    environment = tmp_path / "user's venv"
+    venv.create(environment, symlinks=True)
+    python = environment / "bin/python"
+    site_packages = Path(sysconfig.get_path("purelib", "venv", {"base": environment}))
+    # This lends the dependencies and pip. Python does not read the .pth files of a folder that is added
+    # in this way, so the editable install of the checkout is out of reach, in worker processes too.
+    (site_packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
+    offline = ["--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir", "--ignore-installed"]
+    run(python, "-m", "pip", "install", *offline, request.getfixturevalue(origin), cwd=tmp_path)
+
+    project = tmp_path / "user's project"
+    project.mkdir()
+    case = zoo.build("conv_relu")
+    onnx.save(case.model, project / "model.onnx")
+    (project / "test_model.py").write_text(USERS_TEST.format(shape=case.inputs[0].shape))
+    (project / "conftest.py").write_text(USERS_CONFTEST)
+    output = run(python, "-m", "pytest", "--target=corstone-300", cwd=project)
+
+    assert "1 passed" in output
+    assert "corstone-300:" in output
+    loaded = [line.removeprefix("loaded ") for line in output.splitlines() if line.startswith("loaded ")]
+    assert loaded
+    assert [path for path in loaded if not Path(path).is_relative_to(site_packages)] == []
+    assert "check" in run(environment / "bin/hilt", "--help", cwd=project)
