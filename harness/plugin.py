@@ -1,1 +1,189 @@
-"""The pytest plugin."""
+"""The pytest plugin: options, the `hilt` fixture, header and summary.
+
+Every suite in the environment loads this file, so it imports nothing heavy and says nothing unless used.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from itertools import pairwise, takewhile
+from typing import TYPE_CHECKING
+
+import pytest
+
+from hilt.passes.errors import ConfigError, HiltError
+from hilt.targets.registry import DEFAULT_TARGET, TargetSpec, resolve, resolve_all
+
+from .activity import Activity, summarize
+
+if TYPE_CHECKING:
+    from .target import Target
+
+_TARGET_HELP = (
+    f"PLATFORM[:ENGINE] to run hilt's tests on; repeat or separate by commas (default: {DEFAULT_TARGET})"
+)
+
+_FOREIGN_TARGETS = pytest.StashKey[list[str]]()
+"""The values of a `--target` that another plugin owns."""
+
+_ACTIVITIES = pytest.StashKey[list[Activity]]()
+"""On a test: what it has run since its last report."""
+
+
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    _add_target_option(parser, "--hilt-target")
+    parser.addini("hilt_target", _TARGET_HELP, type="args")
+    # A plugin that a conftest.py loads comes too late for the hook below.
+    if any(name.endswith("conftest.py") for name, _ in pluginmanager.list_name_plugin()):
+        _claim_short_option(parser)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+) -> Generator[None, object, object]:
+    """Take `--target` last, when every other plugin and conftest.py has had its chance to."""
+    separate = [value for flag, value in pairwise(args) if flag == "--target"]
+    values = separate + [arg.removeprefix("--target=") for arg in args if arg.startswith("--target=")]
+    early = early_config.known_args_namespace
+    if separate and not _is_claimed(parser):
+        for value in separate:  # so far these have passed for paths, which would hide `testpaths`
+            with suppress(ValueError):
+                early.file_or_dir.remove(value)
+    result = yield
+    if (values or "--target" in args or early.help) and not _claim_short_option(parser):
+        early_config.stash[_FOREIGN_TARGETS] = values
+    return result
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.pluginmanager.register(_Summary(), "hilt-summary")
+    if _requested(config):
+        _targets(config)  # a wrong one stops the run here
+
+
+def pytest_report_header(config: pytest.Config) -> list[str]:
+    return _header(config) if _requested(config) else []
+
+
+def pytest_report_collectionfinish(config: pytest.Config, items: Sequence[pytest.Item]) -> list[str]:
+    """Where no target was asked for, only collection shows whether the suite uses hilt."""
+    if _requested(config) or config.get_verbosity() < 0:
+        return []
+    return (
+        _header(config) if any("_hilt_target" in getattr(item, "fixturenames", ()) for item in items) else []
+    )
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "_hilt_target" in metafunc.fixturenames:
+        targets = _targets(metafunc.config)
+        metafunc.parametrize("_hilt_target", targets, ids=[spec.given for spec in targets], indirect=True)
+
+
+@pytest.fixture
+def _hilt_target(request: pytest.FixtureRequest) -> TargetSpec:
+    targets: list[TargetSpec] = [request.param] if hasattr(request, "param") else _targets(request.config)
+    if len(targets) > 1:
+        pytest.fail(
+            "to run on several targets, a test function must name `hilt` as an argument", pytrace=False
+        )
+    return targets[0]
+
+
+@pytest.fixture
+def hilt(request: pytest.FixtureRequest, _hilt_target: TargetSpec) -> Iterator[Target]:
+    """A connected target, with `check(model, *inputs)` and `run(model, *inputs)`. See --target."""
+    from .target import Target
+
+    activities = request.node.stash.setdefault(_ACTIVITIES, [])
+    with Target(_hilt_target.open(), activities.append) as target:
+        yield target
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    if call.excinfo and isinstance(call.excinfo.value, HiltError) and not item.config.getoption("fulltrace"):
+        _hide_own_frames(call.excinfo)
+    report = yield
+    if activities := item.stash.get(_ACTIVITIES, None):
+        # An attribute of the report is what travels from a pytest-xdist worker to the controller.
+        report.__dict__["hilt_activities"] = [asdict(activity) for activity in activities]
+        activities.clear()
+    return report
+
+
+class _Summary:
+    def __init__(self) -> None:
+        self._by_engine: dict[str, list[Activity]] = {}
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        for fields in getattr(report, "hilt_activities", ()):
+            self._by_engine.setdefault(fields["engine"], []).append(Activity(**fields))
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._by_engine:
+            terminalreporter.section("hilt")
+        for engine, activities in sorted(self._by_engine.items()):
+            terminalreporter.line(f"{engine} ({resolve(engine).description})")
+            for line in summarize(activities):
+                terminalreporter.line(f"  {line}")
+
+
+def _add_target_option(parser: pytest.Parser, flag: str) -> None:
+    group = parser.getgroup("hilt", "checking models on devices")
+    group.addoption(flag, action="append", dest="hilt_target", metavar="TARGET", help=_TARGET_HELP)
+
+
+def _is_claimed(parser: pytest.Parser) -> bool:
+    try:
+        return not parser.parse_known_and_unknown_args(["--target=probe"])[1]
+    except pytest.UsageError:  # its owner does not like the value
+        return True
+
+
+def _claim_short_option(parser: pytest.Parser) -> bool:
+    if _is_claimed(parser):
+        return False
+    _add_target_option(parser, "--target")
+    return True
+
+
+def _requested(config: pytest.Config) -> list[str]:
+    return list(config.getoption("hilt_target") or config.getini("hilt_target"))
+
+
+def _targets(config: pytest.Config) -> list[TargetSpec]:
+    # Names that are plainly ours count even in another plugin's option, or the default would stand in.
+    borrowed = [
+        name
+        for value in config.stash.get(_FOREIGN_TARGETS, [])
+        for name in value.split(",")
+        if name.strip().lower().startswith(("corstone", "tosa"))
+    ]
+    try:
+        return resolve_all(config.getoption("hilt_target") or borrowed or config.getini("hilt_target"))
+    except ConfigError as error:
+        raise pytest.UsageError(f"hilt: {error}") from None
+
+
+def _header(config: pytest.Config) -> list[str]:
+    lines = [f"hilt: {spec.name} ({spec.description})" for spec in _targets(config)]
+    if config.stash.get(_FOREIGN_TARGETS, None) and not config.getoption("hilt_target"):
+        lines.append("hilt: --target belongs to another plugin here; hilt's own option is --hilt-target")
+    return lines
+
+
+def _hide_own_frames(excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+    """End the traceback at the user's call. The message says the rest."""
+    entries = excinfo.traceback
+    users = list(
+        takewhile(lambda entry: not entry.frame.f_globals.get("__name__", "").startswith("hilt."), entries)
+    )
+    if len(users) < len(entries):
+        excinfo.traceback = entries[: len(users)]
+        excinfo.value.__cause__ = None  # which also hides the context

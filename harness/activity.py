@@ -1,0 +1,53 @@
+"""What ran on which engine, for the closing summary. Loads with the plugin: no heavy imports."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Activity:
+    """One call of `run` or `check`. Its fields are plain, so that pytest-xdist can carry them."""
+
+    engine: str
+    outcome: Literal["passed", "mismatched", "ran", "error"]
+    compared_with: Sequence[str] = ()
+    max_steps: int | None = None
+    sqnr_db: float | None = None
+    """Each None where the comparison that gives it was not made."""
+
+
+_OUTCOMES = {
+    "passed": ("check passed", "checks passed"),
+    "mismatched": ("mismatch", "mismatches"),
+    "ran": ("run without comparison", "runs without comparison"),
+    "error": ("error", "errors"),
+}
+
+
+def summarize(activities: Sequence[Activity]) -> list[str]:
+    """Lines on one engine's activities."""
+    counts = Counter(activity.outcome for activity in activities)
+    tally = [
+        f"{count} {_OUTCOMES[outcome][count > 1]}" for outcome, count in sorted(counts.items(), key=_order)
+    ]
+    lines = [", ".join(tally) or "nothing was run"]
+    if references := sorted({name for activity in activities for name in activity.compared_with}):
+        lines.append(f"compared with {', '.join(references)}")
+    figures = []
+    if steps := [activity.max_steps for activity in activities if activity.max_steps is not None]:
+        figures.append(f"at most {count_steps(max(steps))} from the reference")
+    if ratios := [activity.sqnr_db for activity in activities if activity.sqnr_db is not None]:
+        figures.append(f"lowest SQNR against the source {min(ratios):.1f} dB")
+    if figures:
+        lines.append(f"passed with {'; '.join(figures)}")
+    return lines
+
+
+def count_steps(steps: int) -> str:
+    return "1 step" if steps == 1 else f"{steps} steps"
+
+
+def _order(entry: tuple[str, int]) -> int:
+    return list(_OUTCOMES).index(entry[0])

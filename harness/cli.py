@@ -1,0 +1,191 @@
+"""The `hilt` command. Heavy modules import late, so that `--help` and `doctor` work without them."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from enum import IntEnum
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hilt.passes.errors import ConfigError, HiltError, InputError, UnsupportedModel
+from hilt.targets.registry import DEFAULT_TARGET, resolve, resolve_all
+
+from .activity import count_steps
+from .errors import Mismatch, WeakCheckWarning
+from .tolerance import Tolerance
+
+if TYPE_CHECKING:
+    from .target import Result
+
+
+class Exit(IntEnum):
+    OK = 0
+    MISMATCH = 1
+    BAD_INPUT = 2
+    UNSUPPORTED = 3
+    BROKEN = 4
+    INTERRUPTED = 130
+
+
+_EXIT_HELP = (
+    "exit status: 0 passed, 1 mismatch, 2 bad input or set-up, 3 unsupported model, "
+    "4 a device, a tool or hilt broke"
+)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        return int(arguments.command(arguments))
+    except HiltError as error:
+        return _complain(error)
+    except KeyboardInterrupt:
+        print("hilt: interrupted", file=sys.stderr)
+        return Exit.INTERRUPTED
+    except Exception:  # left to Python, a fault in hilt would exit with a mismatch's status
+        traceback.print_exc()
+        return Exit.BROKEN
+
+
+def _check(arguments: argparse.Namespace) -> Exit:
+    specs = resolve_all(arguments.target or [])
+    tolerance = Tolerance(arguments.max_steps, arguments.min_sqnr_db, arguments.rtol, arguments.atol)
+
+    from .cli_files import open_case
+    from .target import Target
+
+    case = open_case(arguments.model, arguments.input, arguments.seed)
+    print(case.description, flush=True)
+    statuses = [Exit.OK]
+    for spec in specs:
+        print(f"{spec.name} ({spec.description})", flush=True)
+        try:
+            with Target(spec.open()) as target, warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", WeakCheckWarning)
+                result = target.check(
+                    case.source, *case.inputs, calibration=case.calibration, tolerance=tolerance
+                )
+        except HiltError as error:
+            statuses.append(_complain(error))
+            continue
+        print(*_passed(result, case.is_lowered), sep="\n", flush=True)
+        for warning in caught:
+            print(f"warning: {warning.message}", file=sys.stderr)
+    return max(statuses)
+
+
+def _passed(result: Result, has_source: bool) -> list[str]:
+    lines = [
+        f"  passed: compared with {' and '.join(result.compared_with)}",
+        f"  SQNR: {result.sqnr_db:.1f} dB against {result.compared_with[-1]}",
+    ]
+    if len(result.compared_with) > 1 or not has_source:
+        lines.insert(
+            1, f"  largest difference: {count_steps(result.max_steps)} from {result.compared_with[0]}"
+        )
+    return lines + [f"  {name}: {value:,.10g}" for name, value in result.metrics.items()]
+
+
+def _lower(arguments: argparse.Namespace) -> Exit:
+    spec = resolve(arguments.target)
+
+    from .cli_files import open_case, write_stages
+    from .job import prepare
+
+    case = open_case(arguments.model, arguments.input, arguments.seed)
+    if not case.is_lowered:
+        raise InputError(
+            f"{arguments.model} is deployed as it is, so there is nothing to lower; try `hilt check`"
+        )
+    print(case.description)
+    folder = arguments.output or Path("hilt-out", arguments.model.stem)
+    with closing(spec.open()) as engine:
+        capabilities = engine.capabilities
+    with write_stages(folder, arguments.model) as stages:
+        job = prepare(case.source, case.inputs, case.calibration, capabilities, stages.add_graph)
+        stages.add_program(job.program)
+    for kind, ports in (("input", job.program.inputs), ("output", job.program.outputs)):
+        for port in ports:
+            scaling = port.quantization
+            meaning = f", scale {scaling.scale:.9g}, zero point {scaling.zero_point}" if scaling else ""
+            print(f"{kind} '{port.name}': {port.device_dtype}{list(port.shape)}{meaning}")
+    return Exit.OK
+
+
+def _doctor(arguments: argparse.Namespace) -> Exit:
+    from .doctor import examine
+
+    return Exit.OK if examine(resolve_all(arguments.target) if arguments.target else None) else Exit.BROKEN
+
+
+def _complain(error: HiltError) -> Exit:
+    print(f"{type(error).__name__}: {error}", file=sys.stderr)
+    if isinstance(error, Mismatch):
+        return Exit.MISMATCH
+    if isinstance(error, UnsupportedModel):
+        return Exit.UNSUPPORTED
+    return Exit.BAD_INPUT if isinstance(error, ConfigError | InputError) else Exit.BROKEN
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="hilt", description="Check that a device computes what a model says.", epilog=_EXIT_HELP
+    )
+    parser.add_argument("--version", action="version", version=f"hilt {version('pytest-hilt')}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(
+        name: str, command: Callable[[argparse.Namespace], Exit], purpose: str
+    ) -> argparse.ArgumentParser:
+        # Without abbreviations, a new flag never breaks a command line that works today.
+        subparser = commands.add_parser(
+            name, help=purpose, description=purpose, epilog=_EXIT_HELP, allow_abbrev=False
+        )
+        subparser.set_defaults(command=command)
+        return subparser
+
+    target_help = f"PLATFORM[:ENGINE] (default: {DEFAULT_TARGET})"
+    check = add("check", _check, "run a model on a target and compare it with its references")
+    _add_model_arguments(check)
+    check.add_argument("--target", action="append", help=f"{target_help}; repeat or separate by commas")
+    check.add_argument("--max-steps", type=int, metavar="N", help="allowed difference from the reference")
+    check.add_argument("--min-sqnr-db", type=float, metavar="DB", help="required SQNR against the source")
+    check.add_argument("--rtol", type=float, help="allowed relative error of each value")
+    check.add_argument("--atol", type=float, help="allowed absolute error of each value")
+
+    lower = add("lower", _lower, "write the graph after each pass, and the .tosa")
+    _add_model_arguments(lower)
+    lower.add_argument("--target", default=DEFAULT_TARGET, help=target_help)
+    lower.add_argument(
+        "-o", "--output", type=Path, metavar="FOLDER", help="default: hilt-out/ and the model's name"
+    )
+
+    doctor = add("doctor", _doctor, "show what is installed, and try the targets")
+    doctor.add_argument("--target", action="append", help="try only these; repeat or separate by commas")
+    return parser
+
+
+def _add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL", help="an .onnx, .pt2, .tflite or .tosa file")
+    parser.add_argument(
+        "--input",
+        type=Path,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="FILE.npy",
+        help="one file per input, in the model's order (default: seeded random inputs)",
+    )
+    parser.add_argument("--seed", type=_seed, default=0, help="for the random inputs (default: 0)")
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number, 0 or more")
+    return int(text)

@@ -1,0 +1,262 @@
+"""The two comparisons of a check, made on outputs that have already been gathered."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hilt.passes.program import Array, Port
+
+from . import differences
+from .differences import Difference
+from .errors import Mismatch
+from .tolerance import Tolerance
+
+DEFAULT_MIN_SQNR_DB = 20.0
+
+_MAX_OUTPUTS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Expected:
+    """One array per output port, and who computed them."""
+
+    name: str
+    outputs: Sequence[Array]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that a check has run."""
+
+    engine: str
+    ports: Sequence[Port]
+    device: Sequence[Array]
+    """In the ports' device types, as is the reference."""
+
+    reference: Expected | None
+    """None where the engine is itself the reference."""
+
+    source: Expected | None
+    """In the source's types. None for a model that is deployed as it is."""
+
+    allowed_steps: int = 0
+    """The default for quantized outputs."""
+
+    quantized: bool = False
+    """Whether the target's profile is the integer one."""
+
+
+@dataclass(frozen=True)
+class Agreement:
+    max_steps: int
+    sqnr_db: float
+
+
+def compare(evidence: Evidence, tolerance: Tolerance) -> Agreement:
+    """Raise a Mismatch unless the device agrees with the reference, and then with the source."""
+    reference, source = evidence.reference, evidence.source
+    truth = source or reference
+    assert truth is not None, "a check needs something to compare with"
+    max_steps = _compare_device(evidence, reference, tolerance) if reference else 0
+
+    found = _accuracy_differences(evidence, evidence.device, truth, tolerance)
+    if any(found):
+        blame = _blame_lowering(evidence, tolerance) if source else "device or compiler"
+        raise Mismatch(_report(evidence, truth, found, [], blame))
+    return Agreement(max_steps, _lowest_sqnr(evidence.ports, evidence.device, truth.outputs))
+
+
+def require_written(engine: str, ports: Sequence[Port], unwritten: Mapping[int, int]) -> None:
+    lines = [
+        f"output '{ports[index].name}' not written on {engine}: the device left {count} of "
+        f"{int(np.prod(ports[index].shape))} values untouched"
+        for index, count in sorted(unwritten.items())
+        if count
+    ]
+    if lines:
+        raise Mismatch("\n".join([*lines, "  blame: device or compiler"]))
+
+
+def weakness(port: Port, stored: Array) -> str | None:
+    """Why agreement on this output shows little, if that is so."""
+    if stored.size == 0:
+        return "is empty"
+    if stored.dtype.kind == "f" and not np.isfinite(stored).any():
+        return "holds no finite value"
+    if stored.size > 1 and (stored == stored.flat[0]).all():
+        return f"is constant (every value is {port.from_device(stored).flat[0]!s})"
+    if stored.dtype.kind in "iu":
+        limits = np.iinfo(stored.dtype)
+        if ((stored == limits.min) | (stored == limits.max)).all():
+            return f"is wholly saturated (every value is stored as {limits.min} or {limits.max})"
+    return None
+
+
+def _compare_device(evidence: Evidence, reference: Expected, tolerance: Tolerance) -> int:
+    pairs = list(zip(evidence.ports, evidence.device, reference.outputs, strict=True))
+    found = [_device_difference(*pair, evidence.allowed_steps, tolerance) for pair in pairs]
+    if any(found):
+        hints = _hints(evidence, reference, found)
+        raise Mismatch(
+            _report(evidence, reference, found, hints, _blame_device(evidence, reference, tolerance))
+        )
+    steps = [differences.steps_between(a, b).max(initial=0) for _, a, b in pairs if a.dtype.kind in "iu"]
+    return int(max(steps, default=0))
+
+
+def _device_difference(
+    port: Port, actual: Array, expected: Array, allowed_steps: int, tolerance: Tolerance
+) -> Difference | None:
+    side = "reference"
+    if actual.dtype.kind == "b":
+        return differences.unequal(actual, expected, side)
+    if actual.dtype.kind in "iu":
+        default = allowed_steps if port.quantization else 0
+        allowed = default if tolerance.max_steps is None else tolerance.max_steps
+        return differences.beyond_steps(actual, expected, allowed, side)
+    limits = differences.float_limits(expected, actual.dtype, tolerance)
+    return differences.non_finite(actual, expected, side) or differences.not_close(
+        actual, expected, *limits, side
+    )
+
+
+def _accuracy_differences(
+    evidence: Evidence, stored: Sequence[Array], truth: Expected, tolerance: Tolerance
+) -> list[Difference | None]:
+    has_source = truth is evidence.source
+    return [
+        _accuracy_difference(port, actual, expected, tolerance, has_source)
+        for port, actual, expected in zip(evidence.ports, stored, truth.outputs, strict=True)
+    ]
+
+
+def _accuracy_difference(
+    port: Port, stored: Array, truth: Array, tolerance: Tolerance, has_source: bool
+) -> Difference | None:
+    """Without a source the reference stands in, and only the limits that the user gave apply."""
+    side = "source" if has_source else "reference"
+    if stored.shape != truth.shape:
+        return Difference(f"the device gives shape {list(stored.shape)}, the {side} {list(truth.shape)}")
+    actual, expected = _real(port, stored), _real(port, truth)
+    if actual.dtype.kind == "b":
+        return differences.unequal(actual, expected, side)
+
+    minimum_db = tolerance.min_sqnr_db
+    limits = None
+    given_limits = tolerance.rtol is not None or tolerance.atol is not None
+    if port.quantization:
+        if minimum_db is None and has_source:
+            minimum_db = DEFAULT_MIN_SQNR_DB
+        if given_limits:
+            limits = (
+                tolerance.rtol or 0,
+                port.quantization.scale if tolerance.atol is None else tolerance.atol,
+            )
+    elif actual.dtype.kind == "f":
+        limits = differences.float_limits(expected, _coarsest_float(port), tolerance)
+    elif has_source or given_limits:
+        limits = (tolerance.rtol or 0, tolerance.atol or 0)
+
+    found = differences.non_finite(actual, expected, side)
+    if not found and limits:
+        found = differences.not_close(actual, expected, *limits, side)
+    if not found and minimum_db is not None:
+        found = differences.too_noisy(actual, expected, minimum_db, side)
+    return found
+
+
+def _real(port: Port, array: Array) -> Array:
+    """The values that an array stands for, whether it is in the device's type or the source's."""
+    if port.quantization and array.dtype.kind in "iu":
+        return port.quantization.dequantize(array)
+    return array.astype(port.dtype, copy=False)
+
+
+def _coarsest_float(port: Port) -> np.dtype[Any]:
+    floats = [dtype for dtype in (port.dtype, port.device_dtype) if dtype.kind == "f"]
+    return min(floats, key=lambda dtype: dtype.itemsize)
+
+
+def _lowest_sqnr(ports: Sequence[Port], stored: Sequence[Array], truth: Sequence[Array]) -> float:
+    return min(
+        differences.sqnr_db(_real(port, actual), _real(port, expected))
+        for port, actual, expected in zip(ports, stored, truth, strict=True)
+    )
+
+
+def _blame_device(evidence: Evidence, reference: Expected, tolerance: Tolerance) -> str:
+    source = evidence.source
+    if source is None:
+        return "device or compiler (hilt did not change the model)"
+    if any(_accuracy_differences(evidence, reference.outputs, source, tolerance)):
+        return f"device or compiler (and the lowered graph, too, differs from {source.name})"
+    ratio = _lowest_sqnr(evidence.ports, reference.outputs, source.outputs)
+    return f"device or compiler (the lowered graph agrees with the source: {ratio:.1f} dB)"
+
+
+def _blame_lowering(evidence: Evidence, tolerance: Tolerance) -> str:
+    reference, source = evidence.reference, evidence.source
+    assert source is not None
+    if reference and not any(_accuracy_differences(evidence, reference.outputs, source, tolerance)):
+        return f"device or compiler (on {reference.name}, the lowered graph agrees with the source)"
+    cleared = f"the device agrees with {reference.name}" if reference else "the engine is the reference model"
+    if evidence.quantized:
+        return (
+            f"quantization or a lowering pass ({cleared})\n"
+            "  next: if tosa-fp passes, it is quantization; calibrate on samples that cover these inputs"
+        )
+    return f"a lowering pass, or float rounding that the model amplifies ({cleared})"
+
+
+def _hints(evidence: Evidence, reference: Expected, found: Sequence[Difference | None]) -> list[str]:
+    """Patterns that give the fault away: right values in the wrong output, or in the wrong order."""
+    hints = []
+    for index in [index for index, difference in enumerate(found) if difference][:_MAX_OUTPUTS_SHOWN]:
+        name, actual = evidence.ports[index].name, evidence.device[index]
+        twins = [
+            port.name
+            for port, expected in zip(evidence.ports, reference.outputs, strict=True)
+            if np.array_equal(actual.ravel(), expected.ravel())
+        ]
+        if twins:
+            hints.append(f"'{name}' holds the values of '{twins[0]}': are the outputs swapped?")
+        elif axes := differences.permutation_between(actual, reference.outputs[index]):
+            layout = {(0, 2, 3, 1): " (NHWC for NCHW)", (0, 3, 1, 2): " (NCHW for NHWC)"}.get(axes, "")
+            hints.append(f"'{name}' holds the right values, permuted to the axis order {list(axes)}{layout}")
+    return hints
+
+
+def _report(
+    evidence: Evidence,
+    expected: Expected,
+    found: Sequence[Difference | None],
+    hints: Sequence[str],
+    blame: str,
+) -> str:
+    failures = [(port, each) for port, each in zip(evidence.ports, found, strict=True) if each]
+    lines = []
+    for port, difference in failures[:_MAX_OUTPUTS_SHOWN]:
+        lines += [
+            f"output '{port.name}' on {evidence.engine} differs from {expected.name}",
+            f"  {difference.text}",
+        ]
+    if len(failures) > _MAX_OUTPUTS_SHOWN:
+        lines.append(f"and {len(failures) - _MAX_OUTPUTS_SHOWN} more outputs")
+    lines += [f"  hint: {hint}" for hint in hints]
+    lines.append(f"  blame: {blame}")
+    if passing := _passing_tolerance([difference for _, difference in failures]):
+        lines.append(f"  this comparison would pass with Tolerance({passing})")
+    return "\n".join(lines)
+
+
+def _passing_tolerance(found: Sequence[Difference]) -> str | None:
+    loosest: dict[str, float] = {}
+    for difference in found:
+        if difference.passing is None:
+            return None
+        name, value = difference.passing
+        choose = min if name == "min_sqnr_db" else max
+        loosest[name] = choose(value, loosest.get(name, value))
+    return ", ".join(f"{name}={value}" for name, value in loosest.items())

@@ -1,0 +1,77 @@
+"""A user's model and inputs, made ready for one target."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+
+from hilt.passes.capabilities import Capabilities
+from hilt.passes.errors import LoweringError, Refusal, UnsupportedModel
+from hilt.passes.frontends.inputs import conform_calibration, conform_inputs
+from hilt.passes.frontends.load import load
+from hilt.passes.frontends.source import GraphSource, ProgramSource, Source
+from hilt.passes.program import Array, Program
+
+from .compare import Expected
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Source
+    inputs: list[Array]
+    """In the source's order and types."""
+
+    program: Program
+
+    @property
+    def has_source_model(self) -> bool:
+        return isinstance(self.source, GraphSource)
+
+    def device_inputs(self) -> list[Array]:
+        return [port.to_device(self.inputs[port.position]) for port in self.program.inputs]
+
+    def run_source(self) -> Expected | None:
+        """The untouched model's outputs, one per port. None for a model that is deployed as it is."""
+        if not isinstance(self.source, GraphSource):
+            return None
+        outputs, ports = self.source.run(self.inputs), self.program.outputs
+        if len(outputs) != len(ports):
+            raise LoweringError(
+                f"{self.source.name} has {len(outputs)} outputs, but its program {len(ports)}"
+            )
+        return Expected(self.source.framework, [outputs[port.position] for port in ports])
+
+
+def prepare(
+    model: Any,
+    inputs: Sequence[Any],
+    calibration: Iterable[Any] | None,
+    capabilities: Capabilities,
+    observe: Callable[[str, ir.Model], None] | None = None,
+) -> Job:
+    """`model` is anything that `load` takes, or a source that is already loaded."""
+    source = model if isinstance(model, GraphSource | ProgramSource) else load(model)
+    if isinstance(source, ProgramSource):
+        _require_profile(source, capabilities)
+        return Job(source, conform_inputs(source, inputs), source.program)
+    from hilt.passes.pipeline import lower  # a model that is deployed as it is need not load the passes
+
+    arrays = conform_inputs(source, inputs)
+    samples = conform_calibration(source, calibration, arrays)
+    return Job(source, arrays, lower(source.import_graph(arrays), arrays, samples, capabilities, observe))
+
+
+def _require_profile(source: ProgramSource, capabilities: Capabilities) -> None:
+    program = source.program
+    if program.format != "tosa" or capabilities.profile != "int":
+        return
+    reason = "integer targets take no floats, and hilt does not quantize a .tosa; run it on tosa-fp"
+    refusals = [
+        Refusal(op=f"{port.device_dtype} {kind}", node=port.name, reason=reason)
+        for kind, ports in (("input", program.inputs), ("output", program.outputs))
+        for port in ports
+        if port.device_dtype.kind == "f"
+    ]
+    if refusals:
+        raise UnsupportedModel(capabilities.target, refusals)

@@ -1,0 +1,106 @@
+"""The exact host reference of a deployed program."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+import numpy as np
+
+from hilt.passes.errors import ConfigError
+from hilt.passes.program import Array, Program
+from hilt.targets import tosa_reference
+from hilt.targets.errors import ToolError
+from hilt.targets.worker import run_isolated, with_log
+
+
+@dataclass(frozen=True)
+class Reference:
+    name: str
+    run: Callable[[Program, Sequence[Array]], list[Array]]
+    allowed_steps: int
+    """By default, how far a correct device's quantized values may be from this reference's."""
+
+
+def reference_for(program: Program, model_name: str) -> Reference:
+    if program.format == "vela":
+        raise ConfigError(
+            f"{model_name} is already compiled by Vela, so no host reference can run it and there is nothing "
+            "to check against; check the .tflite that it was compiled from, or use `run`"
+        )
+    return TOSA if program.format == "tosa" else tflite_reference()
+
+
+def tflite_reference() -> Reference:
+    if find_spec("tflite_micro"):
+        return TFLITE_MICRO
+    if find_spec("ai_edge_litert"):
+        return LITERT
+    raise ConfigError(
+        "checking a .tflite needs tflite-micro or LiteRT as its reference: pip install 'pytest-hilt[tflite]'"
+    )
+
+
+def _run_tflite_micro(data: bytes, inputs: list[Array], output_count: int) -> list[Array]:
+    from tflite_micro.python.tflite_micro import runtime
+
+    # A new interpreter each time, so that no state carries over from the run before.
+    interpreter = runtime.Interpreter.from_bytes(data, arena_size=_arena_bytes(data))
+    for index, array in enumerate(inputs):
+        interpreter.set_input(array, index)
+    interpreter.invoke()
+    return [np.array(interpreter.get_output(index)) for index in range(output_count)]
+
+
+def _arena_bytes(data: bytes) -> int:
+    """Room for every tensor at once at 32 bits, a 64-bit scratch copy of the largest, and bookkeeping."""
+    from tflite_micro.tensorflow.lite.python import schema_py_generated as schema
+
+    model = schema.Model.GetRootAs(data)
+    graphs = [model.Subgraphs(index) for index in range(model.SubgraphsLength())]
+    sizes = [
+        int(np.prod(graph.Tensors(index).ShapeAsNumpy(), dtype=np.int64))
+        for graph in graphs
+        for index in range(graph.TensorsLength())
+    ]
+    return min(4 * sum(sizes) + 8 * max(sizes) + 1024 * len(sizes) + 2**20, 2**31 - 1)
+
+
+def _run_litert(data: bytes, inputs: list[Array], output_count: int) -> list[Array]:
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    interpreter = Interpreter(model_content=data, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    interpreter.allocate_tensors()
+    for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
+        interpreter.set_tensor(details["index"], array)
+    interpreter.invoke()
+    return [interpreter.get_tensor(each["index"]) for each in interpreter.get_output_details()[:output_count]]
+
+
+_Interpret = Callable[[bytes, list[Array], int], list[Array]]
+
+
+def _interpret_or_explain(
+    interpret: _Interpret, name: str, data: bytes, inputs: list[Array], output_count: int
+) -> list[Array]:
+    try:
+        return interpret(data, inputs, output_count)
+    except ImportError as error:
+        raise ConfigError(f"{name} does not load ({error}); reinstall 'pytest-hilt[tflite]'") from None
+    except (RuntimeError, ValueError) as error:
+        raise ToolError(with_log(f"{name} could not run this model ({error})")) from None
+
+
+def _tflite(name: str, interpret: _Interpret, allowed_steps: int) -> Reference:
+    def run(program: Program, inputs: Sequence[Array]) -> list[Array]:
+        arrays = [np.asarray(array, order="C") for array in inputs]
+        count = len(program.outputs)
+        outputs = run_isolated(_interpret_or_explain, interpret, name, program.data, arrays, count, tool=name)
+        return [output.reshape(port.shape) for port, output in zip(program.outputs, outputs, strict=True)]
+
+    return Reference(name, run, allowed_steps)
+
+
+TOSA = Reference(tosa_reference.TOOL, tosa_reference.run_tosa, allowed_steps=0)
+# Vela multiplies a fully connected layer's scales in float32 and TFLite in float64, which can move a step.
+TFLITE_MICRO = _tflite("TFLite Micro", _run_tflite_micro, allowed_steps=1)
+LITERT = _tflite("LiteRT's reference kernels", _run_litert, allowed_steps=1)
