@@ -1,0 +1,57 @@
+"""A program as an Ethos-U driver takes it. Every Ethos-U engine runs this."""
+
+from dataclasses import dataclass
+
+from .npu import Npu
+
+CONSTANTS, ARENA, FAST_ARENA = 0, 1, 2
+"""Region numbers, which are also the indexes of the NPU's base pointers."""
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Bytes of the arena that hold one input or output, in row-major order and little-endian."""
+
+    offset: int
+    size: int
+
+    @property
+    def span(self) -> slice:
+        return slice(self.offset, self.offset + self.size)
+
+
+@dataclass(frozen=True)
+class Compiled:
+    npu: Npu
+    payload: bytes
+    """The command stream in the driver's container."""
+
+    constants: bytes
+    arena_size: int
+    fast_arena_size: int
+    """A stream for shared SRAM leaves this region unused, though older Vela versions declare it."""
+
+    inputs: tuple[Slot | None, ...]
+    """One per input port; None if the stream does not read it. Outputs may overwrite inputs."""
+
+    outputs: tuple[Slot, ...]
+    """One per output port."""
+
+    aliased_outputs: frozenset[int] = frozenset()
+    """Outputs that are just an input's bytes, so that the stream need not write them."""
+
+    estimated_cycles: int | None = None
+    """Vela's estimate. This and the memory figures are unknown for a model that came compiled."""
+
+    sram_bytes: int | None = None
+    flash_bytes: int | None = None
+    """The payload and the constants."""
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        figures = {
+            "estimated_cycles": self.estimated_cycles,
+            "sram_bytes": self.sram_bytes,
+            "flash_bytes": self.flash_bytes,
+        }
+        return {name: figure for name, figure in figures.items() if figure is not None}

@@ -1,0 +1,116 @@
+"""Turns a program into what the NPU's driver takes, by running Vela or reading what Vela wrote."""
+
+import math
+from dataclasses import replace
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from hilt.passes.errors import InputError, Refusal, UnsupportedModel
+from hilt.passes.program import Port, Program
+
+from ..errors import ToolError
+from ..worker import run_isolated
+from .compiled import Compiled, Slot
+from .npu import Npu
+from .payload import parse_payload
+from .settings import VelaSettings, default_settings
+
+if TYPE_CHECKING:
+    from .tflite_file import Subgraph, Tensor
+
+KEPT_PROGRAMS = 8
+
+_FIXED_OPERANDS = 4
+"""Of the `ethos-u` operator: payload, constants, arena and fast arena. The inputs follow."""
+
+
+def compile_program(
+    program: Program, npu: Npu, target: str, settings: VelaSettings | None = None
+) -> Compiled:
+    """`target` is the name that errors give. The last few results are kept."""
+    return _compile_once(program, npu, target, settings or default_settings(npu))
+
+
+@lru_cache(KEPT_PROGRAMS)
+def _compile_once(program: Program, npu: Npu, target: str, settings: VelaSettings) -> Compiled:
+    return run_isolated(_compile, program, npu, target, settings, tool="Vela")
+
+
+def _compile(program: Program, npu: Npu, target: str, settings: VelaSettings) -> Compiled:
+    """Runs in the worker, which alone loads Vela."""
+    from . import refusals, tosa_file, vela
+    from .tflite_file import read_main_subgraph
+
+    if program.format == "vela":
+        graph = read_main_subgraph(program.data)
+        if refused := refusals.left_on_cpu(graph, log=""):
+            raise UnsupportedModel(target, refused)
+        return _extract(graph, program, npu, target, "the Vela that compiled this model")
+
+    data = tosa_file.copy_passed_through(program.data) if program.format == "tosa" else program.data
+    try:
+        output = vela.run_vela(data, program.format, npu, settings)
+    except vela.Rejected as rejection:
+        refused = refusals.of_tosa(data, npu, settings) if program.format == "tosa" else []
+        whole = Refusal("graph", "the whole model", f"Vela {vela.VERSION}: {rejection}")
+        raise UnsupportedModel(target, refused or [whole]) from None
+    graph = read_main_subgraph(output.model)
+    if refused := refusals.left_on_cpu(graph, output.log):
+        raise UnsupportedModel(target, refused)
+    compiled = _extract(graph, program, npu, target, f"Vela {vela.VERSION}")
+    return replace(compiled, estimated_cycles=output.cycles, sram_bytes=output.sram_bytes)
+
+
+def _extract(graph: "Subgraph", program: Program, npu: Npu, target: str, compiler: str) -> Compiled:
+    """Vela's TFLite output keeps the source's inputs and outputs in order, even unused and repeated ones."""
+    if len(graph.operators) != 1:
+        reason = f"{compiler} made {len(graph.operators)} NPU programs of it, and hilt runs exactly one"
+        raise UnsupportedModel(target, [Refusal("graph", "the whole model", reason)])
+    operator = graph.operators[0]
+    if len(operator.inputs) < _FIXED_OPERANDS:
+        raise InputError("the model's ethos-u operator lacks its operands; compile the model again")
+    payload, constants, arena, fast_arena = (graph.tensors[i] for i in operator.inputs[:_FIXED_OPERANDS])
+    built_for = parse_payload(payload.data).npu or npu
+    if built_for != npu:
+        system = "corstone-320" if built_for.family == "u85" else "corstone-300"
+        raise InputError(
+            f"this model was compiled for the {built_for.name}, but {target} has an {npu.name}; use "
+            f"--target={system}-{built_for.family}-{built_for.macs}, or the model from before Vela"
+        )
+    if state := [i for i in operator.inputs[_FIXED_OPERANDS:] if i not in graph.inputs]:
+        reason = "it carries state from one run to the next, which hilt does not support"
+        raise UnsupportedModel(target, [Refusal("variable", graph.tensors[i].name, reason) for i in state])
+
+    def slot(role: str, port: Port, tensor: "Tensor") -> Slot:
+        size = math.prod(port.shape) * port.device_dtype.itemsize
+        if tensor.size != size:
+            raise ToolError(f"{compiler} gave {role} '{port.name}' {tensor.size} bytes instead of {size}")
+        offset = -1 if tensor.offset is None else tensor.offset - (arena.offset or 0)
+        if not 0 <= offset <= arena.size - size:
+            raise ToolError(f"{compiler} placed {role} '{port.name}' outside the NPU's arena")
+        return Slot(offset, size)
+
+    if (len(graph.inputs), len(graph.outputs)) != (len(program.inputs), len(program.outputs)):
+        raise ToolError(
+            f"{compiler} gave {len(graph.inputs)} inputs and {len(graph.outputs)} outputs "
+            f"instead of {len(program.inputs)} and {len(program.outputs)}"
+        )
+    needed = {*operator.inputs, *graph.outputs}
+    return Compiled(
+        npu,
+        payload.data,
+        constants.data,
+        arena.size,
+        0 if fast_arena is arena else fast_arena.size,
+        inputs=tuple(
+            slot("input", port, tensor) if i in needed and tensor.offset is not None else None
+            for port, i in zip(program.inputs, graph.inputs, strict=True)
+            for tensor in [graph.tensors[i]]
+        ),
+        outputs=tuple(
+            slot("output", port, graph.tensors[i])
+            for port, i in zip(program.outputs, graph.outputs, strict=True)
+        ),
+        aliased_outputs=frozenset(n for n, i in enumerate(graph.outputs) if i in graph.inputs),
+        flash_bytes=len(payload.data) + len(constants.data),
+    )

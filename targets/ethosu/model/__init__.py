@@ -1,0 +1,9 @@
+"""A functional model of the Ethos-U55 and U65. It executes command streams and knows nothing of graphs.
+
+Vela's weight decoder ends the process on damaged weights, so run streams in the worker process.
+"""
+
+from .memory import Memory
+from .stream import CommandStream
+
+__all__ = ["CommandStream", "Memory"]

@@ -1,0 +1,105 @@
+"""Cuts and mends TOSA files for Vela. Arm's serializer can abort, so only the worker imports this file."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tosa_tools import tosa_serializer as ts
+
+_CONSTANTS = ("CONST", "CONST_SHAPE")
+
+
+@dataclass(frozen=True)
+class Operator:
+    op: str
+    inputs: list[str]
+    outputs: list[str]
+    attributes: Any
+
+
+class TosaFile:
+    """The main block of a TOSA file."""
+
+    def __init__(self, data: bytes) -> None:
+        self._owner = ts.TosaSerializer()  # the block points into it
+        self._owner.deserializeFlatbuffer(data)
+        blocks = [block for region in self._owner.regions for block in region.basicBlocks]
+        self._block = next((block for block in blocks if block.name == "main"), blocks[0])
+        self.inputs: list[str] = list(self._block.inputs)
+        self.outputs: list[str] = list(self._block.outputs)
+        self.operators = [
+            Operator(operator.op.name, list(operator.inputs), list(operator.outputs), operator.attributes)
+            for operator in self._block.operators
+        ]
+
+    def pieces(self) -> Iterator[tuple[Operator, list[bytes]]]:
+        """Each operator with graphs that hold just it: alone, and with a RESCALE that Vela might fuse."""
+        constants = {op.outputs[0]: op for op in self.operators if op.op in _CONSTANTS}
+        rescales = {op.inputs[0]: op for op in self.operators if op.op == "RESCALE"}
+        writers = {name: op for op in self.operators for name in op.outputs}
+
+        def alone(*chain: Operator) -> bytes:
+            made = {name for op in chain for name in op.outputs}
+            read = dict.fromkeys(name for op in chain for name in op.inputs if name not in made)
+            operators = [*(constants[name] for name in read if name in constants), *chain]
+            return self.write(operators, [name for name in read if name not in constants], chain[-1].outputs)
+
+        for operator in self.operators:
+            if operator.op in _CONSTANTS or not operator.outputs:
+                continue
+            if operator.op == "RESCALE" and self._is_int48(operator.inputs[0]):
+                writer = writers.get(operator.inputs[0])
+                if writer and rescales[operator.inputs[0]] is operator:
+                    continue  # judged with its writer
+            rescale = rescales.get(operator.outputs[0])
+            fused = [alone(operator, rescale)] if rescale else []
+            yield (
+                operator,
+                fused if fused and self._is_int48(operator.outputs[0]) else [*fused, alone(operator)],
+            )
+
+    def write(
+        self,
+        operators: Sequence[Operator],
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        twins: dict[str, str] | None = None,
+    ) -> bytes:
+        """A file with these operators. `twins` gives, for each new tensor, an old one of its shape and type."""
+        serializer = ts.TosaSerializer(targetMajor=1, targetMinor=0, targetPatch=0, targetDraft=False)
+        block = serializer.currRegion.currBasicBlock
+        used = [*inputs, *(name for operator in operators for name in (*operator.inputs, *operator.outputs))]
+        shapes = set(self._block.shapes)
+        for name in dict.fromkeys(used):
+            if name in shapes:
+                shape = self._block.getShapeByName(name)
+                block.addShape(name, shape.rank, shape.data)
+            else:
+                tensor = self._block.getTensorByName((twins or {}).get(name, name))
+                block.addTensor(name, tensor.shape, tensor.dtype, tensor.data)
+        for operator in operators:
+            attribute = ts.TosaSerializerAttribute()
+            attribute.setAttribute(operator.attributes)
+            block.addOperator(getattr(ts.Op, operator.op), operator.inputs, operator.outputs, attribute)
+        for name in inputs:
+            block.addInput(name)
+        for name in outputs:
+            block.addOutput(name)
+        return bytes(serializer.serialize())
+
+    def _is_int48(self, name: str) -> bool:
+        return bool(self._block.getTensorByName(name).dtype == ts.DType.INT48)
+
+
+def copy_passed_through(data: bytes) -> bytes:
+    """Vela refuses an output that is also an input, so put an IDENTITY between them."""
+    graph = TosaFile(data)
+    copies = {name: f"{name}#copy" for name in graph.outputs if name in graph.inputs}
+    if not copies:
+        return data
+    identities = [
+        Operator("IDENTITY", [old], [new], ts.TosaIdentityAttribute()) for old, new in copies.items()
+    ]
+    outputs = [copies.get(name, name) for name in graph.outputs]
+    twins = {new: old for old, new in copies.items()}
+    return graph.write([*graph.operators, *identities], graph.inputs, outputs, twins)
