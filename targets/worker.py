@@ -71,13 +71,13 @@ def stop_worker() -> None:
 
 class _Worker:
     def __init__(self) -> None:
-        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115  (lives until `close`)
+        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  (lives until `close`)
         self._connection, child_end = Pipe()
         with child_end:
             descriptor = child_end.fileno()
             self._process = subprocess.Popen(
                 # -u also unbuffers C's stdout, so that a tool's last words outlive its abort.
-                [sys.executable, "-P", "-u", "-c", _BOOTSTRAP, str(descriptor), *_import_path()],
+                [sys.executable, "-P", "-u", "-c", _BOOTSTRAP, str(descriptor), *_startup_path()],
                 stdin=subprocess.PIPE,  # never written: the child ends when this closes
                 stdout=self._log,
                 stderr=self._log,
@@ -97,7 +97,8 @@ class _Worker:
 
         deadline = threading.Timer(timeout_s, expire)
         deadline.daemon = True
-        self._log.truncate(0)
+        self._log.seek(0)  # the child shares this position
+        self._log.truncate()
         try:
             deadline.start()
             self._connection.send((tool, _import_path(), _working_directory()))
@@ -142,6 +143,13 @@ def _import_path() -> list[str]:
     """This process's, with the working directory last: a stray `numpy.py` there must not shadow a package."""
     here = _working_directory()
     return sorted(map(str, sys.path), key=lambda entry: Path(here, entry) == Path(here))
+
+
+def _startup_path() -> list[str]:
+    """Without the working directory unless hilt is in it: a `hilt.py` wins even from the last place."""
+    here = Path(_working_directory())
+    holds_hilt = here == Path(__file__).parents[2]
+    return [entry for entry in _import_path() if holds_hilt or here / entry != here]
 
 
 def _disown_worker() -> None:
