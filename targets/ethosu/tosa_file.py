@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from tosa_tools import tosa_serializer as ts
 
 _CONSTANTS = ("CONST", "CONST_SHAPE")
@@ -14,7 +15,7 @@ class Operator:
     op: str
     inputs: list[str]
     outputs: list[str]
-    attributes: Any
+    attributes: list[Any]
 
 
 class TosaFile:
@@ -28,7 +29,7 @@ class TosaFile:
         self.inputs: list[str] = list(self._block.inputs)
         self.outputs: list[str] = list(self._block.outputs)
         self.operators = [
-            Operator(operator.op.name, list(operator.inputs), list(operator.outputs), operator.attributes)
+            Operator(operator.op.name, list(operator.inputs), list(operator.outputs), _fields(operator.attributes))
             for operator in self._block.operators
         ]
 
@@ -73,14 +74,17 @@ class TosaFile:
         for name in dict.fromkeys(used):
             if name in shapes:
                 shape = self._block.getShapeByName(name)
-                block.addShape(name, shape.rank, shape.data)
+                block.addShape(name, shape.rank, np.frombuffer(bytes(shape.data), np.int64))
             else:
                 tensor = self._block.getTensorByName((twins or {}).get(name, name))
-                block.addTensor(name, tensor.shape, tensor.dtype, tensor.data)
+                # The serializer reads packed bytes but writes values, and only as int8 are those the same.
+                data = np.frombuffer(bytes(tensor.data), np.int8)
+                block.addTensor(name, tensor.shape, ts.DType.INT8, data).setDtype(tensor.dtype)
         for operator in operators:
             attribute = ts.TosaSerializerAttribute()
-            attribute.setAttribute(operator.attributes)
-            block.addOperator(getattr(ts.Op, operator.op), operator.inputs, operator.outputs, attribute)
+            op = getattr(ts.Op, operator.op)
+            attribute.setAttribute(op, *operator.attributes)
+            block.addOperator(op, operator.inputs, operator.outputs, attribute)
         for name in inputs:
             block.addInput(name)
         for name in outputs:
@@ -91,6 +95,12 @@ class TosaFile:
         return bool(self._block.getTensorByName(name).dtype == ts.DType.INT48)
 
 
+def _fields(attributes: Any) -> list[Any]:
+    """In the order in which the serializer takes them."""
+    members = vars(type(attributes)).items()
+    return [getattr(attributes, name) for name, member in members if isinstance(member, property)]
+
+
 def copy_passed_through(data: bytes) -> bytes:
     """Vela refuses an output that is also an input, so put an IDENTITY between them."""
     graph = TosaFile(data)
@@ -98,7 +108,7 @@ def copy_passed_through(data: bytes) -> bytes:
     if not copies:
         return data
     identities = [
-        Operator("IDENTITY", [old], [new], ts.TosaIdentityAttribute()) for old, new in copies.items()
+        Operator("IDENTITY", [old], [new], []) for old, new in copies.items()
     ]
     outputs = [copies.get(name, name) for name in graph.outputs]
     twins = {new: old for old, new in copies.items()}
