@@ -20,6 +20,10 @@ class LoweringError(HiltError):
     """A pass broke on a valid model: a fault in hilt."""
 
 
+class Refused(Exception):
+    """A rule cannot handle the node at hand, for this reason. Such reasons add up to an `UnsupportedModel`."""
+
+
 @dataclass(frozen=True)
 class Refusal:
     """One node that a target cannot run, in the source model's words."""

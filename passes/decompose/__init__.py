@@ -1,0 +1,36 @@
+"""Rewrite every op into the primitives, in their one canonical form.
+
+An op's rule is found in the `RULES` table of one of the files here. An op without a rule is replaced by
+the definition that the ONNX standard gives it, if it has one.
+"""
+
+import onnx_ir as ir
+
+from ..capabilities import Capabilities
+from ..fold_constants import share_repeated_work
+from ..primitives import PRIMITIVES
+from ..rewrite import Rule, rewrite
+from . import definitions, elementwise, linear, movement, normalization, reductions, windows
+
+_RULES: dict[str, Rule] = {
+    **{op: rule for op, rule in definitions.RULES.items() if op not in PRIMITIVES},
+    **elementwise.RULES,
+    **linear.RULES,
+    **movement.RULES,
+    **normalization.RULES,
+    **reductions.RULES,
+    **windows.RULES,
+}
+_INTEGER_RULES: dict[str, Rule] = {**elementwise.INTEGER_RULES, **windows.INTEGER_RULES}
+
+
+def is_known(op: str) -> bool:
+    return op in _RULES or op in PRIMITIVES
+
+
+def decompose(model: ir.Model, capabilities: Capabilities) -> None:
+    rewrite(model, _RULES)
+    if capabilities.profile == "int":
+        rewrite(model, _INTEGER_RULES)
+        rewrite(model, _RULES)
+    share_repeated_work(model)

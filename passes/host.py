@@ -1,0 +1,75 @@
+"""Running graphs, and single nodes, on the host."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import onnxruntime
+from onnx.reference import ReferenceEvaluator
+
+from .domain import DOMAIN, VERSION, definition
+from .frontends.source import OPSET
+from .program import Array
+
+_FATAL_ONLY = 4
+
+
+def to_proto(model: ir.Model) -> onnx.ModelProto:
+    """A model that stands on its own: it carries the definitions of the `hilt` ops that it uses."""
+    proto = ir.to_proto(model)
+    used = {node.op_type for node in model.graph if node.domain == DOMAIN}
+    used -= {function.name for function in proto.functions if function.domain == DOMAIN}
+    proto.functions.extend(filter(None, map(definition, sorted(used))))
+    if used and DOMAIN not in model.opset_imports:
+        proto.opset_import.append(onnx.helper.make_opsetid(DOMAIN, VERSION))
+    return proto
+
+
+class HostRunner:
+    """A graph on ONNX Runtime, run as written. It returns `values`, or else the graph's outputs."""
+
+    def __init__(self, model: ir.Model, values: Sequence[ir.Value] | None = None) -> None:
+        proto = to_proto(model)
+        declared = {output.name for output in proto.graph.output}
+        self._inputs = [value.name for value in model.graph.inputs]
+        self._outputs = [value.name for value in (model.graph.outputs if values is None else values)]
+        proto.graph.output.extend(onnx.ValueInfoProto(name=n) for n in self._outputs if n not in declared)
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = _FATAL_ONLY
+        # One thread: the sums, and so the calibrated ranges, are then the same whatever the core count.
+        options.intra_op_num_threads = 1
+        self._session = onnxruntime.InferenceSession(
+            proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
+        )
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        return list(self._session.run(self._outputs, dict(zip(self._inputs, inputs, strict=True))))
+
+
+def bare_proto(node: ir.Node) -> onnx.NodeProto:
+    """`node` with its inputs and outputs named by position: "in0", "in1", "out0"."""
+    inputs = ["" if value is None else f"in{index}" for index, value in enumerate(node.inputs)]
+    outputs = [f"out{index}" for index in range(len(node.outputs))]
+    attributes = [ir.serde.serialize_attribute(attribute) for attribute in node.attributes.values()]
+    return onnx.NodeProto(
+        op_type=node.op_type, domain=node.domain, input=inputs, output=outputs, attribute=attributes
+    )
+
+
+def evaluate(node: ir.Node, arrays: Mapping[ir.Value, Array]) -> list[Array]:
+    """The outputs of one node, given the arrays of its inputs."""
+    proto = bare_proto(node)
+    feeds = {name: arrays[value] for name, value in zip(proto.input, node.inputs, strict=True) if value}
+    graph = onnx.GraphProto(
+        node=[proto],
+        input=[onnx.ValueInfoProto(name=name) for name in feeds],
+        output=[onnx.ValueInfoProto(name=name) for name in proto.output],
+    )
+    function = definition(node.op_type) if node.domain == DOMAIN else None
+    evaluator = ReferenceEvaluator(
+        graph, opsets={"": OPSET, DOMAIN: VERSION}, functions=[function] if function else None
+    )
+    with np.errstate(all="ignore"):
+        return [np.asarray(result) for result in evaluator.run(None, feeds)]

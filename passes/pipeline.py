@@ -1,0 +1,77 @@
+"""The pass stack, from an imported graph to a TOSA program."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import onnx_ir as ir
+
+from .canonicalise import canonicalise
+from .capabilities import Capabilities
+from .decompose import decompose
+from .errors import HiltError, LoweringError
+from .fold_affine import fold_affine
+from .fold_constants import fold_constants
+from .fold_padding import fold_padding
+from .layout import convert_layout
+from .narrow_floats import narrow_floats
+from .program import Array, Program
+from .quantization import quantize
+from .sink_transposes import sink_transposes
+from .support import check_support
+from .tosa.emit import emit
+
+Observer = Callable[[str, ir.Model], None]
+
+_NARROWED = {"fp": {ir.DataType.DOUBLE}, "int": {ir.DataType.DOUBLE, ir.DataType.FLOAT16}}
+
+
+def lower(
+    graph: ir.Model,
+    inputs: Sequence[Array],
+    calibration: Sequence[Sequence[Array]],
+    capabilities: Capabilities,
+    observe: Observer | None = None,
+) -> Program:
+    """Change `graph` in place, pass by pass, showing it to `observe` after each, and emit the program."""
+
+    def apply(step: Callable[..., None], *arguments: object) -> None:
+        with _blaming(step.__name__):
+            step(graph, *arguments)
+        if observe:
+            observe(step.__name__, graph)
+
+    input_signature = [
+        (value.name or "", array.dtype) for value, array in zip(graph.graph.inputs, inputs, strict=True)
+    ]
+    output_names = [value.name or "" for value in graph.graph.outputs]
+
+    apply(canonicalise, inputs)
+    apply(fold_constants)
+    apply(decompose, capabilities)
+    output_types = [value.dtype for value in graph.graph.outputs]
+    apply(narrow_floats, _NARROWED[capabilities.profile])
+    check_support(graph, capabilities)
+    apply(fold_affine)
+    apply(fold_padding)
+    apply(convert_layout)
+    apply(sink_transposes)
+    if capabilities.profile == "int":
+        apply(quantize, calibration)
+    output_signature = [
+        (name, dtype.numpy()) for name, dtype in zip(output_names, output_types, strict=True) if dtype
+    ]
+    with _blaming("emit"):
+        return emit(graph, capabilities, input_signature, output_signature)
+
+
+@contextmanager
+def _blaming(step: str) -> Iterator[None]:
+    try:
+        yield
+    except HiltError:
+        raise
+    except Exception as error:
+        raise LoweringError(
+            f"the pass '{step}' failed, which is a fault in hilt: {type(error).__name__}: {error}\n"
+            "`hilt lower` writes the graph as it was before that pass; please report it."
+        ) from error

@@ -1,0 +1,61 @@
+"""The ops that are left after decomposition, by kind. TOSA emission has a lowering for each."""
+
+UNARY = frozenset(
+    [
+        "Abs",
+        "BitwiseNot",
+        "Cast",
+        "Ceil",
+        "Clip",
+        "Cos",
+        "Erf",
+        "Exp",
+        "Floor",
+        "Log",
+        "Neg",
+        "Not",
+        "Reciprocal",
+        "Sigmoid",
+        "Sin",
+        "Sqrt",
+        "Tanh",
+    ]
+)
+BINARY = frozenset(
+    [
+        "Add",
+        "And",
+        "BitwiseAnd",
+        "BitwiseOr",
+        "BitwiseXor",
+        "Div",
+        "Max",
+        "Min",
+        "Mul",
+        "Or",
+        "Pow",
+        "Sub",
+        "Xor",
+    ]
+)
+COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual"})
+ELEMENTWISE = UNARY | BINARY | COMPARISONS | {"Where"}
+
+REDUCTIONS = frozenset({"ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum"})
+"""These keep their reduced axes, which are given as a sorted constant."""
+
+ALONG_AN_AXIS = frozenset({"ArgMax", "Softmax"})
+MOVEMENT = frozenset({"Concat", "Gather", "Identity", "Pad", "Reshape", "Slice", "Tile", "Transpose"})
+WEIGHTED = frozenset({"hilt.Conv", "hilt.Linear"})
+
+SELECTING = MOVEMENT | {"Max", "Min", "ReduceMax", "ReduceMin", "Where", "hilt.MaxPool"}
+"""Each output value of these is one of the input values, so they work on quantized values as they are."""
+
+PRIMITIVES = (
+    ELEMENTWISE
+    | REDUCTIONS
+    | ALONG_AN_AXIS
+    | MOVEMENT
+    | {"AveragePool", "Conv", "MatMul", "MaxPool", "hilt.Linear"}
+)
+"""The layout pass later moves the convolutions and pools among these to the domain `hilt`."""

@@ -1,0 +1,17 @@
+"""Quantize a float graph: choose the tensors, measure their ranges, and put Q/DQ pairs on them."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from ..program import Array
+from .annotate import annotate
+from .calibrate import calibrate
+from .grids import choose_grids
+from .insert import insert_quantizers
+
+
+def quantize(model: ir.Model, calibration: Sequence[Sequence[Array]]) -> None:
+    annotation = annotate(model.graph)
+    ranges = calibrate(model, annotation.activations, calibration)
+    insert_quantizers(model, annotation, choose_grids(annotation, ranges))

@@ -1,0 +1,85 @@
+"""Decide which tensors are quantized, and which of them share a range."""
+
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from ..builder import is_wide
+from ..graph import is_constant, is_float, op_name, operands, scalar_of, sole_consumer
+from ..primitives import SELECTING
+from .tables import is_fused_activation, tabulated_nodes
+
+
+@dataclass(frozen=True)
+class Annotation:
+    activations: list[ir.Value]
+    """The computed tensors that are rounded, in graph order."""
+
+    tabulated: dict[ir.Node, ir.Value]
+    """The nodes inside tables, which pass floats to each other, with each one's argument."""
+
+    groups: list[list[ir.Value]]
+    """The activations, in sets that share a grid. The last of each is the one whose range counts."""
+
+
+def annotate(graph: ir.Graph) -> Annotation:
+    tabulated = tabulated_nodes(graph)
+    values = [*graph.inputs, *(node.outputs[0] for node in graph)]
+    activations = [
+        value
+        for value in values
+        if is_float(value) and any(reads_quantized(user, value, tabulated) for user in value.consumers())
+    ]
+    return Annotation(activations, tabulated, _groups(activations, tabulated))
+
+
+def reads_quantized(node: ir.Node, value: ir.Value, tabulated: dict[ir.Node, ir.Value]) -> bool:
+    """Whether `node` takes its input `value` in quantized form."""
+    if not is_float(value):
+        return False
+    if node in tabulated:
+        return value is tabulated[node]
+    return not is_fused_activation(node)
+
+
+def _groups(activations: list[ir.Value], tabulated: dict[ir.Node, ir.Value]) -> list[list[ir.Value]]:
+    """A tensor that is only moved on is made on the grid of where it goes.
+
+    What does not fit that grid is dropped on the way anyhow, by a slice, a maximum or a clamp.
+    """
+    last = {value: value for value in activations}
+    for value in reversed(activations):
+        user = sole_consumer(value)
+        if user is not None and passes_values_on(user, tabulated) and user.outputs[0] in last:
+            last[value] = last[user.outputs[0]]
+    groups: dict[ir.Value, list[ir.Value]] = {value: [] for value in activations if last[value] is value}
+    for value in activations:
+        groups[last[value]].append(value)
+    return list(groups.values())
+
+
+def passes_values_on(node: ir.Node, tabulated: dict[ir.Node, ir.Value]) -> bool:
+    """Whether each output value of `node` is one of its input values, or a bound that it clamps to."""
+    if op_name(node) == "Clip":
+        return tabulated.get(node) is node.inputs[0]
+    return op_name(node) in SELECTING and node not in tabulated
+
+
+def inherited_from(group: list[ir.Value], tabulated: dict[ir.Node, ir.Value]) -> ir.Value | None:
+    """The one tensor outside `group` that all its values are moved from, if there is one."""
+    sources = set()
+    for value in group:
+        node = value.producer()
+        if node is None or op_name(node) == "Clip" or not passes_values_on(node, tabulated):
+            return None
+        sources |= {source for source in operands(node) if is_float(source) and scalar_of(source) != 0}
+    outside = sources - set(group)
+    return outside.pop() if len(outside) == 1 and not any(map(is_constant, outside)) else None
+
+
+def wants_16_bits(group: list[ir.Value]) -> bool:
+    """Intermediates of one source op stay wide, and so do logits, whose errors a softmax magnifies."""
+    producers = [value.producer() for value in group]
+    user = sole_consumer(group[-1])
+    feeds_softmax = user is not None and op_name(user) == "Softmax" and None not in producers
+    return feeds_softmax or any(node is not None and is_wide(node) for node in producers)

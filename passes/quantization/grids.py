@@ -1,0 +1,62 @@
+"""Turn ranges into scales and zero points."""
+
+import numpy as np
+import onnx_ir as ir
+
+from ..graph import operands, produced_by
+from ..program import Array
+from ..tosa.tensor import INT8, INT16, DType, Grid
+from .annotate import Annotation, inherited_from, wants_16_bits
+from .calibrate import Range
+
+# A tensor that was all zero has no scale of its own. This one is too fine to coarsen a sum that it enters.
+_SCALE_OF_ZEROS = 2.0**-16
+_FINEST_SCALE = 2.0**-60
+
+# At 16 bits, clipping a value that calibration did not see costs far more than the bit that avoids it.
+_HEADROOM = 2.0
+
+# The bias may take this much of a 32-bit accumulator.
+_LARGEST_BIAS = 2**30
+
+
+def grid_for(span: Range, dtype: DType, headroom: float = 1.0) -> Grid:
+    """int8 is asymmetric. int16 is symmetric, as TOSA requires."""
+    if dtype == INT16:
+        return Grid(INT16, _storable(headroom * max(-span.low, span.high) / 32767), 0)
+    scale = _storable((span.high - span.low) / 255)
+    return Grid(INT8, scale, int(np.clip(round(-128 - span.low / scale), -128, 127)))
+
+
+def _storable(scale: float) -> float:
+    return float(np.float32(max(scale, _FINEST_SCALE) if scale else _SCALE_OF_ZEROS))
+
+
+def choose_grids(annotation: Annotation, ranges: dict[ir.Value, Range]) -> dict[ir.Value, Grid]:
+    grids: dict[ir.Value, Grid] = {}
+    for group in annotation.groups:
+        grid = grid_for(ranges[group[-1]], INT16 if wants_16_bits(group) else INT8, _HEADROOM)
+        if (source := inherited_from(group, annotation.tabulated)) in grids:
+            grid = grids[source]
+        elif (pool := produced_by(group[0], "hilt.AveragePool")) and (source := operands(pool)[0]) in grids:
+            grid = grids[source] if _loses_at_most_one_bit(grids[source], grid, ranges[group[-1]]) else grid
+        grids |= dict.fromkeys(group, grid)
+    return grids
+
+
+def _loses_at_most_one_bit(shared: Grid, own: Grid, span: Range) -> bool:
+    """An average pool that keeps its input's grid is a pooling op, which is cheaper than a convolution."""
+    limits = np.iinfo(shared.dtype)
+    low, high = shared.quantization.dequantize(np.array([limits.min - 1, limits.max + 1]))
+    return (
+        shared.dtype == own.dtype and shared.scale <= 2 * own.scale and low <= span.low and span.high <= high
+    )
+
+
+def weight_scales(weight: Array, axis: int, bias: Array, input_scale: float) -> Array:
+    """One symmetric scale per output channel, coarse enough for that channel's bias to fit the accumulator."""
+    largest = np.abs(np.moveaxis(weight, axis, 0).reshape(weight.shape[axis], -1)).max(axis=1)
+    scales = np.maximum(
+        largest.astype(np.float64) / 127, np.abs(bias, dtype=np.float64) / input_scale / _LARGEST_BIAS
+    )
+    return np.where(scales > 0, np.maximum(scales, _FINEST_SCALE), _SCALE_OF_ZEROS).astype(np.float32)

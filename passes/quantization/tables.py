@@ -1,0 +1,96 @@
+"""Elementwise ops that are together a function of one tensor, and so become one lookup table.
+
+Any activation qualifies, however it is spelt: x * sigmoid(x), or the dozen nodes of a GELU.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from ..graph import constant_of, is_constant, is_float, op_name, operands, scalar_of, sole_consumer
+from ..host import evaluate
+from ..primitives import ELEMENTWISE, SELECTING
+from ..program import Array
+
+
+def is_fused_activation(node: ir.Node) -> bool:
+    """Whether `node` is a Clip that the op before it can apply as it rounds its own result."""
+    if op_name(node) != "Clip":
+        return False
+    x = operands(node)[0]
+    producer = x.producer()
+    not_rounding = SELECTING | {"DequantizeLinear"}
+    return producer is not None and op_name(producer) not in not_rounding and sole_consumer(x) is node
+
+
+def _is_pointwise(node: ir.Node) -> bool:
+    constants = filter(is_constant, operands(node))
+    return op_name(node) in ELEMENTWISE and all(scalar_of(value) is not None for value in constants)
+
+
+def tabulated_nodes(graph: ir.Graph) -> dict[ir.Node, ir.Value]:
+    """The nodes of a float graph that go into tables, each with its table's argument."""
+    excluded: set[ir.Node] = set()
+    while True:
+        arguments: dict[ir.Node | None, ir.Value] = {}
+        for node in graph:
+            if node in excluded or not _is_pointwise(node):
+                continue
+            variables = [value for value in operands(node) if not is_constant(value)]
+            sources = {arguments.get(value.producer(), value) for value in variables}
+            fuses = is_fused_activation(node) and variables[0].producer() not in arguments
+            if len(sources) == 1 and all(map(is_float, sources)) and not fuses:
+                arguments[node] = sources.pop()
+        members = {node: argument for node, argument in arguments.items() if node is not None}
+        # A table gives quantized floats, so a condition that is wanted outside it is an op of its own.
+        escaping = {
+            node
+            for node in members
+            if not is_float(node.outputs[0])
+            and any(user not in members for user in node.outputs[0].consumers())
+        }
+        if not escaping:
+            return members
+        excluded |= escaping
+
+
+@dataclass(frozen=True)
+class Table:
+    argument: ir.Value
+    nodes: list[ir.Node]
+    """In an order in which they can be run."""
+
+    def evaluate(self, points: Array) -> Array:
+        arrays = {self.argument: points}
+        for node in self.nodes:
+            arrays |= {v: array for v in operands(node) if (array := constant_of(v)) is not None}
+            arrays[node.outputs[0]] = evaluate(node, arrays)[0]
+        return np.reshape(arrays[self.nodes[-1].outputs[0]], -1)
+
+
+def table_ending_at(value: ir.Value) -> Table | None:
+    """In a quantized graph, the table that computes `value` from one dequantized tensor, if there is one."""
+    arguments: set[ir.Value] = set()
+    ordered: dict[ir.Node, None] = {}
+    pending = [value]
+    while pending:
+        node = pending[-1].producer()
+        if node is None or op_name(node) == "DequantizeLinear":
+            arguments.add(pending.pop())
+        elif not _is_pointwise(node):
+            return None
+        elif waiting := [
+            v
+            for v in operands(node)
+            if not is_constant(v) and v not in arguments and v.producer() not in ordered
+        ]:
+            pending += waiting
+        else:
+            ordered[node] = None
+            pending.pop()
+    # A lone Clip is a clamp, which is cheaper.
+    if len(arguments) != 1 or [op_name(node) for node in ordered] in ([], ["Clip"]):
+        return None
+    argument = arguments.pop()
+    return Table(argument, list(ordered)) if is_float(argument) else None

@@ -1,0 +1,97 @@
+"""Applying a table of rewrite rules to a graph."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from .builder import Builder, add_constant
+from .errors import Refused
+from .graph import is_static, op_name, operands
+from .inference import constant_outputs, infer
+
+Replacement = ir.Value | Sequence[ir.Value | None] | None
+Rule = Callable[..., Replacement]
+"""`rule(builder, node, *inputs)` returns the values that replace the node's outputs, or None to leave it."""
+
+_REFUSAL = "refusal"
+
+
+def refusal_reason(node: ir.Node) -> str | None:
+    """Why a rule could not handle the node, if one has said so."""
+    reason: str | None = node.meta.get(_REFUSAL)
+    return reason
+
+
+def rewrite(model: ir.Model, rules: Mapping[str, Rule], *, revisit: bool = True) -> None:
+    """Apply `rules` in graph order and, with `revisit`, to the nodes that they add.
+
+    On the way, shapes are inferred and constants folded. A node that is refused stays, with the reason.
+    """
+    pending = list(reversed(model.graph))
+    while pending:
+        node = pending.pop()
+        if node.graph is None or refusal_reason(node) or not all(map(is_static, operands(node))):
+            continue
+        builder = Builder(node)
+        try:
+            replacement = _folded(node) or _applied(rules.get(op_name(node)), builder, node)
+            if replacement:
+                _replace(node, replacement)
+        except Refused as error:
+            node.meta[_REFUSAL] = str(error)
+            replacement = None
+        if not replacement:
+            model.graph.remove(builder.created, safe=True)
+        elif revisit:
+            pending += reversed(builder.created)
+    RemoveUnusedNodesPass()(model)
+
+
+def _folded(node: ir.Node) -> Sequence[ir.Value | None] | None:
+    if not all(map(is_static, node.outputs)):
+        infer(node)
+    arrays = None if _names_output(node) else constant_outputs(node)
+    return None if arrays is None or node.graph is None else [add_constant(node.graph, a) for a in arrays]
+
+
+def _applied(rule: Rule | None, builder: Builder, node: ir.Node) -> Sequence[ir.Value | None] | None:
+    if rule is None or _names_output(node):
+        return None
+    replacement = rule(builder, node, *node.inputs)
+    return [replacement] if isinstance(replacement, ir.Value) else replacement
+
+
+def _names_output(node: ir.Node) -> bool:
+    """Each graph output has an Identity of its own, which no rule touches."""
+    return op_name(node) == "Identity" and node.outputs[0].is_graph_output()
+
+
+def _replace(node: ir.Node, replacement: Sequence[ir.Value | None]) -> None:
+    padded = [*replacement, *[None] * len(node.outputs)]
+    pairs = []
+    for index, (old, new) in enumerate(zip(node.outputs, padded, strict=False)):
+        if not old.uses() and not old.is_graph_output():
+            continue
+        if new is None:
+            raise Refused(f"its output {index} is not supported")
+        if is_static(old) and (old.shape, old.dtype) != (new.shape, new.dtype):
+            raise ValueError(
+                f"{node.name} gives {old.dtype}{old.shape}, but its rewrite {new.dtype}{new.shape}"
+            )
+        pairs.append((old, new))
+    for old, new in pairs:
+        old.replace_all_uses_with(new, replace_graph_outputs=True)
+    _remove_with_dead_producers(node)
+
+
+def _remove_with_dead_producers(node: ir.Node) -> None:
+    """Rules ask whether a value has one consumer, so dead ones must not linger."""
+    pending = [node]
+    while pending:
+        node = pending.pop()
+        if node.graph is None or any(value.uses() or value.is_graph_output() for value in node.outputs):
+            continue
+        producers = [producer for value in operands(node) if (producer := value.producer())]
+        node.graph.remove(node, safe=True)
+        pending += producers

@@ -1,0 +1,151 @@
+"""Turn a graph of primitives into a TOSA program.
+
+Float ops are lowered as they are for the FP profile. For the INT profile each QuantizeLinear is lowered
+together with the float ops that lead to it from the DequantizeLinears before it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from ..capabilities import Capabilities
+from ..errors import Refusal, Refused, UnsupportedModel
+from ..graph import constant_of, dtype_of, is_float, op_name, operands, produced_by, shape_of
+from ..program import Port, Program
+from ..provenance import refusal, source_of
+from ..quantization.tables import table_ending_at
+from . import plain, quantized
+from .fixed_point import on_grid, requantize, tabulate
+from .ops import Ops
+from .tensor import DType, Grid, Tensor, storage_type
+from .writer import Writer
+
+Signature = Sequence[tuple[str, DType]]
+"""The names and types of the source model's inputs, or of its outputs."""
+
+
+def emit(model: ir.Model, capabilities: Capabilities, inputs: Signature, outputs: Signature) -> Program:
+    graph, emitter = model.graph, _Emitter(model.graph, capabilities)
+    input_ports = tuple(
+        emitter.add_input(value, position, *inputs[position])
+        for position, value in enumerate(graph.inputs)
+        if value.uses()
+    )
+    for node in graph:
+        emitter.lower(node)
+    if emitter.refusals:
+        raise UnsupportedModel(capabilities.target, list(dict.fromkeys(emitter.refusals)))
+    output_ports = tuple(
+        emitter.add_output(value, position, *outputs[position])
+        for position, value in enumerate(graph.outputs)
+    )
+    return Program("tosa", emitter.writer.serialize(), input_ports, output_ports)
+
+
+def _grid_of(node: ir.Node) -> Grid:
+    """Of a QuantizeLinear, or of a DequantizeLinear with one scale."""
+    _, scale, zero_point = operands(node)
+    numbers = [array.item() for value in (scale, zero_point) if (array := constant_of(value)) is not None]
+    return Grid(dtype_of(zero_point), *numbers)
+
+
+def _lowered_with_their_quantizer(graph: ir.Graph) -> set[ir.Node]:
+    """The float ops, and the conditions that are wanted only inside a table."""
+    tables = [table_ending_at(operands(node)[0]) for node in graph if op_name(node) == "QuantizeLinear"]
+    tabulated = {node for table in tables if table for node in table.nodes}
+    deferred: set[ir.Node] = set()
+    for node in reversed(graph):
+        result = node.outputs[0]
+        if (is_float(result) and op_name(node) != "DequantizeLinear" and not result.is_graph_output()) or (
+            node in tabulated and all(user in tabulated and user in deferred for user in result.consumers())
+        ):
+            deferred.add(node)
+    return deferred
+
+
+class _Emitter:
+    def __init__(self, graph: ir.Graph, capabilities: Capabilities) -> None:
+        self.writer = Writer()
+        self.refusals: list[Refusal] = []
+        self._ops = Ops(self.writer, capabilities)
+        self._is_quantized = capabilities.profile == "int"
+        self._deferred = _lowered_with_their_quantizer(graph) if self._is_quantized else set()
+        self._tensors: dict[ir.Value, Tensor] = {}
+        self._port_names: set[str] = set()
+
+    def add_input(self, value: ir.Value, position: int, name: str, dtype: DType) -> Port:
+        """The host quantizes a float input, so the program starts at its QuantizeLinear."""
+        self.writer.source = name
+        grid = _grid_of(value.consumers()[0]) if self._is_quantized and is_float(value) else None
+        tensor = self.writer.add_input(shape_of(value), grid.dtype if grid else storage_type(value))
+        self._tensors[value] = on_grid(tensor, grid) if grid else tensor
+        self._port_names.add(tensor.name)
+        return Port(name, position, tensor.shape, dtype, tensor.dtype, grid.quantization if grid else None)
+
+    def add_output(self, value: ir.Value, position: int, name: str, dtype: DType) -> Port:
+        self.writer.source = name
+        tensor = self._tensor(value)
+        if tensor.data is not None or tensor.name in self._port_names:
+            tensor = self._ops.move("IDENTITY", [tensor], tensor.shape)
+        self._port_names.add(tensor.name)
+        self.writer.add_output(tensor)
+        quantization = tensor.grid.quantization if self._is_quantized and is_float(value) else None
+        return Port(name, position, tensor.shape, dtype, tensor.dtype, quantization)
+
+    def lower(self, node: ir.Node) -> None:
+        """After a refusal, go on with a stand-in for the output, so that every refusal is found."""
+        result = node.outputs[0]
+        self.writer.source = source_of(node)[0]
+        try:
+            tensor = self._lowered(node)
+        except Refused as error:
+            self.refusals.append(refusal(node, str(error)))
+            tensor = self.writer.add_input(shape_of(result), storage_type(result))
+        if tensor is not None:
+            self._tensors[result] = tensor
+
+    def _lowered(self, node: ir.Node) -> Tensor | None:
+        op, result = op_name(node), node.outputs[0]
+        if op == "QuantizeLinear":
+            return replace(self._on_grid(operands(node)[0], _grid_of(node)), scale=1.0, zero_point=0)
+        if op == "DequantizeLinear":
+            return self._dequantized(node)
+        if node in self._deferred:
+            return None
+        if not self._is_quantized or result.is_graph_output() or not any(map(is_float, operands(node))):
+            return plain.LOWERINGS[op](self._ops, node, *self._inputs(node))
+        if op not in quantized.DECISIONS:
+            raise Refused("it has no integer form")
+        return quantized.DECISIONS[op](self._ops, node, *self._inputs(node))
+
+    def _dequantized(self, node: ir.Node) -> Tensor:
+        stored, scale, _ = operands(node)
+        scales = constant_of(scale)
+        if scales is not None and scales.size > 1:
+            return replace(self._tensor(stored), channel_scales=scales.astype(np.float64))
+        return on_grid(self._tensor(stored), _grid_of(node))
+
+    def _on_grid(self, value: ir.Value, grid: Grid) -> Tensor:
+        """A float value, computed in integers and rounded to `grid`."""
+        node = value.producer()
+        if node is None or produced_by(value, "DequantizeLinear"):
+            return requantize(self._ops, self._tensor(value), grid)
+        self.writer.source = source_of(node)[0]
+        if table := table_ending_at(value):
+            result = tabulate(self._ops, self._tensor(table.argument), table.evaluate, grid)
+            return self._ops.reshape(result, shape_of(value))
+        if op_name(node) == "Clip":
+            return quantized.clamp(self._ops, node, self._on_grid(operands(node)[0], grid))
+        if op_name(node) not in quantized.LOWERINGS:
+            raise Refused("it has no integer form")
+        return quantized.LOWERINGS[op_name(node)](self._ops, node, grid, *self._inputs(node))
+
+    def _inputs(self, node: ir.Node) -> list[Tensor]:
+        return [self._tensor(value) for value in operands(node)]
+
+    def _tensor(self, value: ir.Value) -> Tensor:
+        if (array := constant_of(value)) is not None:
+            return Tensor(array.shape, storage_type(value), data=array)
+        return self._tensors[value]

@@ -1,0 +1,120 @@
+"""Fixed-point building blocks: rescaling, tables, and reciprocals over any range."""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from ..program import Array
+from .ops import Ops
+from .tensor import INT8, INT16, INT32, INT48, DType, Grid, Tensor, constant
+from .writer import SINGLE_ROUND
+
+Function = Callable[[Array], Array]
+
+_MIN_SHIFT, _MAX_SHIFT = 2, 62
+
+# A 16-bit TABLE has an entry every 128 steps, and interpolates with 7 more bits.
+_TABLE_STEP = 128
+_TABLE_INPUTS = np.arange(-32768, 32769, _TABLE_STEP)
+
+
+def multiplier_and_shift(factor: float, bits: int) -> tuple[int, int]:
+    """factor ~ multiplier / 2**shift, with the multiplier below 2**(bits - 1) and as large as can be."""
+    shift = min(max(bits - 1 - math.frexp(factor)[1], _MIN_SHIFT), _MAX_SHIFT)
+    multiplier = round(math.ldexp(factor, shift))
+    if multiplier == 1 << (bits - 1) and shift > _MIN_SHIFT:
+        return multiplier // 2, shift - 1
+    return min(multiplier, (1 << (bits - 1)) - 1), shift
+
+
+def rescale(t: Ops, x: Tensor, factor: float | Array, dtype: DType, zero_point: int = 0) -> Tensor:
+    """(x - its zero point) * factor + zero_point, saturated. An array has one factor per channel."""
+    multiplier_type = INT16 if x.dtype == INT48 else INT32
+    pairs = [multiplier_and_shift(each, 8 * multiplier_type.itemsize) for each in np.ravel(factor).tolist()]
+    multipliers, shifts = zip(*(pairs[:1] if len(set(pairs)) == 1 else pairs), strict=True)
+    inputs = [
+        x,
+        constant(multipliers, multiplier_type),
+        constant(shifts, INT8),
+        constant([x.zero_point], x.dtype),
+        constant([zero_point], dtype),
+    ]
+    attributes = [multiplier_type == INT32, SINGLE_ROUND, len(shifts) > 1, False, False]
+    return t.emit("RESCALE", inputs, x.shape, dtype, attributes)
+
+
+def on_grid(x: Tensor, grid: Grid) -> Tensor:
+    """Say what the numbers in `x` stand for."""
+    return replace(x, scale=grid.scale, zero_point=grid.zero_point)
+
+
+def to_grid(t: Ops, x: Tensor, scale: float | Array, grid: Grid) -> Tensor:
+    """Round numbers that count in steps of `scale` to `grid`."""
+    return on_grid(rescale(t, x, scale / grid.scale, grid.dtype, grid.zero_point), grid)
+
+
+def requantize(t: Ops, x: Tensor, grid: Grid) -> Tensor:
+    if x.grid == grid:
+        return x
+    if x.data is not None:
+        return on_grid(constant(grid.quantize(x.grid.quantization.dequantize(x.data)), grid.dtype), grid)
+    return to_grid(t, x, x.scale, grid)
+
+
+def centred(t: Ops, x: Tensor, factor: int = 1) -> Tensor:
+    """(x - its zero point) * factor, exactly, in 32 bits."""
+    return rescale(t, x, factor, INT32)
+
+
+def common_scale(t: Ops, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, float]:
+    """Both in 32 bits, counting in steps of the same scale, with room to add them.
+
+    The factors are whole and fit 16 bits: nothing is rounded, and an Ethos-U applies them inside its adder.
+    """
+    scale = max(x.scale, y.scale) / 2**14
+    return centred(t, x, round(x.scale / scale)), centred(t, y, round(y.scale / scale)), scale
+
+
+def table16(t: Ops, x: Tensor, function: Function) -> Tensor:
+    """`function` of the stored values of an int16 tensor, interpolated between 513 points, in int16."""
+    wanted = np.clip(np.rint(function(_TABLE_INPUTS)), -32768, 32767).astype(np.int64).tolist()
+    # TOSA requires that neighbours differ by an int16. Only a jump across most of the range does not.
+    entries = list(
+        itertools.accumulate(wanted, lambda last, entry: min(max(entry, last - 32767), last + 32767))
+    )
+    looked_up = t.emit("TABLE", [x, constant(entries, INT16)], x.shape, INT32)
+    return rescale(t, looked_up, 1 / _TABLE_STEP, INT16)
+
+
+def tabulate(t: Ops, x: Tensor, function: Function, grid: Grid) -> Tensor:
+    """`function` of the real values of `x`, on `grid`. For an int8 `x` each result is rounded just once."""
+
+    def of_stored(stored: Array) -> Array:
+        # What is not a number, such as the logarithm of a negative, has no step of its own.
+        return np.nan_to_num(function(x.grid.quantization.dequantize(stored)), nan=0.0)
+
+    if x.dtype == grid.dtype == INT8:
+        entries = grid.quantize(of_stored(np.arange(-128, 128)))
+        return on_grid(t.emit("TABLE", [x, constant(entries, INT8)], x.shape, INT8), grid)
+    spread = _TABLE_STEP if x.dtype == INT8 else 1
+    indices = rescale(t, replace(x, zero_point=0), spread, INT16) if x.dtype == INT8 else x
+    fine = grid if grid.dtype == INT16 else Grid(INT16, grid.scale / _TABLE_STEP, 0)
+    result = table16(t, indices, lambda stored: fine.quantize(of_stored(stored // spread)))
+    return requantize(t, on_grid(result, fine), grid)
+
+
+def reciprocal(t: Ops, x: Tensor) -> tuple[Tensor, float]:
+    """1 / x for int32 values of at least 2**14, and the scale that the result counts in."""
+    shift = t.elementwise("SUB", t.unary("CLZ", x), 1)
+    mantissa = _of_leading_bits(t, x, shift, lambda fraction: 0.5 / np.maximum(fraction, 0.5))
+    return t.elementwise("LOGICAL_LEFT_SHIFT", mantissa, shift), 2.0**-30 / 32767
+
+
+def _of_leading_bits(t: Ops, x: Tensor, shift: Tensor, function: Function) -> Tensor:
+    """32767 * function(x * 2**shift / 2**31), where `shift` brings the leading bits of `x` to the top."""
+    leading = t.shift_right(t.elementwise("LOGICAL_LEFT_SHIFT", x, shift), 15, rounded=True)
+    index = rescale(t, t.elementwise("SUB", leading, 32768), 1, INT16)
+    return centred(t, table16(t, index, lambda stored: 32767 * function((stored + 32768) / 65536)))

@@ -1,0 +1,216 @@
+"""Lowerings of ops on floats, and on integers and booleans that stand for themselves."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import onnx_ir as ir
+
+from ..errors import Refused
+from ..graph import axis_of, dtype_of, integers_of, operands, optional_input, scalar_of, shape_of
+from . import movement, windows
+from .ops import Ops
+from .tensor import BOOL, FP32, INT8, INT32, Tensor, constant, storage_type
+from .writer import PROPAGATE_NAN
+
+Lowering = Callable[..., Tensor]
+"""`lowering(ops, node, *inputs)` returns the node's output."""
+
+
+def _widened(t: Ops, x: Tensor) -> Tensor:
+    """TOSA's integer arithmetic is in 32 bits."""
+    return x if x.dtype.kind == "f" else t.cast(x, INT32)
+
+
+def _narrowed(t: Ops, x: Tensor, result: ir.Value) -> Tensor:
+    """Wrap around as the result's own type would."""
+    dtype = dtype_of(result)
+    if dtype in (np.uint8, np.uint16) and x.dtype != BOOL:
+        return t.elementwise("BITWISE_AND", t.cast(x, INT32), np.iinfo(dtype).max)
+    return t.cast(x, storage_type(result))
+
+
+def _unary(op: str, t: Ops, node: ir.Node, x: Tensor) -> Tensor:
+    return t.unary(op, x)
+
+
+def _arithmetic(op: str, t: Ops, node: ir.Node, *inputs: Tensor) -> Tensor:
+    wide = [_widened(t, x) for x in inputs]
+    return _narrowed(t, t.unary(op, *wide) if len(wide) == 1 else t.elementwise(op, *wide), node.outputs[0])
+
+
+def _logical(op: str, t: Ops, node: ir.Node, *inputs: Tensor) -> Tensor:
+    return t.elementwise(op, *inputs)
+
+
+def _negate(t: Ops, node: ir.Node, x: Tensor) -> Tensor:
+    if x.dtype.kind == "f":
+        return t.emit("NEGATE", [x, windows.zero_point(x), windows.zero_point(x)], x.shape, x.dtype)
+    return _narrowed(t, t.elementwise("SUB", 0, _widened(t, x)), node.outputs[0])
+
+
+def _divide(t: Ops, node: ir.Node, x: Tensor, y: Tensor) -> Tensor:
+    if x.dtype.kind != "f":
+        return _arithmetic("INTDIV", t, node, x, y)
+    return t.elementwise("MUL", x, t.unary("RECIPROCAL", y))
+
+
+def _sqrt(t: Ops, node: ir.Node, x: Tensor) -> Tensor:
+    return t.unary("RECIPROCAL", t.unary("RSQRT", x))
+
+
+def _power(t: Ops, node: ir.Node, x: Tensor, y: Tensor) -> Tensor:
+    """TOSA's POW is defined for a positive base, so sign and zero are put in afterwards."""
+    if x.dtype.kind != "f":
+        raise Refused("TOSA has no power of integers")
+    y = t.cast(y, x.dtype)
+    is_zero, whole = t.elementwise("EQUAL", x, 0), t.elementwise("EQUAL", t.unary("FLOOR", y), y)
+    half = t.elementwise("MUL", y, 0.5)
+    even = t.elementwise("EQUAL", t.unary("FLOOR", half), half)
+    one = constant(1, x.dtype)
+    sign = t.elementwise(
+        "SELECT",
+        even,
+        one,
+        t.elementwise("SELECT", whole, constant(-1, x.dtype), constant(math.nan, x.dtype)),
+    )
+    magnitude = t.elementwise("POW", t.elementwise("SELECT", is_zero, one, t.unary("ABS", x)), y)
+    signed = t.elementwise(
+        "MUL", magnitude, t.elementwise("SELECT", t.elementwise("GREATER", 0, x), sign, one)
+    )
+    not_positive = t.elementwise("SELECT", t.elementwise("EQUAL", y, 0), one, constant(math.inf, x.dtype))
+    of_zero = t.elementwise("SELECT", t.elementwise("GREATER", y, 0), constant(0, x.dtype), not_positive)
+    return t.elementwise("SELECT", is_zero, of_zero, signed)
+
+
+def clip_bounds(node: ir.Node) -> tuple[float, float]:
+    low, high = (scalar_of(optional_input(node, index)) for index in (1, 2))
+    return -math.inf if low is None else low, math.inf if high is None else high
+
+
+def _clip(t: Ops, node: ir.Node, x: Tensor, *_: Tensor) -> Tensor:
+    return t.clamp(x, *clip_bounds(node))
+
+
+def _cast(t: Ops, node: ir.Node, x: Tensor) -> Tensor:
+    result = node.outputs[0]
+    dtype = storage_type(result)
+    if x.dtype.kind == "f" and dtype == BOOL:
+        return t.unary("LOGICAL_NOT", t.elementwise("EQUAL", x, 0))
+    if x.dtype == BOOL and dtype.kind == "f":
+        x = t.cast(x, INT8)
+    if x.dtype.kind == "f" and dtype.kind == "i":
+        # ONNX truncates, and TOSA rounds to nearest.
+        towards_zero = t.elementwise(
+            "SELECT", t.elementwise("GREATER", 0, x), t.unary("CEIL", x), t.unary("FLOOR", x)
+        )
+        x = t.cast(towards_zero, INT32)
+    return _narrowed(t, x, result)
+
+
+def _where(t: Ops, node: ir.Node, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return t.elementwise("SELECT", condition, x, y)
+
+
+def _axes(node: ir.Node) -> list[int]:
+    return integers_of(operands(node)[1])
+
+
+def _sum(t: Ops, node: ir.Node, x: Tensor, axes: Tensor) -> Tensor:
+    return _narrowed(t, t.reduce("REDUCE_SUM", _widened(t, x), _axes(node)), node.outputs[0])
+
+
+def _mean(t: Ops, node: ir.Node, x: Tensor, axes: Tensor) -> Tensor:
+    count = math.prod(x.shape[axis] for axis in _axes(node))
+    if x.dtype.kind != "f":
+        total = t.reduce("REDUCE_SUM", _widened(t, x), _axes(node))
+        return _narrowed(t, t.elementwise("INTDIV", total, count), node.outputs[0])
+    # A float16 sum could overflow where the mean does not.
+    total = t.reduce("REDUCE_SUM", t.cast(x, FP32), _axes(node))
+    return t.cast(t.elementwise("MUL", total, 1 / count), x.dtype)
+
+
+def _extreme(op: str, of_booleans: str, t: Ops, node: ir.Node, x: Tensor, axes: Tensor) -> Tensor:
+    return t.reduce(of_booleans if x.dtype == BOOL else op, x, _axes(node))
+
+
+def _product(t: Ops, node: ir.Node, x: Tensor, axes: Tensor) -> Tensor:
+    if x.dtype.kind != "f":
+        raise Refused("TOSA has no product of integers")
+    return t.reduce("REDUCE_PRODUCT", x, _axes(node))
+
+
+def argmax(t: Ops, node: ir.Node, x: Tensor) -> Tensor:
+    axis = axis_of(node)
+    if x.dtype == INT32:
+        raise Refused("TOSA has no ARGMAX of 32-bit integers")
+    index = t.emit("ARGMAX", [x], x.shape[:axis] + x.shape[axis + 1 :], INT32, [axis, PROPAGATE_NAN])
+    return t.reshape(index, shape_of(node.outputs[0]))
+
+
+def _softmax(t: Ops, node: ir.Node, x: Tensor) -> Tensor:
+    axes = [axis_of(node)]
+    powers = t.unary("EXP", t.elementwise("SUB", x, t.reduce("REDUCE_MAX", x, axes)))
+    return t.elementwise("MUL", powers, t.unary("RECIPROCAL", t.reduce("REDUCE_SUM", powers, axes)))
+
+
+def _layer(lowering: Lowering, t: Ops, node: ir.Node, *inputs: Tensor) -> Tensor:
+    return t.reshape(lowering(t, node, *inputs), shape_of(node.outputs[0]))
+
+
+_UNARY = {
+    "Ceil": "CEIL",
+    "Cos": "COS",
+    "Erf": "ERF",
+    "Exp": "EXP",
+    "Floor": "FLOOR",
+    "Log": "LOG",
+    "Not": "LOGICAL_NOT",
+    "Reciprocal": "RECIPROCAL",
+    "Sigmoid": "SIGMOID",
+    "Sin": "SIN",
+    "Tanh": "TANH",
+}
+_ARITHMETIC = {
+    "Abs": "ABS",
+    "Add": "ADD",
+    "BitwiseAnd": "BITWISE_AND",
+    "BitwiseNot": "BITWISE_NOT",
+    "BitwiseOr": "BITWISE_OR",
+    "BitwiseXor": "BITWISE_XOR",
+    "Equal": "EQUAL",
+    "Greater": "GREATER",
+    "GreaterOrEqual": "GREATER_EQUAL",
+    "Max": "MAXIMUM",
+    "Min": "MINIMUM",
+    "Mul": "MUL",
+    "Sub": "SUB",
+}
+_LOGICAL = {"And": "LOGICAL_AND", "Or": "LOGICAL_OR", "Xor": "LOGICAL_XOR"}
+
+LOWERINGS: dict[str, Lowering] = {
+    **movement.LOWERINGS,
+    **{name: partial(_unary, op) for name, op in _UNARY.items()},
+    **{name: partial(_arithmetic, op) for name, op in _ARITHMETIC.items()},
+    **{name: partial(_logical, op) for name, op in _LOGICAL.items()},
+    "ArgMax": argmax,
+    "Cast": _cast,
+    "Clip": _clip,
+    "Div": _divide,
+    "MatMul": lambda t, node, x, y: windows.matmul(t, x, y),
+    "Neg": _negate,
+    "Pow": _power,
+    "ReduceMax": partial(_extreme, "REDUCE_MAX", "REDUCE_ANY"),
+    "ReduceMean": _mean,
+    "ReduceMin": partial(_extreme, "REDUCE_MIN", "REDUCE_ALL"),
+    "ReduceProd": _product,
+    "ReduceSum": _sum,
+    "Softmax": _softmax,
+    "Sqrt": _sqrt,
+    "Where": _where,
+    "hilt.AveragePool": windows.pool,
+    "hilt.Conv": partial(_layer, windows.conv),
+    "hilt.Linear": partial(_layer, windows.linear),
+    "hilt.MaxPool": windows.pool,
+}

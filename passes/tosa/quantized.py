@@ -1,0 +1,151 @@
+"""Lowerings of float ops whose inputs and output are quantized."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import onnx_ir as ir
+
+from ..errors import Refused
+from ..graph import attribute, axis_of, integers_of, is_float, op_name, operands, shape_of
+from ..primitives import SELECTING
+from . import plain, windows
+from .fixed_point import centred, common_scale, on_grid, reciprocal, requantize, rescale, table16, to_grid
+from .ops import Ops
+from .tensor import INT8, INT16, INT32, Grid, Tensor, constant
+
+Lowering = Callable[..., Tensor]
+"""`lowering(ops, node, grid, *inputs)` returns the node's output on `grid`."""
+
+# exp(-12) is below half a step of the 16-bit table.
+_SOFTMAX_SPAN = 12.0
+_LONGEST_KERNEL_SIDE = 64
+
+
+def _selecting(t: Ops, node: ir.Node, grid: Grid, *inputs: Tensor) -> Tensor:
+    pairs = zip(operands(node), inputs, strict=True)
+    aligned = [requantize(t, tensor, grid) if is_float(value) else tensor for value, tensor in pairs]
+    return on_grid(plain.LOWERINGS[op_name(node)](t, node, *aligned), grid)
+
+
+def _extreme(op: str, t: Ops, node: ir.Node, grid: Grid, x: Tensor, y: Tensor) -> Tensor:
+    wide = [centred(t, requantize(t, each, grid)) for each in (x, y)]
+    return to_grid(t, t.elementwise(op, *wide), grid.scale, grid)
+
+
+def clamp(t: Ops, node: ir.Node, x: Tensor) -> Tensor:
+    """A Clip. It costs nothing where the ends of the grid already do its work."""
+    low, high = (int(x.grid.quantize(bound)) for bound in plain.clip_bounds(node))
+    limits = np.iinfo(x.dtype)
+    return x if (low, high) == (limits.min, limits.max) else t.clamp(x, low, high)
+
+
+def _add(op: str, t: Ops, node: ir.Node, grid: Grid, x: Tensor, y: Tensor) -> Tensor:
+    x, y, scale = common_scale(t, *t.same_rank(x, y))
+    return to_grid(t, t.elementwise(op, x, y), scale, grid)
+
+
+def _multiply(t: Ops, node: ir.Node, grid: Grid, x: Tensor, y: Tensor) -> Tensor:
+    x, y = t.same_rank(x, y)
+    return to_grid(t, t.elementwise("MUL", centred(t, x), centred(t, y)), x.scale * y.scale, grid)
+
+
+def _layer(
+    accumulate: plain.Lowering, t: Ops, node: ir.Node, grid: Grid, x: Tensor, weight: Tensor, bias: Tensor
+) -> Tensor:
+    if weight.dtype != INT8:
+        raise Refused("TOSA's integer convolutions take 8-bit weights")
+    if bias.data is None:
+        raise Refused("its bias is not a constant")
+    scales = x.scale * (weight.scale if weight.channel_scales is None else weight.channel_scales)
+    real_bias = bias.data * (bias.scale if bias.channel_scales is None else bias.channel_scales)
+    sums = accumulate(t, node, x, weight, constant(np.rint(real_bias / scales), windows.accumulator_type(x)))
+    return t.reshape(to_grid(t, sums, scales, grid), shape_of(node.outputs[0]))
+
+
+def _matmul(t: Ops, node: ir.Node, grid: Grid, x: Tensor, y: Tensor) -> Tensor:
+    if x.dtype != y.dtype:
+        x, y = (
+            each if each.dtype == INT16 else requantize(t, each, Grid(INT16, each.scale, 0))
+            for each in (x, y)
+        )
+    return to_grid(t, windows.matmul(t, x, y), x.scale * y.scale, grid)
+
+
+def _average_pool(t: Ops, node: ir.Node, grid: Grid, x: Tensor) -> Tensor:
+    """AVG_POOL2D cannot change the scale, so a pool that does is a depthwise convolution."""
+    if x.grid == grid:
+        return windows.pool(t, node, x)
+    scale = x.scale / math.prod(attribute(node, "kernel_shape"))
+    return t.reshape(to_grid(t, windows.window_sums(t, node, x), scale, grid), shape_of(node.outputs[0]))
+
+
+def _sum(is_mean: bool, t: Ops, node: ir.Node, grid: Grid, x: Tensor, _: Tensor) -> Tensor:
+    axes = integers_of(operands(node)[1])
+    count = math.prod(x.shape[axis] for axis in axes)
+    scale = x.scale / count if is_mean else x.scale
+    outer, inner = math.prod(x.shape[: axes[0]]), math.prod(x.shape[axes[-1] + 1 :])
+    adjacent = outer * count * inner == math.prod(x.shape)
+    height = max(side for side in range(1, math.isqrt(count) + 1) if count % side == 0)
+    if adjacent and inner > 1 and count // height <= _LONGEST_KERNEL_SIDE:
+        # An NPU sums only along the last axis; a depthwise convolution spares it two transposes.
+        kernel = (height, count // height)
+        boxes = t.reshape(x, (outer, *kernel, inner))
+        sums = windows.box_sums(t, boxes, kernel, (1, 1), [[0] * 4, [1, 1], [1, 1]])
+    else:
+        # Give up as many low bits as it takes for the sum to fit 32.
+        dropped = 2 ** max((count << 8 * x.dtype.itemsize).bit_length() - 31, 0)
+        sums, scale = t.reduce("REDUCE_SUM", rescale(t, x, 1 / dropped, INT32), axes), scale * dropped
+    return t.reshape(to_grid(t, sums, scale, grid), shape_of(node.outputs[0]))
+
+
+def _softmax(t: Ops, node: ir.Node, grid: Grid, x: Tensor) -> Tensor:
+    """exp(x - max) from a 16-bit table, times the reciprocal of its sum."""
+    axes = [axis_of(node)]
+    if x.shape[axes[0]] > 2**16:
+        raise Refused(f"the sum over its {x.shape[axes[0]]:,} values would overflow; the limit is 65,536")
+    below_max = t.elementwise("SUB", centred(t, x), centred(t, t.reduce("REDUCE_MAX", x, axes)))
+    step = _SOFTMAX_SPAN / 32768
+    # Past this factor one step down already saturates.
+    indices = rescale(t, below_max, min(x.scale / step, 2**13), INT16)
+    powers = table16(t, indices, lambda stored: 32767 * np.exp(np.minimum(stored, 0) * step))
+    factor, scale = reciprocal(t, t.reduce("REDUCE_SUM", centred(t, powers), axes))
+    return to_grid(t, t.elementwise("MUL", centred(t, powers), factor, shift=16), scale * 2**16, grid)
+
+
+def _cast(t: Ops, node: ir.Node, grid: Grid, x: Tensor) -> Tensor:
+    """From integers or booleans, which count in steps of 1."""
+    return to_grid(t, t.cast(x, INT32), 1.0, grid)
+
+
+LOWERINGS: dict[str, Lowering] = {
+    **dict.fromkeys(SELECTING, _selecting),
+    "Add": partial(_add, "ADD"),
+    "Cast": _cast,
+    "MatMul": _matmul,
+    "Max": partial(_extreme, "MAXIMUM"),
+    "Min": partial(_extreme, "MINIMUM"),
+    "Mul": _multiply,
+    "ReduceMean": partial(_sum, True),
+    "ReduceSum": partial(_sum, False),
+    "Softmax": _softmax,
+    "Sub": partial(_add, "SUB"),
+    "hilt.AveragePool": _average_pool,
+    "hilt.Conv": partial(_layer, windows.conv),
+    "hilt.Linear": partial(_layer, windows.linear),
+}
+
+
+def _compare(op: str, t: Ops, node: ir.Node, x: Tensor, y: Tensor) -> Tensor:
+    x, y, _ = common_scale(t, *t.same_rank(x, y))
+    return t.elementwise(op, x, y)
+
+
+DECISIONS: dict[str, plain.Lowering] = {
+    "ArgMax": plain.argmax,
+    "Equal": partial(_compare, "EQUAL"),
+    "Greater": partial(_compare, "GREATER"),
+    "GreaterOrEqual": partial(_compare, "GREATER_EQUAL"),
+}
+"""Ops that read quantized values and give indices or booleans."""

@@ -1,0 +1,82 @@
+"""The tensors of a TOSA graph under construction."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ..errors import Refused
+from ..graph import Shape
+from ..program import Array, Quantization
+
+DType = np.dtype[Any]
+
+BOOL, INT8, INT16, INT32 = np.dtype(bool), np.dtype(np.int8), np.dtype(np.int16), np.dtype(np.int32)
+INT48 = np.dtype(np.int64)
+FP16, FP32 = np.dtype(np.float16), np.dtype(np.float32)
+
+# TOSA has neither unsigned nor 64-bit integers; the program's ports refuse values that do not fit.
+_STORAGE = {
+    ir.DataType.BOOL: BOOL,
+    ir.DataType.INT8: INT8,
+    ir.DataType.INT16: INT16,
+    ir.DataType.INT32: INT32,
+    ir.DataType.INT64: INT32,
+    ir.DataType.UINT8: INT32,
+    ir.DataType.UINT16: INT32,
+    ir.DataType.UINT32: INT32,
+    ir.DataType.UINT64: INT32,
+    ir.DataType.FLOAT16: FP16,
+    ir.DataType.FLOAT: FP32,
+}
+
+
+def storage_type(value: ir.Value) -> DType:
+    """The TOSA type that holds an ONNX value."""
+    if value.dtype not in _STORAGE:
+        raise Refused(f"TOSA has no tensors of {str(value.dtype).lower()}")
+    return _STORAGE[value.dtype]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The real numbers that a quantized tensor can hold."""
+
+    dtype: DType
+    scale: float
+    zero_point: int
+
+    @property
+    def quantization(self) -> Quantization:
+        return Quantization(self.scale, self.zero_point)
+
+    def quantize(self, real: Array | float) -> Array:
+        return self.quantization.quantize(np.asarray(real), self.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    shape: Shape
+    dtype: DType
+    name: str = ""
+    data: Array | None = field(default=None, repr=False)
+    """A constant has this and no name: it is written to the graph only when an operator reads it."""
+
+    scale: float = 1.0
+    zero_point: int = 0
+    channel_scales: Array | None = None
+    """Of weights that have one scale per output channel."""
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.dtype, self.scale, self.zero_point)
+
+
+def constant(data: Any, dtype: DType) -> Tensor:
+    array = np.asarray(data, dtype)
+    return Tensor(array.shape, dtype, data=array)

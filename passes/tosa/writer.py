@@ -1,0 +1,97 @@
+"""Writing operators into a TOSA flatbuffer."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from tosa_tools import tosa_serializer
+
+from ..errors import Refused
+from ..graph import Shape
+from .tensor import BOOL, FP16, FP32, INT8, INT16, INT32, INT48, DType, Tensor
+
+PROPAGATE_NAN = tosa_serializer.NanPropagationMode.PROPAGATE
+SINGLE_ROUND = tosa_serializer.RoundingMode.SINGLE_ROUND
+
+_TYPES = {
+    BOOL: tosa_serializer.DType.BOOL,
+    INT8: tosa_serializer.DType.INT8,
+    INT16: tosa_serializer.DType.INT16,
+    INT32: tosa_serializer.DType.INT32,
+    INT48: tosa_serializer.DType.INT48,
+    FP16: tosa_serializer.DType.FP16,
+    FP32: tosa_serializer.DType.FP32,
+}
+
+
+class Writer:
+    """Tensors are named "<source>#<number>", so that a compiler's messages lead back to the user's node."""
+
+    def __init__(self) -> None:
+        self.source = ""
+        self._serializer = tosa_serializer.TosaSerializer(
+            "", targetMajor=1, targetMinor=0, targetPatch=0, targetDraft=False
+        )
+        self._block = self._serializer.currRegion.currBasicBlock
+        self._numbers = itertools.count()
+
+    def add_input(self, shape: Shape, dtype: DType) -> Tensor:
+        tensor = self._declare(shape, dtype)
+        self._block.addInput(tensor.name)
+        return tensor
+
+    def add_output(self, tensor: Tensor) -> None:
+        self._block.addOutput(tensor.name)
+
+    def add_operator(
+        self,
+        op: str,
+        inputs: Sequence[Tensor | Sequence[int]],
+        shape: Sequence[int],
+        dtype: DType,
+        attributes: Sequence[Any] = (),
+    ) -> Tensor:
+        """An input that is a list is a TOSA shape. Attributes are in the order of the specification."""
+        names = [
+            self._name_of(item) if isinstance(item, Tensor) else self._add_shape(item) for item in inputs
+        ]
+        result = self._declare(tuple(shape), dtype)
+        self._add(op, names, result.name, [_TYPES[a] if isinstance(a, np.dtype) else a for a in attributes])
+        return result
+
+    def serialize(self) -> bytes:
+        return bytes(self._serializer.serialize())
+
+    def _fresh_name(self) -> str:
+        return f"{self.source}#{next(self._numbers)}"
+
+    def _declare(self, shape: Shape, dtype: DType) -> Tensor:
+        tensor = Tensor(tuple(map(int, shape)), dtype, self._fresh_name())
+        self._block.addTensor(tensor.name, tensor.shape, _TYPES[dtype])
+        return tensor
+
+    def _name_of(self, tensor: Tensor) -> str:
+        if tensor.data is None:
+            return tensor.name
+        data = tensor.data.astype(tensor.dtype, order="C")
+        if data.dtype.kind == "i" and (data != tensor.data).any():
+            raise Refused(
+                f"the constant {tensor.data[data != tensor.data].flat[0]} does not fit TOSA's int32"
+            )
+        name = self._fresh_name()
+        self._block.addTensor(name, tensor.shape, _TYPES[tensor.dtype], data)
+        self._add("CONST", [], name, [])
+        return name
+
+    def _add_shape(self, sizes: Sequence[int]) -> str:
+        name = self._fresh_name()
+        self._block.addShape(name, len(sizes), np.array(sizes, np.int64))
+        self._add("CONST_SHAPE", [], name, [])
+        return name
+
+    def _add(self, op: str, inputs: list[str], output: str, attributes: list[Any]) -> None:
+        code = getattr(tosa_serializer.Op, op)
+        attribute = tosa_serializer.TosaSerializerAttribute()
+        attribute.setAttribute(code, *attributes)
+        self._block.addOperator(code, inputs, [output], attribute)
