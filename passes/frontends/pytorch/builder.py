@@ -1,0 +1,128 @@
+"""What an ATen op's mapping works with, and the table of those mappings."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import onnx_ir as ir
+import torch
+from onnx_ir.tensor_adapters import from_torch_dtype
+
+from ...provenance import set_source
+
+Value = ir.Value
+Operand = Value | bool | int | float
+Mapping = Callable[..., Value | Sequence[Value | None] | None]
+_M = TypeVar("_M", bound=Mapping)
+
+MAPPINGS: dict[str, Mapping] = {}
+"""By overload, as "add.Tensor" or "relu". In-place variants share the entry."""
+
+
+def maps(*overloads: str) -> Callable[[_M], _M]:
+    """Register a function that takes a `Builder` and then the op's arguments in its schema's order."""
+
+    def register(mapping: _M) -> _M:
+        MAPPINGS.update(dict.fromkeys(overloads, mapping))
+        return mapping
+
+    return register
+
+
+class Unmapped(Exception):
+    """This form of the op is left to torch.onnx."""
+
+
+def shape_of(value: Value) -> tuple[int, ...]:
+    """Known for every argument of a mapping."""
+    assert value.shape is not None
+    return value.shape.numpy()
+
+
+def rank_of(value: Value) -> int:
+    return len(shape_of(value))
+
+
+def dtype_of(value: Value) -> ir.DataType:
+    assert value.dtype is not None
+    return value.dtype
+
+
+def per_axis(values: int | Sequence[int], count: int) -> list[int]:
+    """ATen lets one number stand for all axes."""
+    values = [values] if isinstance(values, int) else list(values)
+    return values * count if len(values) == 1 else values
+
+
+class Builder:
+    """Appends nodes to a graph on behalf of one ATen call."""
+
+    def __init__(self, graph: ir.Graph, name: str, source: tuple[str, str], example: Any) -> None:
+        self._graph, self._name, self._source = graph, name, source
+        self._count = 0
+        self.examples: Sequence[torch.Tensor] = example if isinstance(example, tuple | list) else [example]
+        """The call's results as tracing saw them: shapes and types, without values."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the first result."""
+        return tuple(self.examples[0].shape)
+
+    @property
+    def dtype(self) -> ir.DataType:
+        """Of the first result."""
+        return from_torch_dtype(self.examples[0].dtype)
+
+    def op(self, op_type: str, *inputs: Value | None, **attributes: Any) -> Value:
+        operands = list(inputs)
+        while operands and operands[-1] is None:
+            operands.pop()
+        name = self._new_name()
+        node = ir.node(op_type, operands, attributes, outputs=[Value(name=name)], name=name)
+        set_source(node, *self._source)
+        self._graph.append(node)
+        return node.outputs[0]
+
+    def constant(self, values: Any, dtype: ir.DataType | None = None) -> Value:
+        """Of the result's type, unless told otherwise."""
+        with np.errstate(over="ignore"):
+            array = np.asarray(values).astype((dtype or self.dtype).numpy())
+        value = ir.val(self._new_name(), const_value=ir.tensor(array))
+        value.dtype, value.shape = dtype or self.dtype, ir.Shape(array.shape)
+        self._graph.register_initializer(value)
+        return value
+
+    def ints(self, values: int | Sequence[int]) -> Value:
+        return self.constant(values, ir.DataType.INT64)
+
+    def cast(self, operand: Operand, dtype: ir.DataType | None = None) -> Value:
+        """An argument, tensor or number, in the result's type unless told otherwise."""
+        dtype = dtype or self.dtype
+        if not isinstance(operand, Value):
+            return self.constant(operand, dtype)
+        return operand if operand.dtype == dtype else self.op("Cast", operand, to=int(dtype))
+
+    def reshape(self, value: Value, shape: Sequence[int]) -> Value:
+        if value.shape is not None and shape_of(value) == tuple(shape):
+            return value
+        return self.op("Reshape", value, self.ints(shape), allowzero=1 if 0 in shape else None)
+
+    def expand(self, value: Value, shape: Sequence[int]) -> Value:
+        if value.shape is not None and shape_of(value) == tuple(shape):
+            return value
+        return self.op("Expand", value, self.ints(shape))
+
+    def slice(self, value: Value, axis: int, start: int, stop: int, step: int = 1) -> Value:
+        return self.op("Slice", value, *(self.ints([n]) for n in (start, stop, axis, step)))
+
+    def swap_axes(self, value: Value, rank: int, first: int, second: int) -> Value:
+        order = list(range(rank))
+        order[first], order[second] = order[second], order[first]
+        return self.op("Transpose", value, perm=order)
+
+    def scale(self, value: Value, factor: float) -> Value:
+        return value if factor == 1 else self.op("Mul", value, self.constant(factor))
+
+    def _new_name(self) -> str:
+        self._count += 1
+        return f"{self._name}/{self._count}"

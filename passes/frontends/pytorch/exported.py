@@ -1,0 +1,110 @@
+"""Reading an ExportedProgram: its inputs, outputs, arguments and module names."""
+
+import io
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, InputSpec, OutputKind, TensorArgument
+from torch.fx import Node
+
+from ...errors import InputError
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """PyTorch's exporters warn, log and print graphs about matters that the user cannot act on."""
+    level = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(level)
+
+
+def placeholders(program: ExportedProgram) -> Iterator[tuple[Node, InputSpec, Any]]:
+    """Each input of the graph with its value, which is `...` for the tensors that the user feeds."""
+    stored = {**program.state_dict, **program.constants}
+    nodes = program.graph.find_nodes(op="placeholder")
+    for node, spec in zip(nodes, program.graph_signature.input_specs, strict=True):
+        if spec.kind != InputKind.USER_INPUT:
+            yield node, spec, stored.get(spec.target or "")
+        else:
+            yield (
+                node,
+                spec,
+                ... if isinstance(spec.arg, TensorArgument) else getattr(spec.arg, "value", None),
+            )
+
+
+def tensor_inputs(program: ExportedProgram) -> list[Node]:
+    return [node for node, _, value in placeholders(program) if value is ...]
+
+
+def tensor_outputs(program: ExportedProgram, results: Sequence[Any]) -> list[Any]:
+    """Of all that the graph returns, the tensors that the model returns."""
+    return [
+        result
+        for result, spec in zip(results, program.graph_signature.output_specs, strict=True)
+        if spec.kind == OutputKind.USER_OUTPUT and isinstance(spec.arg, TensorArgument)
+    ]
+
+
+def schema_of(node: Node) -> Any:
+    return getattr(node.target, "_schema", None)
+
+
+def bound_arguments(node: Node) -> dict[str, Any]:
+    """Every argument of an ATen call by name, in the schema's order and with its defaults."""
+    return {
+        argument.name: (
+            node.args[index]
+            if index < len(node.args)
+            else node.kwargs.get(argument.name, argument.default_value)
+        )
+        for index, argument in enumerate(schema_of(node).arguments)
+    }
+
+
+def op_name(node: Node) -> str:
+    """Such as "aten.add"."""
+    schema = schema_of(node)
+    return str(schema.name.replace("::", ".") if schema else getattr(node.target, "__name__", node.target))
+
+
+def origin(node: Node) -> tuple[str, str]:
+    path, kind = next(reversed((node.meta.get("nn_module_stack") or {}).values()), ("", ""))
+    return describe(path, str(kind), node.name, op_name(node))
+
+
+def describe(path: str, kind: str, node_name: str, op: str) -> tuple[str, str]:
+    """The module's path, and its class where that is a torch.nn layer; any other class says less than `op`."""
+    layer = kind.startswith("torch.nn.modules.") and ".container." not in kind
+    return path or node_name, kind.rpartition(".")[2] if layer else op
+
+
+def check_inference(program: ExportedProgram) -> None:
+    """Refuse what would make the reference random, or make it depend on training statistics."""
+    for module in program.graph_module.modules():
+        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
+            if schema_of(node) is None:
+                continue
+            arguments = bound_arguments(node)
+            training = arguments.get("train", arguments.get("training", arguments.get("use_input_stats")))
+            never = any(arguments.get(name) == 0 for name in ("p", "dropout", "dropout_p"))
+            random = torch.Tag.nondeterministic_seeded in node.target.tags or "dropout" in op_name(node)
+            where = "{} ({})".format(*origin(node))
+            if training and ((random and not never) or arguments.get("running_mean") is not None):
+                raise InputError(
+                    f"{where} is in training mode; call model.eval() before exporting, "
+                    "and give functional calls `training=self.training`"
+                )
+            if random and training is None and not never:
+                raise InputError(
+                    f"{where} draws random numbers, so it has no reference; pass them as an input"
+                )

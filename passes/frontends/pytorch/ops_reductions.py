@@ -1,0 +1,97 @@
+"""Reductions and softmax."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import onnx_ir as ir
+
+from .builder import Builder, Unmapped, Value, dtype_of, maps, rank_of, shape_of
+
+_Axes = int | Sequence[int] | None
+
+
+def _axes(x: Value, axes: _Axes) -> list[int]:
+    """None and an empty list both mean all."""
+    listed = [axes] if isinstance(axes, int) else axes
+    return sorted(axis % rank_of(x) for axis in listed) if listed and rank_of(x) else list(range(rank_of(x)))
+
+
+def _reduce(op: str, g: Builder, x: Value, axes: _Axes = None, keep: bool = False, *_: object) -> Value:
+    return g.op(op, g.cast(x), g.ints(_axes(x, axes)), keepdims=int(keep))
+
+
+def _reduce_all(op: str, g: Builder, x: Value, *_: object) -> Value:
+    return _reduce(op, g, x)
+
+
+def _position(op: str, g: Builder, x: Value, axis: int | None, keep: bool) -> Value:
+    if axis is None or not rank_of(x):
+        return g.reshape(g.op(op, g.reshape(x, [math.prod(shape_of(x))]), axis=0), g.shape)
+    if dtype_of(x) == ir.DataType.BOOL:
+        x = g.cast(x, ir.DataType.INT32)
+    return g.op(op, x, axis=axis, keepdims=int(keep))
+
+
+def _extreme(kind: str, g: Builder, x: Value, axis: int, keep: bool) -> list[Value]:
+    return [_reduce(f"Reduce{kind}", g, x, axis, keep), _position(f"Arg{kind}", g, x, axis, keep)]
+
+
+def _softmax(op: str, g: Builder, x: Value, axis: int, *_: object) -> Value:
+    if not rank_of(x):
+        raise Unmapped
+    return g.op(op, g.cast(x), axis=axis)
+
+
+for _op, _over_axes, _over_all in (
+    ("ReduceSum", "sum.dim_IntList", "sum"),
+    ("ReduceMean", "mean.dim", "mean"),
+    ("ReduceProd", "prod.dim_int", "prod"),
+    ("ReduceMax", "amax", "max"),
+    ("ReduceMin", "amin", "min"),
+    ("ReduceMax", "any.dim", "any"),
+    ("ReduceMin", "all.dim", "all"),
+):
+    maps(_over_axes)(partial(_reduce, _op))
+    maps(_over_all)(partial(_reduce_all, _op))
+maps("logsumexp")(partial(_reduce, "ReduceLogSumExp"))
+maps("argmax")(partial(_position, "ArgMax"))
+maps("argmin")(partial(_position, "ArgMin"))
+maps("max.dim")(partial(_extreme, "Max"))
+maps("min.dim")(partial(_extreme, "Min"))
+maps("softmax.int", "_softmax")(partial(_softmax, "Softmax"))
+maps("log_softmax.int", "_log_softmax")(partial(_softmax, "LogSoftmax"))
+
+
+@maps("var.correction", "var.dim")
+def variance(g: Builder, x: Value, axes: _Axes, correction: float | None, keep: bool) -> Value:
+    count = math.prod(shape_of(x)[axis] for axis in _axes(x, axes))
+    freedom = count - (1 if correction is None else correction)
+    centred = g.op("Sub", x, _reduce("ReduceMean", g, x, axes, True))
+    mean_square = g.op(
+        "ReduceMean", g.op("Mul", centred, centred), g.ints(_axes(x, axes)), keepdims=int(keep)
+    )
+    return g.scale(mean_square, count / freedom if freedom > 0 else math.inf)
+
+
+maps("var")(lambda g, x, unbiased: variance(g, x, None, unbiased, False))
+maps("std")(lambda g, x, unbiased: g.op("Sqrt", variance(g, x, None, unbiased, False)))
+maps("std.correction", "std.dim")(lambda g, *arguments: g.op("Sqrt", variance(g, *arguments)))
+
+
+@maps("linalg_vector_norm")
+def vector_norm(g: Builder, x: Value, order: float, axes: _Axes, keep: bool, *_: object) -> Value:
+    if order not in (1, 2):
+        raise Unmapped
+    return _reduce(f"ReduceL{int(order)}", g, x, axes, keep)
+
+
+@maps("cosine_similarity")
+def cosine_similarity(g: Builder, x: Value, y: Value, axis: int, eps: float) -> Value:
+    shape = np.broadcast_shapes(shape_of(x), shape_of(y))
+    axes, units = g.ints([axis]), []
+    for operand in (x, y):
+        operand = g.expand(g.cast(operand), shape)
+        units.append(g.op("Div", operand, g.op("Clip", g.op("ReduceL2", operand, axes), g.constant(eps))))
+    return g.op("ReduceSum", g.op("Mul", *units), axes, keepdims=0)

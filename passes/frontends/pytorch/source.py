@@ -1,0 +1,193 @@
+"""PyTorch modules and exported programs as sources."""
+
+import copy
+from collections.abc import Callable, Sequence
+from io import BytesIO
+from pathlib import Path
+from traceback import walk_tb
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import torch
+from onnx_ir.tensor_adapters import from_torch_dtype
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+
+from ...errors import InputError, Refusal, UnsupportedModel
+from ...program import Array
+from ..files import damaged, first_line
+from ..source import GraphSource, InputSpec
+from .exported import bound_arguments, check_inference, placeholders, quietly, tensor_inputs, tensor_outputs
+from .importer import import_program
+from .tensors import to_numpy, to_torch
+
+
+def open_model(model: torch.nn.Module | ExportedProgram) -> GraphSource:
+    if isinstance(model, ExportedProgram):
+        return ExportedSource("ExportedProgram", model)
+    return ModuleSource(model)
+
+
+def open_archive(path: Path, data: bytes) -> GraphSource:
+    try:
+        with quietly():
+            program = torch.export.load(BytesIO(data))
+    except Exception as error:  # torch reports a bad archive with errors of every kind.
+        raise damaged(path, f"PyTorch {torch.__version__} cannot load it") from error
+    return ExportedSource(path.stem, program)
+
+
+class ModuleSource(GraphSource):
+    """Works on copies in evaluation mode, so the user's module keeps its mode and its state."""
+
+    framework = "PyTorch"
+    inputs = None
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        self._module: torch.nn.Module = getattr(module, "_orig_mod", module)  # Undoes torch.compile.
+        self.name = type(self._module).__name__
+        if isinstance(module, torch.jit.ScriptModule):
+            raise InputError(
+                "the model is TorchScript, which torch.export cannot read; pass the plain module"
+            )
+        for name, tensor in (*module.named_parameters(), *module.named_buffers()):
+            if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
+                raise InputError(
+                    f"'{name}' of {self.name} has no values yet; load its weights, or run a lazy module once"
+                )
+        dtypes = {parameter.dtype for parameter in module.parameters() if parameter.is_floating_point()}
+        if len(dtypes) == 1:
+            self.float_dtype = from_torch_dtype(dtypes.pop()).numpy()
+
+    def import_graph(self, inputs: Sequence[Array]) -> ir.Model:
+        tensors = [to_torch(array) for array in inputs]
+        # A scalar that gives an axis, a size or a flag has to be known while tracing.
+        scalars = [x.item() if x.ndim == 0 and not x.is_floating_point() else x for x in tensors]
+        attempts: list[list[Any]] = [tensors]
+        if any(a is not b for a, b in zip(scalars, tensors, strict=True)):
+            attempts.append(scalars)
+        for arguments in attempts:
+            try:
+                program = _export(self._copy(share_parameters=True), tuple(arguments), {})
+            except UnsupportedModel:
+                if arguments is not attempts[-1]:
+                    continue
+                self.run(inputs)  # If the inputs are at fault, this says so.
+                raise
+            if arguments is attempts[-1] or not _reads_scalars(program):
+                break
+        check_inference(program)
+        fed = iter(tensor_inputs(program))
+        nodes = [next(fed) if isinstance(argument, torch.Tensor) else None for argument in arguments]
+        return import_program(self.name, program, nodes, inputs)
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        module = self._copy(share_parameters=False)
+        return _run(self.name, lambda: module(*map(to_torch, inputs)))
+
+    def _copy(self, *, share_parameters: bool) -> torch.nn.Module:
+        """Tracing never writes to a parameter, but running may."""
+        known: dict[int, Any] = {}
+        for module in self._module.modules():
+            for tensor in vars(module).values():
+                if isinstance(tensor, torch.Tensor) and not tensor.is_leaf:  # deepcopy refuses these.
+                    known[id(tensor)] = tensor.detach().clone()
+        if share_parameters:
+            known |= {id(p): torch.nn.Parameter(p.detach(), False) for p in self._module.parameters()}
+        try:
+            with quietly():
+                module = copy.deepcopy(self._module, known).cpu()
+        except (TypeError, RuntimeError) as error:
+            raise InputError(
+                f"{self.name} cannot be copied ({first_line(error)}); pass torch.export.export(model, inputs)"
+            ) from error
+        try:
+            module.eval()
+        except NotImplementedError:  # What ExportedProgram.module() gives has its mode fixed.
+            pass
+        return module
+
+
+class ExportedSource(GraphSource):
+    framework = "PyTorch"
+    inputs: tuple[InputSpec, ...]
+
+    def __init__(self, name: str, program: ExportedProgram) -> None:
+        check_inference(program)
+        self.name = name
+        self._program = program
+        self.inputs = tuple(_spec(node) for node in tensor_inputs(program))
+
+    def import_graph(self, inputs: Sequence[Array]) -> ir.Model:
+        program = self._program
+        if any(None in (spec.shape or ()) for spec in self.inputs):
+            fed = iter(map(to_torch, inputs))
+            flat = [
+                next(fed) if value is ... else value
+                for _, spec, value in placeholders(program)
+                if spec.kind.name == "USER_INPUT"
+            ]
+            args, kwargs = pytree.tree_unflatten(flat, program.call_spec.in_spec)
+            with quietly():
+                module = program.module()
+            _run(self.name, lambda: copy.deepcopy(module)(*copy.deepcopy(args), **copy.deepcopy(kwargs)))
+            program = _export(module, args, kwargs)
+        return import_program(self.name, program, tensor_inputs(program), inputs)
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        fed = iter(map(to_torch, inputs))
+        arguments = [
+            next(fed) if value is ... else value.clone() if isinstance(value, torch.Tensor) else value
+            for _, _, value in placeholders(self._program)
+        ]
+        return _run(self.name, lambda: tensor_outputs(self._program, self._program.graph_module(*arguments)))
+
+
+def _run(name: str, call: Callable[[], Any]) -> list[Array]:
+    with torch.no_grad(), torch.random.fork_rng(devices=[]), quietly():
+        state = torch.get_rng_state()
+        try:
+            result = call()
+        except Exception as error:  # The user's code may raise anything.
+            raise InputError(
+                f"PyTorch cannot run {name} on these inputs ({first_line(error)}); "
+                "check their count, shapes and types"
+            ) from error
+        if not torch.equal(state, torch.get_rng_state()):
+            raise InputError(
+                f"{name} draws random numbers even in evaluation mode, so it has no reference; "
+                "give dropout `training=self.training`, and pass noise as an input"
+            )
+    outputs = [to_numpy(leaf).copy() for leaf in pytree.tree_leaves(result) if isinstance(leaf, torch.Tensor)]
+    if not outputs:
+        raise InputError(f"{name} returns no tensor; return tensors, or tuples, lists or dicts of them")
+    return outputs
+
+
+def _export(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ExportedProgram:
+    try:
+        with torch.no_grad(), torch.random.fork_rng(devices=[]), quietly():
+            return torch.export.export(module, args, kwargs, strict=False)
+    except Exception as error:
+        paths = {id(child): (path, type(child).__name__) for path, child in module.named_modules()}
+        callers = [id(frame.f_locals.get("self")) for frame, _ in walk_tb(error.__traceback__)]
+        path, kind = next((paths[key] for key in reversed(callers) if key in paths), paths[id(module)])
+        reason = f"torch.export cannot trace it: {first_line(error)}"
+        raise UnsupportedModel("hilt", [Refusal(kind, path or "model", reason)]) from error
+
+
+def _reads_scalars(program: ExportedProgram) -> bool:
+    return any(node.target is torch.ops.aten.item.default for node in program.graph.nodes)
+
+
+def _spec(node: torch.fx.Node) -> InputSpec:
+    example = node.meta["val"]
+    shape = tuple(size if isinstance(size, int) else None for size in example.shape)
+    dtype: np.dtype[Any] = from_torch_dtype(example.dtype).numpy()
+    rows = [
+        bound_arguments(user)["weight"].meta["val"].shape[0]
+        for user in node.users
+        if user.target is torch.ops.aten.embedding.default
+    ]
+    return InputSpec(node.name, dtype, shape, range(min(rows)) if rows else None)
