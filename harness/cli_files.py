@@ -53,7 +53,7 @@ def read_array(path: Path) -> Array:
         raise InputError(f"{path} is not a file; check the path")
     try:
         # Mapping refuses pickles, and a header that promises more than the file holds.
-        return np.array(np.lib.format.open_memmap(path, mode="r"))
+        return np.array(np.lib.format.open_memmap(path, mode="r"))  # type: ignore[no-untyped-call]
     except OSError as error:
         raise InputError(f"cannot read {path} ({error.strerror}); check its permissions") from None
     except Exception as error:  # the header's parser raises many kinds

@@ -16,6 +16,10 @@ from .tolerance import Tolerance
 DEFAULT_MIN_SQNR_DB = 20.0
 
 _MAX_OUTPUTS_SHOWN = 5
+_LAYOUT_SLIPS: dict[tuple[int, ...], str] = {
+    (0, 2, 3, 1): " (NHWC for NCHW)",
+    (0, 3, 1, 2): " (NCHW for NHWC)",
+}
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class Expected:
 
     name: str
     outputs: Sequence[Array]
+    caveat: str | None = None
 
 
 @dataclass(frozen=True)
@@ -223,9 +228,9 @@ def _hints(evidence: Evidence, reference: Expected, found: Sequence[Difference |
         if twins:
             hints.append(f"'{name}' holds the values of '{twins[0]}': are the outputs swapped?")
         elif axes := differences.permutation_between(actual, reference.outputs[index]):
-            layout = {(0, 2, 3, 1): " (NHWC for NCHW)", (0, 3, 1, 2): " (NCHW for NHWC)"}.get(axes, "")
+            layout = _LAYOUT_SLIPS.get(axes, "")
             hints.append(f"'{name}' holds the right values, permuted to the axis order {list(axes)}{layout}")
-    return hints
+    return [*hints, reference.caveat] if reference.caveat else hints
 
 
 def _report(

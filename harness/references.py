@@ -1,8 +1,10 @@
 """The exact host reference of a deployed program."""
 
+import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,8 @@ from hilt.targets import tosa_reference
 from hilt.targets.errors import ToolError
 from hilt.targets.worker import run_isolated, with_log
 
+_QUANTIZED_DIMENSION_SLOT = 16
+
 
 @dataclass(frozen=True)
 class Reference:
@@ -19,6 +23,9 @@ class Reference:
     run: Callable[[Program, Sequence[Array]], list[Array]]
     allowed_steps: int
     """By default, how far a correct device's quantized values may be from this reference's."""
+
+    caveat: str | None = None
+    """What to keep in mind before blaming a device that differs from it."""
 
 
 def reference_for(program: Program, model_name: str) -> Reference:
@@ -53,27 +60,40 @@ def _run_tflite_micro(data: bytes, inputs: list[Array], output_count: int) -> li
 
 def _arena_bytes(data: bytes) -> int:
     """Room for every tensor at once at 32 bits, a 64-bit scratch copy of the largest, and bookkeeping."""
-    from tflite_micro.tensorflow.lite.python import schema_py_generated as schema
-
-    model = schema.Model.GetRootAs(data)
-    graphs = [model.Subgraphs(index) for index in range(model.SubgraphsLength())]
-    sizes = [
-        int(np.prod(graph.Tensors(index).ShapeAsNumpy(), dtype=np.int64))
-        for graph in graphs
-        for index in range(graph.TensorsLength())
-    ]
+    tensors = _tensors(data)
+    sizes = [int(np.prod(tensor.ShapeAsNumpy(), dtype=np.int64)) for tensor in tensors]
     return min(4 * sum(sizes) + 8 * max(sizes) + 1024 * len(sizes) + 2**20, 2**31 - 1)
 
 
 def _run_litert(data: bytes, inputs: list[Array], output_count: int) -> list[Array]:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+    data = _mend_vector_axes(data)
     interpreter = Interpreter(model_content=data, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
     interpreter.allocate_tensors()
     for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
         interpreter.set_tensor(details["index"], array)
     interpreter.invoke()
     return [interpreter.get_tensor(each["index"]) for each in interpreter.get_output_details()[:output_count]]
+
+
+def _mend_vector_axes(data: bytes) -> bytes:
+    """Old converters quantized a bias along its filter's axis. Only LiteRT refuses that."""
+    mended = bytearray(data)
+    for tensor in _tensors(data):
+        parameters = tensor.Quantization()
+        if tensor.ShapeLength() == 1 and parameters and parameters.QuantizedDimension():
+            table = parameters._tab
+            struct.pack_into("<i", mended, table.Pos + table.Offset(_QUANTIZED_DIMENSION_SLOT), 0)
+    return bytes(mended)
+
+
+def _tensors(data: bytes) -> list[Any]:
+    from ethosu.vela.tflite.Model import Model
+
+    model = Model.GetRootAs(data)
+    graphs = [model.Subgraphs(index) for index in range(model.SubgraphsLength())]
+    return [graph.Tensors(index) for graph in graphs for index in range(graph.TensorsLength())]
 
 
 _Interpret = Callable[[bytes, list[Array], int], list[Array]]
@@ -90,17 +110,23 @@ def _interpret_or_explain(
         raise ToolError(with_log(f"{name} could not run this model ({error})")) from None
 
 
-def _tflite(name: str, interpret: _Interpret, allowed_steps: int) -> Reference:
+def _tflite(name: str, interpret: _Interpret, allowed_steps: int, caveat: str | None = None) -> Reference:
     def run(program: Program, inputs: Sequence[Array]) -> list[Array]:
         arrays = [np.asarray(array, order="C") for array in inputs]
         count = len(program.outputs)
         outputs = run_isolated(_interpret_or_explain, interpret, name, program.data, arrays, count, tool=name)
         return [output.reshape(port.shape) for port, output in zip(program.outputs, outputs, strict=True)]
 
-    return Reference(name, run, allowed_steps)
+    return Reference(name, run, allowed_steps, caveat)
 
 
 TOSA = Reference(tosa_reference.TOOL, tosa_reference.run_tosa, allowed_steps=0)
 # Vela multiplies a fully connected layer's scales in float32 and TFLite in float64, which can move a step.
 TFLITE_MICRO = _tflite("TFLite Micro", _run_tflite_micro, allowed_steps=1)
-LITERT = _tflite("LiteRT's reference kernels", _run_litert, allowed_steps=1)
+# The largest difference measured from a device that agreed exactly with TFLite Micro; see docs/usage.md.
+LITERT = _tflite(
+    "LiteRT's reference kernels",
+    _run_litert,
+    allowed_steps=9,
+    caveat="LiteRT rounds differently from an Ethos-U, so a few steps prove no fault; install tflite-micro",
+)

@@ -125,11 +125,12 @@ class Target:
             raise InputError(f"{job.source.name} has no outputs, so there is nothing to check")
         reference = self._reference(job)
         execution = self._execute(program, inputs)
+        expected = reference and Expected(reference.name, reference.run(program, inputs), reference.caveat)
         evidence = Evidence(
             engine=self.engine,
             ports=program.outputs,
             device=execution.outputs,
-            reference=Expected(reference.name, reference.run(program, inputs)) if reference else None,
+            reference=expected,
             source=job.run_source(),
             allowed_steps=reference.allowed_steps if reference else 0,
             quantized=self._engine.capabilities.profile == "int",

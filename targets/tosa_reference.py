@@ -1,6 +1,7 @@
 """Arm's TOSA reference model: the judge of other engines, and the engine of `tosa-int` and `tosa-fp`."""
 
 import json
+import os
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -21,6 +22,9 @@ from .worker import run_isolated, with_log
 TOOL = "the TOSA reference model"
 
 _TIMEOUT_S = 600
+_NO_DEBUGGER = {"PATH": os.devnull}
+"""On an error the reference model attaches gdb if it finds one, which takes seconds and buries the cause."""
+
 _FAULTS = {
     "TOSA_ERROR": "found the graph invalid",
     "TOSA_UNPREDICTABLE": "met a result that TOSA leaves undefined, such as an overflow, for these inputs",
@@ -69,10 +73,14 @@ class ReferenceEngine(Engine):
 def _run_binding(data: bytes, inputs: list[Array]) -> list[Array]:
     from tosa_tools import tosa_reference_model
 
+    search_path = os.environ.get("PATH", os.defpath)
+    os.environ.update(_NO_DEBUGGER)
     try:
         outputs, status = tosa_reference_model.run(data, inputs)
     except (ValueError, RuntimeError) as error:
         raise ToolError(with_log(f"{TOOL} refused the graph ({error})")) from None
+    finally:
+        os.environ["PATH"] = search_path
     if status != tosa_reference_model.GraphStatus.TOSA_VALID:
         raise ToolError(with_log(f"{TOOL} {_FAULTS[status.name]}"))
     return list(outputs)
@@ -108,7 +116,15 @@ def _run_executable(program: Program, inputs: list[Array]) -> list[Array]:
             np.save(folder / file, array)
         command = [str(executable), "--test_desc", str(folder / "desc.json"), "--tosa_level", "NONE"]
         try:
-            subprocess.run(command, cwd=folder, stdout=log, stderr=log, timeout=_TIMEOUT_S, check=True)
+            subprocess.run(
+                command,
+                cwd=folder,
+                env=os.environ | _NO_DEBUGGER,
+                stdout=log,
+                stderr=log,
+                timeout=_TIMEOUT_S,
+                check=True,
+            )
         except subprocess.TimeoutExpired:
             raise ToolError(with_log(f"{TOOL} did not finish in {_TIMEOUT_S} s", log.fileno())) from None
         except subprocess.CalledProcessError as error:

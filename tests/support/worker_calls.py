@@ -1,0 +1,29 @@
+"""Functions for the worker process to run."""
+
+import ctypes
+import os
+from pathlib import Path
+
+
+def print_natively(text):
+    ctypes.CDLL(None).printf(b"%s\n", text.encode())
+
+
+def abort_after_printing(text):
+    print_natively(text)
+    os.abort()
+
+
+def hang_holding_the_gil(pid_file):
+    print_natively("about to hang")
+    Path(pid_file).write_text(f"{os.getpid()}\n")
+    ctypes.PyDLL(None).sleep(60)
+
+
+class Unpicklable(Exception):
+    def __init__(self, first, second):
+        super().__init__(f"{first} and {second}")
+
+
+def raise_unpicklable():
+    raise Unpicklable("this", "that")
