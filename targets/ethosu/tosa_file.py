@@ -29,7 +29,9 @@ class TosaFile:
         self.inputs: list[str] = list(self._block.inputs)
         self.outputs: list[str] = list(self._block.outputs)
         self.operators = [
-            Operator(operator.op.name, list(operator.inputs), list(operator.outputs), _fields(operator.attributes))
+            Operator(
+                operator.op.name, list(operator.inputs), list(operator.outputs), _fields(operator.attributes)
+            )
             for operator in self._block.operators
         ]
 
@@ -107,9 +109,7 @@ def copy_passed_through(data: bytes) -> bytes:
     copies = {name: f"{name}#copy" for name in graph.outputs if name in graph.inputs}
     if not copies:
         return data
-    identities = [
-        Operator("IDENTITY", [old], [new], []) for old, new in copies.items()
-    ]
+    identities = [Operator("IDENTITY", [old], [new], []) for old, new in copies.items()]
     outputs = [copies.get(name, name) for name in graph.outputs]
     twins = {new: old for old, new in copies.items()}
     return graph.write([*graph.operators, *identities], graph.inputs, outputs, twins)

@@ -37,7 +37,7 @@ class Builder:
     def random(self, shape, dtype, low=None, high=None):
         limits = np.iinfo(dtype)
         low, high = limits.min if low is None else low, limits.max if high is None else high
-        return self.rng.integers(low, high, shape, endpoint=True).astype(dtype)
+        return np.asarray(self.rng.integers(low, high, shape, endpoint=True)).astype(dtype)
 
     def input(self, shape, dtype="int8", low=None, high=None):
         """A new input, with random values for it in `arrays`."""

@@ -141,7 +141,7 @@ def depthwise_multiplier(b):
 def transpose_conv2d(b):
     x, channels, stride = b.input(image(b, 2, 20)), b.integer(1, 20), b.pick(1, 2, 2)
     kernel = (b.integer(2, 4), b.integer(2, 4))
-    pad = [-b.integer(0, size // 2) for size in kernel for _ in range(2)]
+    pad = [b.integer(-(size // 2), most) for size in kernel for most in (0, 1)]
     size = [(x.shape[1 + i] - 1) * stride + kernel[i] + pad[2 * i] + pad[2 * i + 1] for i in range(2)]
     weights = (channels, *kernel, x.shape[3])
     attributes = (pad, (stride, stride))
@@ -218,7 +218,7 @@ def quantized_add(b):
     top = 2.0 ** (19 if dtype == "int8" else 14)
     factors = b.rng.permutation([top, top * b.pick(1, *b.rng.uniform(0.01, 1, 3))])
     operands = [
-        b.rescale(b.input(each, dtype), "int32", factor, (zero_point(b, dtype), 0), double)
+        b.rescale(b.input(each, dtype), "int32", factor, (zero_point(b, dtype), 0))
         for each, factor in zip(shapes, factors, strict=True)
     ]
     total = b.op(b.pick("ADD", "SUB"), operands, shape=shape)
@@ -383,3 +383,13 @@ def network(b):
     x = convolve_depthwise(b, b.clamp(x, -100, np.iinfo(x.dtype).max), dtype=x.dtype)
     side = average(b, x, 3, padded=True)
     return side, look_up(b, convolve(b, x, b.integer(10, 50), dtype=x.dtype))
+
+
+def large_network(b):
+    """Too large for a small SRAM, so Vela runs its layers in stripes over rolling buffers."""
+    x = b.input((1, 90, 100, 3))
+    for channels, kernel in ((64, 1), (64, 3), (4, 3)):
+        weights, shape = (channels, kernel, kernel, x.shape[3]), (*x.shape[:3], channels)
+        attributes = ((kernel // 2,) * 4, (1, 1), (1, 1))
+        x = weighted(b, "CONV2D", x, weights, np.prod(weights[1:]), attributes, shape, "int8")
+    return x

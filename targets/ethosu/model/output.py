@@ -37,6 +37,7 @@ class Output:
         """Store scaled int64 results. Overwrites `values`."""
         if self._zero_point:
             values += self._zero_point
+        # 32-bit results saturate too: the softmax in Vela's softmax.py doubles 2**30 and relies on it.
         np.maximum(values, self._low, out=values)
         np.minimum(values, self._high, out=values)
         if self._table:
