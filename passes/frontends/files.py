@@ -81,7 +81,8 @@ def _check_kind(path: Path, data: bytes) -> None:
             raise InputError(f"{path} {complaint}")
     if data.startswith(_ZIP) and suffix != ".pt2":
         raise InputError(
-            f"{path} is a zip archive, not {_FORMATS[suffix]}; unpack it, or if PyTorch wrote it, {EXPORT_CURE}"
+            f"{path} is a zip archive, not {_FORMATS[suffix]}; "
+            f"unpack it, or if PyTorch wrote it, {EXPORT_CURE}"
         )
     if suffix in _FLATBUFFER_SUFFIXES.values():
         raise InputError(

@@ -58,7 +58,7 @@ def conform_calibration(source: Source, calibration: object, inputs: Sequence[Ar
         calibration = [calibration]
     if isinstance(calibration, str | bytes | Mapping) or not isinstance(calibration, Iterable):
         raise InputError(
-            f"calibration is a {type(calibration).__name__}; pass an iterable of samples, "
+            f"calibration is of type {type(calibration).__name__}; pass an iterable of samples, "
             "each a tuple like the inputs or one array"
         )
 

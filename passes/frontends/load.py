@@ -59,6 +59,9 @@ def _load_pt2(path: Path, data: bytes) -> Source:
     try:
         with zipfile.ZipFile(BytesIO(data)) as archive:
             members = {member.rpartition("/")[2] for member in archive.namelist()}
+            # In a truncated file, zipfile finds the end of an archive that is nested in it.
+            if all(member.header_offset for member in archive.infolist()):
+                raise zipfile.BadZipFile("its directory is missing")
     except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
         raise damaged(path, error) from None
     if "data.pkl" in members:

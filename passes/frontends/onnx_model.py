@@ -201,6 +201,12 @@ def _check(model: ir.Model) -> None:
         value.type.tensor_type.shape.SetInParent()
     for value in proto.graph.output:
         value.type.tensor_type.elem_type = value.type.tensor_type.elem_type or onnx.TensorProto.FLOAT
+    # It also refuses the first GroupNormalization, which exporters still write.
+    if model.opset_imports.get("") in range(18, 21):
+        proto.opset_import.add(domain="unchecked", version=1)
+        for node in proto.graph.node:
+            if node.op_type == "GroupNormalization":
+                node.domain = "unchecked"
     onnx.checker.check_model(proto)
 
 

@@ -38,6 +38,7 @@ def convert_opset(model: ir.Model) -> None:
     refusals, changed = [], False
     for node in nodes:
         node.version = None
+        set_source(node, *source_of(node))
         try:
             if version > OPSET and onnx.defs.get_schema(node.op_type, version).since_version > OPSET:
                 raise _Inconvertible(f"hilt reads operators up to opset {OPSET}")
@@ -45,7 +46,6 @@ def convert_opset(model: ir.Model) -> None:
                 node.attributes.pop("consumed_inputs", None)
             for since, change in _CHANGES.get(node.op_type, ()):
                 if version < since:
-                    set_source(node, *source_of(node))
                     change(node)
                     changed = True
             if not onnx.defs.has(node.op_type, OPSET) or onnx.defs.get_schema(node.op_type, OPSET).deprecated:
@@ -204,13 +204,10 @@ def _resize(node: ir.Node) -> None:
     rounding = "floor"
     if node.op_type == "Resize" and node.attributes.get_string("mode", "nearest") == "nearest":
         known = ir.convenience.get_const_tensor(scales) if scales else None
-        if known is not None and (known.numpy() < 1).any():
-            if (known.numpy() > 1).any():
-                raise _Inconvertible("it enlarges one axis and shrinks another")
-            rounding = "ceil"
-        elif known is None:
+        if known is None or known.numpy().min() < 1 < known.numpy().max():
             _round_by_scales(node)
             return
+        rounding = "ceil" if known.numpy().min() < 1 else "floor"
     node.op_type = "Resize"
     _set_input(node, 2, scales)
     _set_input(node, 1, None)
@@ -218,7 +215,7 @@ def _resize(node: ir.Node) -> None:
 
 
 def _round_by_scales(node: ir.Node) -> None:
-    """Where the scales are computed, enlarge and shrink in two steps, each with its own rounding."""
+    """Shrink and enlarge in two steps, each with its own rounding."""
     data, scales = node.inputs
     one = _constant(node, 1, np.float32)
     common = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric"}

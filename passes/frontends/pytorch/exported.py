@@ -83,7 +83,7 @@ def origin(node: Node) -> tuple[str, str]:
 
 
 def describe(path: str, kind: str, node_name: str, op: str) -> tuple[str, str]:
-    """The module's path, and its class where that is a torch.nn layer; any other class says less than `op`."""
+    """The module's path, and its class if that is a torch.nn layer; other classes say less than `op`."""
     layer = kind.startswith("torch.nn.modules.") and ".container." not in kind
     return path or node_name, kind.rpartition(".")[2] if layer else op
 

@@ -1,4 +1,4 @@
-"""From an ExportedProgram to an ONNX graph: directly where every op has a mapping, else through torch.onnx."""
+"""From an ExportedProgram to ONNX: directly where every op has a mapping, else through torch.onnx."""
 
 import operator
 from collections.abc import Sequence
@@ -92,6 +92,9 @@ class _Importer:
         self._sharing: dict[Node, list[Node]] = {}
         """For each tensor, all those that may lie in the same memory."""
 
+        self._identity: dict[Node, Node] = {}
+        """For calls that return their very input, the first node that gave that tensor."""
+
         self._stale: set[Node] = set()
 
     def run(self) -> ir.Model:
@@ -148,15 +151,23 @@ class _Importer:
                 _typed(value, example)
         self._values[node] = results if isinstance(node.meta["val"], tuple | list) else result
 
-        # Dropout and others return their very input without declaring it.
-        schema = schema_of(node)
+        # Some ops, dropout among them, return their input without declaring it.
         passed_on = result is arguments[0] and op_name(node) != "aten.clone"
-        if isinstance(bound[0], Node) and (passed_on or schema.returns[0].alias_info):
-            if schema.is_mutable:
-                self._stale.update(self._sharing[bound[0]])
+        if isinstance(bound[0], Node) and (passed_on or schema_of(node).returns[0].alias_info):
+            self._track_writes(node, bound[0])
             self._share(node, bound[0])
         else:
             self._sharing[node] = [node]
+
+    def _track_writes(self, node: Node, base: Node) -> None:
+        writes = schema_of(node).is_mutable
+        if writes or "dropout" in op_name(node):
+            self._identity[node] = self._identity.get(base, base)
+        for other in self._sharing[base] if writes else ():
+            if self._identity.get(other, other) is self._identity[node]:
+                self._values[other] = self._values[node]
+            else:
+                self._stale.add(other)
 
     def _share(self, node: Node, base: Node) -> None:
         self._sharing[node] = self._sharing[base]

@@ -139,9 +139,9 @@ for _axes in (1, 2, 3):
     maps(f"max_pool{_axes}d", f"max_pool{_axes}d_with_indices")(partial(_max_pool, _axes))
     maps(f"avg_pool{_axes}d")(partial(_average_pool, _axes))
     maps(f"adaptive_max_pool{_axes}d")(partial(_adaptive_pool, "Max", _axes))
-    maps(f"adaptive_avg_pool{_axes}d", f"_adaptive_avg_pool{_axes}d")(
-        partial(_adaptive_pool, "Average", _axes)
-    )
+    maps(f"adaptive_avg_pool{_axes}d")(partial(_adaptive_pool, "Average", _axes))
+for _axes in (2, 3):
+    maps(f"_adaptive_avg_pool{_axes}d")(partial(_adaptive_pool, "Average", _axes))
 
 
 def _resize(g: Builder, x: Value, factors: Sequence[float] | None, **attributes: Any) -> Value:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 from traceback import walk_tb
@@ -18,7 +19,15 @@ from ...errors import InputError, Refusal, UnsupportedModel
 from ...program import Array
 from ..files import damaged, first_line
 from ..source import GraphSource, InputSpec
-from .exported import bound_arguments, check_inference, placeholders, quietly, tensor_inputs, tensor_outputs
+from .exported import (
+    bound_arguments,
+    check_inference,
+    op_name,
+    placeholders,
+    quietly,
+    tensor_inputs,
+    tensor_outputs,
+)
 from .importer import import_program
 from .tensors import to_numpy, to_torch
 
@@ -102,10 +111,8 @@ class ModuleSource(GraphSource):
             raise InputError(
                 f"{self.name} cannot be copied ({first_line(error)}); pass torch.export.export(model, inputs)"
             ) from error
-        try:
+        with suppress(NotImplementedError):  # What ExportedProgram.module() gives has its mode fixed.
             module.eval()
-        except NotImplementedError:  # What ExportedProgram.module() gives has its mode fixed.
-            pass
         return module
 
 
@@ -178,7 +185,7 @@ def _export(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, An
 
 
 def _reads_scalars(program: ExportedProgram) -> bool:
-    return any(node.target is torch.ops.aten.item.default for node in program.graph.nodes)
+    return any(op_name(node) in ("aten.item", "aten._local_scalar_dense") for node in program.graph.nodes)
 
 
 def _spec(node: torch.fx.Node) -> InputSpec:

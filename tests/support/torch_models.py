@@ -1,0 +1,52 @@
+"""Small PyTorch models, and the check that an imported graph computes what eager PyTorch does."""
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import onnxruntime
+import torch
+
+from hilt.passes.frontends.inputs import conform_inputs
+from hilt.passes.frontends.load import load
+from hilt.passes.frontends.source import OPSET
+
+
+class Function(torch.nn.Module):
+    def __init__(self, function, **members):
+        super().__init__()
+        self.function = function
+        self.takes_self = bool(members)
+        for name, member in members.items():
+            setattr(self, name, member)
+
+    def forward(self, *inputs):
+        return self.function(self, *inputs) if self.takes_self else self.function(*inputs)
+
+
+def randn(*shape, seed=0):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def assert_imports(model, *inputs, direct=True, expected=None):
+    """Returns the imported model."""
+    source = load(model)
+    arrays = conform_inputs(source, inputs)
+    imported = source.import_graph(arrays)
+    assert (imported.producer_name == "hilt") == direct
+    assert imported.opset_imports[""] == OPSET
+    proto = ir.to_proto(imported)
+    onnx.checker.check_model(proto, full_check=True)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(proto.SerializeToString(), options)
+    actual = session.run(None, {v.name: a for v, a in zip(imported.graph.inputs, arrays, strict=True)})
+    references = [source.run(arrays)] + (
+        [[tensor.detach().numpy() for tensor in expected]] if expected else []
+    )
+    for reference in references:
+        for position, (got, wanted) in enumerate(zip(actual, reference, strict=True)):
+            np.testing.assert_allclose(
+                got, wanted, rtol=1e-4, atol=1e-5, strict=True, err_msg=f"output {position}"
+            )
+    return imported

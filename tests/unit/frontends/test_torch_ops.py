@@ -1,0 +1,405 @@
+"""Every direct mapping, on ONNX Runtime against eager PyTorch. A case has many results, to export once."""
+
+import functools
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from torch import nn  # noqa: E402
+from torch.nn import functional as F  # noqa: E402
+
+from hilt.passes.frontends.pytorch import importer  # noqa: E402
+from hilt.passes.frontends.pytorch.builder import MAPPINGS  # noqa: E402
+from support.torch_models import Function, assert_imports, randn  # noqa: E402
+
+aten = torch.ops.aten
+X, Y = randn(2, 4, 7, 9), randn(2, 4, 7, 9, seed=1)
+N = (randn(2, 4, 7, 9, seed=2) * 3).long()
+VOLUME = randn(2, 4, 5, 7, 9)
+W1, W2, W3, C = randn(6, 2, 3), randn(6, 2, 3, 4), randn(6, 2, 2, 3, 4), randn(6)
+T1, T2, T3 = randn(4, 3, 2), randn(4, 3, 2, 5), randn(4, 3, 2, 3, 5)
+GAIN, SHIFT, SPREAD = randn(4), randn(4, seed=1), randn(4, seed=2).abs() + 0.5
+M, ROW = randn(5, 9), randn(9)
+MASK = (randn(7, 5) > 0).index_fill(0, torch.tensor([2]), False)
+
+CASES = {
+    "unary": lambda x, y, n, v: [
+        *(
+            f(x)
+            for f in (
+                torch.abs,
+                torch.neg,
+                torch.sign,
+                torch.exp,
+                torch.erf,
+                torch.sin,
+                torch.cos,
+                torch.tanh,
+            )
+        ),
+        *(
+            f(x)
+            for f in (torch.floor, torch.ceil, torch.round, torch.square, torch.reciprocal, torch.sigmoid)
+        ),
+        x.abs().log(),
+        x.abs().sqrt(),
+        x.abs().rsqrt(),
+        n.exp(),
+        n.floor(),
+        n.abs(),
+        torch.positive(x),
+    ],
+    "activations": lambda x, y, n, v: [
+        *(f(x * 4) for f in (F.relu, F.relu6, F.hardswish, F.hardsigmoid, F.mish, F.selu, F.silu, F.gelu)),
+        F.gelu(x, approximate="tanh"),
+        F.leaky_relu(x, 0.3),
+        F.elu(x, 0.7),
+        F.celu(x, 0.7),
+        F.softplus(x * 30),
+        F.softplus(x, 2, 1),
+        F.hardtanh(x, -0.3, 0.6),
+        F.prelu(x, GAIN),
+        F.prelu(x, GAIN[:1]),
+        F.glu(x, 1),
+        F.relu(n),
+        F.relu(x + 1, inplace=True),
+        F.hardswish(x * 2, inplace=True),
+    ],
+    "arithmetic": lambda x, y, n, v: [
+        x + y,
+        torch.add(x, y, alpha=2.5),
+        torch.sub(x, 3, alpha=2),
+        x - ROW,
+        2 - x,
+        torch.rsub(x, y, alpha=3),
+        x * y,
+        x / y,
+        3 / x,
+        n / 2,
+        n * 1.5,
+        n + x,
+        n + 1,
+        n.int() * torch.tensor(3),
+        (x > 0) + (y > 0),
+        (x > 0) * y,
+        x**2,
+        x**3,
+        2**x,
+        x.abs() ** y,
+        torch.maximum(x, n),
+        torch.minimum(x, y),
+        torch.max(x, y),
+        torch.min(x, y),
+        aten.add.Scalar(x, 2, 3),
+        aten.sub.Scalar(x, 2),
+        aten.mul.Scalar(x, 2),
+        aten.div.Scalar(x, 2),
+        torch.multiply(x, y),
+        torch.divide(x, y),
+        torch.true_divide(n, y),
+        x.double() + y,
+    ],
+    "clamps": lambda x, y, n, v: [
+        x.clamp(-0.5, 0.2),
+        x.clamp(max=0.1),
+        x.clip(0.5, -0.5),
+        x.clamp_min(0.1),
+        x.clamp_max(0.1),
+        n.clamp(-1.5, 2.5),
+        x.clamp(y, y + 1),
+        x.clip(max=y),
+        x.clamp_min(y),
+        x.clamp_max(y),
+    ],
+    "logic": lambda x, y, n, v: [
+        *(
+            f(a, b)
+            for f in (torch.eq, torch.ne, torch.lt, torch.le, torch.gt, torch.ge)
+            for a, b in ((n, 1), (n, y.round()))
+        ),
+        n > 0.5,
+        (x > 0) > (y > 0),
+        x.clone().gt_(0),
+        ~(x > 0),
+        ~n,
+        torch.logical_not(n),
+        *(f(n, x > 0) for f in (torch.logical_and, torch.logical_or, torch.logical_xor)),
+        *(f(n, n + 3) for f in (torch.bitwise_and, torch.bitwise_or, torch.bitwise_xor)),
+        (x > 0) & (y > 0),
+        (x > 0) | (y > 0),
+        (x > 0) ^ (y > 0),
+        (x > 0).__iand__(y > 0),
+        (x > 0).__ior__(y > 0),
+        (x > 0).__ixor__(y > 0),
+        torch.where(x > 0, x, n),
+        torch.where(x > 0, 1.0, y),
+        torch.where(x > 0, y, 2),
+        torch.where(x > 0, 1, 2.5),
+        torch.where(x > 0, y > 0, n > 0),
+        x.masked_fill(ROW > 0, -torch.inf),
+        x.masked_fill(y > 0, torch.tensor(2.0)),
+    ],
+    "casts and copies": lambda x, y, n, v: [
+        n.float(),
+        x.int(),
+        x.bool(),
+        n.type_as(x),
+        n.to(x),
+        x.to("cpu", torch.float64),
+        x.to("cpu"),
+        aten._to_copy(x, dtype=torch.int64),
+        aten.to.other(n, x),
+        x.clone(),
+        x.mT.contiguous(),
+        x.detach(),
+        aten.alias(x),
+        *(f(x, 0.5, False) for f in (F.dropout, F.dropout2d, F.alpha_dropout, F.feature_alpha_dropout)),
+    ],
+    "convolutions": lambda x, y, n, v: [
+        F.conv1d(x[:, :, 0], W1, C, 2, 1, 2, 2),
+        F.conv2d(x, W2, C, (2, 1), (1, 2), (1, 2), 2),
+        F.conv3d(v, W3, None, 2, 1, 1, 2),
+        F.conv1d(x[:, :, 0], W1, None, 1, "valid", 1, 2),
+        F.conv2d(x, W2, C, 1, "same", (2, 1), 2),
+        F.conv3d(v, W3, C, 1, "same", 1, 2),
+        F.conv2d(x[0], W2, groups=2),
+        F.conv_transpose1d(x[:, :, 0], T1, None, 3, 1, 2),
+        F.conv_transpose2d(x, T2, C, (2, 3), (1, 2), (1, 0), 2, (2, 1)),
+        F.conv_transpose3d(v, T3, stride=2),
+        aten.convolution(x, W2, C, [1], [1], [1], False, [0], 2),
+    ],
+    "pools": lambda x, y, n, v: [
+        F.max_pool1d(x[0], 2),
+        F.max_pool2d(x, (2, 3), (1, 2), 1, (2, 1)),
+        F.max_pool3d(v, 2, ceil_mode=True),
+        F.max_pool2d(x, 2, 2, 1, ceil_mode=True),
+        F.max_pool2d(x[0], 3, 2),
+        F.max_pool1d_with_indices(x[0], 2)[0],
+        F.max_pool2d_with_indices(x, 2)[0],
+        F.max_pool3d_with_indices(v, 2)[0],
+        F.avg_pool1d(x[0], 3, 2, 1),
+        F.avg_pool3d(v, 2),
+        F.avg_pool2d(x, 3, 2, 1, count_include_pad=False),
+        F.avg_pool2d(x, (2, 3), padding=1, divisor_override=5),
+        *(
+            F.avg_pool2d(x, k, s, p, True, c)
+            for k, s, p in ((2, 2, 0), (2, 2, 1), (4, 3, 1), (3, 4, 1))
+            for c in (True, False)
+        ),
+    ],
+    "adaptive pools": lambda x, y, n, v: [
+        *(
+            f(x, size)
+            for f in (F.adaptive_avg_pool2d, F.adaptive_max_pool2d)
+            for size in (1, (None, 3), (3, 4), (5, 6), (9, 11))
+        ),
+        F.adaptive_avg_pool1d(x[0], 4),
+        F.adaptive_max_pool1d(x[0], 1),
+        F.adaptive_avg_pool3d(v, (2, 1, 3)),
+        F.adaptive_max_pool3d(v[0], 2),
+        aten._adaptive_avg_pool2d(x, [2, 3]),
+        aten._adaptive_avg_pool3d(v, [1, 2, 3]),
+    ],
+    "interpolation": lambda x, y, n, v: [
+        *(
+            F.interpolate(x, mode=mode, **size)
+            for mode in ("nearest", "nearest-exact", "bilinear", "bicubic")
+            for size in (
+                {"scale_factor": 2},
+                {"size": (11, 4)},
+                {"scale_factor": (1.7, 0.65)},
+                {"size": (1, 13)},
+            )
+        ),
+        F.interpolate(x, scale_factor=1.7, mode="bilinear", align_corners=True),
+        F.interpolate(x, (3, 1), mode="bicubic", align_corners=True),
+        *(F.interpolate(x[0], scale_factor=3, mode=mode) for mode in ("nearest", "nearest-exact", "linear")),
+        *(F.interpolate(v, scale_factor=2, mode=mode) for mode in ("nearest", "nearest-exact", "trilinear")),
+    ],
+    "products": lambda x, y, n, v: [
+        F.linear(x, M, C[:5]),
+        F.linear(x[0, 0], M, C[:5]),
+        F.linear(x[0, 0, 0], M),
+        F.linear(x, ROW),
+        x @ M.T,
+        x @ ROW,
+        x[0, 0].mm(M.t()),
+        x[0].bmm(y[0].mT),
+        M.mv(x[0, 0, 0]),
+        ROW.dot(x[0, 0, 0]),
+        torch.addmm(C[:5], x[0, 0], M.T, beta=2, alpha=0.5),
+        torch.addmm(C[:5] * torch.nan, x[0, 0], M.T, beta=0),
+        torch.baddbmm(x[0, :, :, :1], x[0], y[0].mT, beta=2, alpha=3),
+        F.embedding(n.abs().clamp(max=4), M),
+    ],
+    "norms": lambda x, y, n, v: [
+        F.batch_norm(x, SHIFT, SPREAD, GAIN, SHIFT, eps=0.1),
+        F.batch_norm(x[:, :, 0, 0], SHIFT, SPREAD),
+        F.batch_norm(x, None, None, GAIN, training=True),
+        aten._native_batch_norm_legit_no_training(x, GAIN, None, SHIFT, SPREAD, 0.1, 0.2)[0],
+        F.instance_norm(x, weight=GAIN, eps=0.1),
+        F.instance_norm(x, SHIFT, SPREAD, use_input_stats=False),
+        F.group_norm(x, 2, GAIN, SHIFT, 0.1),
+        F.group_norm(x, 1),
+        F.layer_norm(x, (7, 9)),
+        F.layer_norm(x, (9,), ROW, -ROW, 0.1),
+        aten.native_layer_norm(x, [9], None, ROW, 0.1)[0],
+        F.rms_norm(x * 1e-3, (7, 9)),
+        F.rms_norm(x, (9,), ROW, 0.1),
+    ],
+    "attention": lambda x, y, n, v: [
+        F.scaled_dot_product_attention(x, y[:, :heads, :5], v[:, :heads, :, 0, :3], **options)
+        for heads, options in (
+            (4, {}),
+            (4, {"is_causal": True, "scale": 0.7}),
+            (4, {"attn_mask": MASK}),
+            (2, {"enable_gqa": True}),
+            (4, {"attn_mask": x[0, 0, :, :5]}),
+        )
+    ],
+    "reductions": lambda x, y, n, v: [
+        x.sum(),
+        x.sum((1, -1), True),
+        (x > 0).sum(2),
+        x.mean(),
+        x.mean((2, 3)),
+        x.mean(-1, True),
+        x[0, 0, 0].prod(),
+        x.prod(1),
+        x.max(),
+        x.min(),
+        x.amax((0, 2)),
+        x.amin(1, True),
+        *x.max(1),
+        *n.min(-1, True),
+        x.argmax(),
+        x.argmin(2, True),
+        (x > 2).any(),
+        (x > 1).any(1),
+        (x > -9).all(),
+        (x > -1).all(-1, True),
+        x.logsumexp((1, 2)),
+        x.sum().sum(0),
+        x.var(),
+        x.std(),
+        x.var(1),
+        x.std((1, 2), False),
+        x.var(1, correction=2, keepdim=True),
+        x.std(-1, correction=0),
+        aten.var(x, False),
+        aten.std(x, True),
+        x.norm(dim=1),
+        x.norm(1, 2, True),
+        F.normalize(x),
+        x.softmax(1),
+        x.log_softmax(-2),
+        aten._softmax(x, 0, False),
+        aten._log_softmax(x, 2, False),
+        F.cosine_similarity(x, y, 2, 3.0),
+        F.cosine_similarity(x, y[:, :1]),
+    ],
+    "shapes": lambda x, y, n, v: [
+        x.view(8, -1),
+        x.reshape(-1),
+        aten._unsafe_view(x, [8, 63]),
+        x.ravel().view_as(y),
+        x.mT.reshape_as(y),
+        x.flatten(1, 2),
+        x.unflatten(1, (2, 2)),
+        x[:1].squeeze(),
+        x[:1].squeeze(0),
+        x[:1, :1].squeeze((0, 1)),
+        x.unsqueeze(-2),
+        x[:, :0].reshape(0, 3),
+        x[:, :1].expand(3, -1, 5, -1, -1),
+        x[0].expand_as(y),
+        x[0].broadcast_to(y.shape),
+        x.permute(2, -1, 0, 1),
+        x.transpose(1, -1),
+        x.swapaxes(0, 2),
+        x.swapdims(1, 2),
+        x.movedim(1, -1),
+        x.repeat(2, 1, 3, 1, 2),
+        x.tile((2, 3)),
+        F.pixel_shuffle(x, 2),
+        F.pixel_shuffle(x[0], 2),
+        F.pixel_unshuffle(x[..., :4, :6], 2),
+    ],
+    "parts": lambda x, y, n, v: [
+        torch.cat([x, n, torch.zeros(0)], 2),
+        torch.concat([x, y], -1),
+        torch.concatenate([x, y]),
+        torch.stack([x, y], -2),
+        *x.split(4, -1),
+        *x.split([2, 5], 2),
+        *aten.split.sizes(x, [1, 3], 1),
+        *x.chunk(3, 2),
+        *x.tensor_split(4, 3),
+        *x.unbind(1),
+        x[:, -1],
+        x[..., 1:-1:3],
+        x[:, :, -20:20],
+        x[:, 3:1],
+        x.narrow(2, -3, 2),
+        x.flip(1, -1),
+        x.index_select(2, torch.tensor([5, 0])),
+        *(F.pad(x, (1, 2, 3, 0), mode) for mode in ("constant", "reflect", "replicate", "circular")),
+        F.pad(x, (-1, 2, 1, -3, 0, 1), value=1.5),
+        aten.constant_pad_nd(x, [1, 0], 2),
+        x.slice_scatter(y[:, :, :2], 2, 1, 3),
+        x.select_scatter(y[:, 0], 1, -1),
+        x.clone().copy_(n[0]),
+        x.triu(1),
+        x.tril(-2),
+    ],
+    "constants": lambda x, y, n, v: [
+        torch.zeros(2, 3),
+        torch.ones(3),
+        torch.full((2,), 7),
+        torch.zeros_like(n),
+        torch.ones_like(x),
+        torch.full_like(x, 2.5),
+        x.new_zeros(3),
+        n.new_ones(2),
+        x.new_full((2,), 3),
+        x.clone().zero_(),
+        x.clone().fill_(2),
+        x.clone().fill_(y.sum()),
+        torch.scalar_tensor(2),
+        torch.arange(5),
+        torch.arange(2, 6),
+        torch.arange(3, -1, -0.7),
+    ],
+}
+
+
+@functools.cache
+def mappings_used_by(case):
+    """Checks the case on the way."""
+    used = set()
+
+    class Recording(dict):
+        def get(self, key):
+            used.add(key)
+            assert key in self, f"{key} has no mapping"
+            return self[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(importer, "MAPPINGS", Recording(MAPPINGS))
+        assert_imports(Function(CASES[case]), X, Y, N, VOLUME)
+    return used
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_mapped_ops_agree_with_pytorch(case):
+    assert mappings_used_by(case)
+
+
+def test_every_mapping_has_a_case():
+    assert set(MAPPINGS) - set().union(*map(mappings_used_by, CASES)) == set()
+
+
+def test_transformer_layer_is_mapped_directly():
+    torch.manual_seed(0)
+    assert_imports(nn.TransformerEncoderLayer(8, 2, 12, batch_first=True), randn(3, 5, 8))
