@@ -68,7 +68,7 @@ class TosaFile:
         outputs: Sequence[str],
         twins: dict[str, str] | None = None,
     ) -> bytes:
-        """A file with these operators. `twins` gives, for each new tensor, an old one of its shape and type."""
+        """A file with these operators. `twins` maps new tensors to old ones of their shape and type."""
         serializer = ts.TosaSerializer(targetMajor=1, targetMinor=0, targetPatch=0, targetDraft=False)
         block = serializer.currRegion.currBasicBlock
         used = [*inputs, *(name for operator in operators for name in (*operator.inputs, *operator.outputs))]

@@ -93,10 +93,13 @@ def add_with_unequal_whole_factors(b):
 
 def add_with_double_rounded_operands(b):
     inputs = [b.input((30, 40), "int16", -most, most) for most in (1, 6)]
-    operands = [
-        b.rescale(x, "int32", k, double=True) for x, k in zip(inputs, (2**14, 4600.5598), strict=True)
-    ]
+    operands = [b.rescale(x, "int32", k, double=True) for x, k in zip(inputs, (2**14, 9000.3), strict=True)]
     return b.rescale(b.op("ADD", operands), "int16", 0.7)
+
+
+def per_channel_rescale_of_joined_channels(b):
+    joined = b.op("CONCAT", [b.input((3, 5, 4)), b.input((3, 5, 4))], 2, shape=(3, 5, 8))
+    return b.rescale(joined, "int8", b.rng.uniform(0.5, 1, 8))
 
 
 def transpose_conv2d_padded_in_front(b):
@@ -114,6 +117,7 @@ def transpose_conv2d_padded_in_front(b):
         mul_that_wraps,
         add_with_unequal_whole_factors,
         add_with_double_rounded_operands,
+        per_channel_rescale_of_joined_channels,
         transpose_conv2d_padded_in_front,
     ],
 )
