@@ -2,8 +2,8 @@
 
 import ast
 import importlib.util
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from traceback import walk_tb
 
 import onnx
 import onnx_ir as ir
@@ -11,6 +11,7 @@ import torch
 from onnx_ir.passes.common import InlinePass
 from torch.export import ExportedProgram
 from torch.fx import Node
+from torch.fx.traceback import NodeSource
 
 from ...errors import ConfigError, Refusal, UnsupportedModel
 from ...provenance import set_source
@@ -69,13 +70,19 @@ def _record_source(node: ir.Node) -> None:
 
 
 def _refusals(error: BaseException, unmapped: Sequence[Node]) -> list[Refusal]:
-    text = str(error)
     while error.__cause__:
         error = error.__cause__
-        text += str(error)
-    named = set(re.findall(r"target=torch\.ops\.(\w+\.\w+)", text))
-    # The op that failed may be a part of one that was decomposed: then any unmapped op can be the cause.
-    suspects = [node for node in unmapped if op_name(node) in named] or unmapped
+    # The node that failed may be a part of one that was decomposed; it then remembers which.
+    held = [frame.f_locals.get("node") for frame, _ in walk_tb(error.__traceback__)]
+    failed = [node for node in held if isinstance(node, Node)][-1:]
+    names = {name for node in failed for name in _ancestors(node.meta.get("from_node", ()))}
+    suspects = [node for node in unmapped if node.name in names] or failed or unmapped
     reason = f"torch.onnx cannot translate it: {first_line(error)}"
     refusals = [Refusal(op_name(node), origin(node)[0], reason) for node in suspects]
-    return list(dict.fromkeys(refusals)) or [Refusal(", ".join(sorted(named)) or "model", "model", reason)]
+    return list(dict.fromkeys(refusals)) or [Refusal("model", "model", reason)]
+
+
+def _ancestors(sources: Iterable[NodeSource]) -> Iterator[str]:
+    for source in sources:
+        yield source.name
+        yield from _ancestors(source.from_node)
