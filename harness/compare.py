@@ -1,6 +1,6 @@
 """The two comparisons of a check, made on outputs that have already been gathered."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -82,6 +82,20 @@ def require_written(engine: str, ports: Sequence[Port], unwritten: Mapping[int, 
     ]
     if lines:
         raise Mismatch("\n".join([*lines, "  blame: device or compiler"]))
+
+
+def doubts(evidence: Evidence, agreement: Agreement, tolerance: Tolerance) -> Iterator[str]:
+    """Reasons why a check that passed shows little."""
+    for port, stored in zip(evidence.ports, evidence.device, strict=True):
+        if reason := weakness(port, stored):
+            yield (
+                f"output '{port.name}' on {evidence.engine} {reason}, so this check shows little; "
+                "use more varied inputs, and calibration data that covers them"
+            )
+    reference = evidence.reference
+    if reference and reference.caveat and tolerance.max_steps is None and agreement.max_steps > 1:
+        distance = f"{agreement.max_steps} steps from {reference.name}"
+        yield f"{evidence.engine} passed {distance}: {reference.caveat}"
 
 
 def weakness(port: Port, stored: Array) -> str | None:

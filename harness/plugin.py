@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import pytest
@@ -180,10 +180,10 @@ def _header(config: pytest.Config) -> list[str]:
 
 def _hide_own_frames(excinfo: pytest.ExceptionInfo[BaseException]) -> None:
     """End the traceback at the user's call. The message says the rest."""
-    entries = excinfo.traceback
-    users = list(
-        takewhile(lambda entry: not entry.frame.f_globals.get("__name__", "").startswith("hilt."), entries)
-    )
-    if len(users) < len(entries):
-        excinfo.traceback = entries[: len(users)]
+    entry = excinfo.tb
+    while entry.tb_next and not entry.tb_next.tb_frame.f_globals.get("__name__", "").startswith("hilt."):
+        entry = entry.tb_next
+    if entry.tb_next:
+        entry.tb_next = None
+        excinfo.traceback = type(excinfo.traceback)(excinfo.tb)
         excinfo.value.__cause__ = None  # which also hides the context

@@ -25,7 +25,7 @@ class Reference:
     """By default, how far a correct device's quantized values may be from this reference's."""
 
     caveat: str | None = None
-    """What to keep in mind before blaming a device that differs from it."""
+    """For a reference that is not exact: what to keep in mind when a device differs from it."""
 
 
 def reference_for(program: Program, model_name: str) -> Reference:
@@ -128,5 +128,6 @@ LITERT = _tflite(
     "LiteRT's reference kernels",
     _run_litert,
     allowed_steps=9,
-    caveat="LiteRT rounds differently from an Ethos-U, so a few steps prove no fault; install tflite-micro",
+    caveat="LiteRT rounds differently from an Ethos-U, so a few steps may or may not be a fault; "
+    "install tflite-micro to tell",
 )

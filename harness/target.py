@@ -15,7 +15,7 @@ from hilt.targets.registry import DEFAULT_TARGET, resolve
 from hilt.targets.tosa_reference import ReferenceEngine
 
 from .activity import Activity
-from .compare import Evidence, Expected, compare, require_written, weakness
+from .compare import Evidence, Expected, compare, doubts, require_written
 from .errors import Mismatch, WeakCheckWarning
 from .job import Job, prepare
 from .references import Reference, reference_for
@@ -78,14 +78,10 @@ class Target:
                 raise ConfigError(f"tolerance must be a hilt.harness.Tolerance, not {tolerance!r}")
             job = prepare(model, inputs, calibration, self._engine.capabilities)
             evidence, metrics = self._gather(job)
-            agreement = compare(evidence, tolerance or Tolerance())
-            for port, stored in zip(evidence.ports, evidence.device, strict=True):
-                if reason := weakness(port, stored):
-                    message = (
-                        f"output '{port.name}' on {self.engine} {reason}, so this check shows little; "
-                        "use more varied inputs, and calibration data that covers them"
-                    )
-                    warnings.warn(message, WeakCheckWarning, stacklevel=2)
+            tolerance = tolerance or Tolerance()
+            agreement = compare(evidence, tolerance)
+            for doubt in doubts(evidence, agreement, tolerance):
+                warnings.warn(doubt, WeakCheckWarning, stacklevel=2)
 
         reference, source = evidence.reference, evidence.source
         compared_with = tuple(expected.name for expected in (reference, source) if expected)
@@ -125,7 +121,9 @@ class Target:
             raise InputError(f"{job.source.name} has no outputs, so there is nothing to check")
         reference = self._reference(job)
         execution = self._execute(program, inputs)
-        expected = reference and Expected(reference.name, reference.run(program, inputs), reference.caveat)
+        expected = None
+        if reference:
+            expected = Expected(reference.name, reference.run(program, inputs), reference.caveat)
         evidence = Evidence(
             engine=self.engine,
             ports=program.outputs,

@@ -1,5 +1,6 @@
 """Faults put into what the Ethos-U model really executes, after Vela and out of the references' sight."""
 
+import re
 import struct
 from dataclasses import replace
 
@@ -33,8 +34,8 @@ def tamper(monkeypatch):
     return install
 
 
-def commands(compiled, name):
-    return [each for each in read_commands(parse_payload(compiled.payload).stream) if each.name == name]
+def commands(compiled, *names):
+    return [each for each in read_commands(parse_payload(compiled.payload).stream) if each.name in names]
 
 
 @pytest.mark.parametrize("model", [conv, two_heads])
@@ -43,23 +44,25 @@ def test_untouched_programs_pass(target, tamper, model):
     assert target.check(model(), sample()).max_steps == 0
 
 
-@pytest.mark.parametrize("fraction", [0.3, 0.5, 0.7])
-def test_flipped_weight_byte(target, tamper, fraction):
+def test_flipped_weight_byte(target, tamper):
     def flip(compiled):
         constants = bytearray(compiled.constants)
         # The encoded weights end the constants; the biases and scales come before them.
-        length = commands(compiled, "NPU_SET_WEIGHT_LENGTH")[0].value
+        (length,) = (command.value for command in commands(compiled, "NPU_SET_WEIGHT_LENGTH"))
         constants[len(constants) - length + int(length * fraction)] ^= 0xFF
         return replace(compiled, constants=bytes(constants))
 
     tamper(flip)
-    # The weights are compressed, so a flip either changes their values or breaks their decoding.
-    with pytest.raises((Mismatch, ToolError)) as caught:
-        target.check(conv(), sample())
-    if caught.type is Mismatch:
+    mismatches = []
+    for fraction in (0.2, 0.3, 0.4, 0.5, 0.6):  # noqa: B007  (`flip` reads it)
+        # The weights are compressed, so a flip either changes their values or breaks their decoding.
+        with pytest.raises((Mismatch, ToolError)) as caught:
+            target.check(conv(), sample())
+        mismatches += [caught] * (caught.type is Mismatch)
+    assert mismatches
+    for caught in mismatches:
         caught.match("output 'y' on corstone-300:model differs from the TOSA reference model")
         caught.match(r"blame: device or compiler \(the lowered graph agrees with the source: \d\d\.\d dB\)")
-    print(caught.type)
 
 
 def test_swapped_outputs(target, tamper):
@@ -68,18 +71,38 @@ def test_swapped_outputs(target, tamper):
         target.check(two_heads(), sample())
 
 
-@pytest.mark.parametrize("skipped", [0, 1])
-def test_output_that_the_stream_never_writes(target, tamper, skipped):
-    def skip_a_convolution(compiled):
+def stop_before(index):
+    def change(compiled):
         payload = bytearray(compiled.payload)
         stream_start = compiled.payload.index(parse_payload(compiled.payload).stream)
-        at = stream_start + commands(compiled, "NPU_OP_CONV")[skipped].offset
-        struct.pack_into("<HH", payload, at, cmd0.NPU_OP_KERNEL_WAIT.value, 0)
+        operation = commands(compiled, "NPU_OP_CONV", "NPU_OP_POOL", "NPU_OP_ELEMENTWISE")[index]
+        struct.pack_into("<HH", payload, stream_start + operation.offset, cmd0.NPU_OP_STOP.value, 0xFFFF)
         return replace(compiled, payload=bytes(payload))
 
-    tamper(skip_a_convolution)
-    message = r"^output '(boxes|scores)' not written on corstone-300:model: .* 160 values untouched"
-    with pytest.raises(Mismatch, match=message):
+    return change
+
+
+def read_second_output_from_elsewhere(compiled):
+    first, second = compiled.outputs
+    moved = replace(second, offset=compiled.arena_size)
+    return replace(compiled, outputs=(first, moved), arena_size=compiled.arena_size + second.size)
+
+
+@pytest.mark.parametrize(
+    ("change", "unwritten"),
+    [(stop_before(0), ["boxes", "scores"]), (read_second_output_from_elsewhere, ["scores"])],
+)
+def test_output_that_the_stream_never_writes(target, tamper, change, unwritten):
+    tamper(change)
+    with pytest.raises(Mismatch, match="left 160 of 160 values untouched") as caught:
         target.check(two_heads(), sample(), tolerance=ANYTHING_GOES)
-    with pytest.raises(Mismatch, match=message):
+    assert re.findall(r"output '(\w+)' not written on corstone-300:model", str(caught.value)) == unwritten
+    with pytest.raises(Mismatch, match="not written"):
         target.run(two_heads(), sample())
+
+
+def test_stream_that_stops_one_operation_short(target, tamper):
+    """The output's memory may have held an earlier layer, so it is its values that give this away."""
+    tamper(stop_before(-1))
+    with pytest.raises(Mismatch, match="blame: device or compiler"):
+        target.check(two_heads(), sample())

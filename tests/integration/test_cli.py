@@ -172,8 +172,11 @@ def test_lower_writes_stages_that_run_and_a_tosa_that_checks(command):
     stages = sorted(folder.glob("conv.*.onnx"))
     assert len(stages) > 3
     assert set(folder.iterdir()) == {*stages, folder / "conv.tosa", folder / "notes.onnx"}
+    as_written = onnxruntime.SessionOptions()  # its fused int8 kernels overflow on some CPUs
+    as_written.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     expected, *staged = (
-        onnxruntime.InferenceSession(path).run(None, {"x": sample()})[0] for path in ("conv.onnx", *stages)
+        onnxruntime.InferenceSession(path, as_written).run(None, {"x": sample()})[0]
+        for path in ("conv.onnx", *stages)
     )
     for output in staged:
         np.testing.assert_allclose(output, expected, atol=0.02 * abs(expected).max())

@@ -104,7 +104,7 @@ def test_wrong_target_stops_before_any_test(pytester, target, message):
 
 def test_suite_that_does_not_use_hilt_sees_and_loads_nothing(pytester, run):
     pytester.makepyfile(
-        """
+        test_it="""
         import sys
 
         def test_light():

@@ -6,7 +6,15 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
-from hilt.harness import ConfigError, Mismatch, Tolerance, UnsupportedModel, connect, references
+from hilt.harness import (
+    ConfigError,
+    Mismatch,
+    Tolerance,
+    UnsupportedModel,
+    WeakCheckWarning,
+    connect,
+    references,
+)
 from hilt.passes.frontends.load import load
 from hilt.targets.ethosu import model_engine
 
@@ -68,7 +76,7 @@ def test_flipped_weight_byte_is_caught(target, case, monkeypatch):
     def flip(*args):
         compiled = compile_program(*args)
         constants = bytearray(compiled.constants)
-        constants[len(constants) // 2] ^= 0xFF
+        constants[len(constants) // 10] ^= 0xFF
         return replace(compiled, constants=bytes(constants))
 
     monkeypatch.setattr(model_engine, "compile_program", flip)
@@ -77,6 +85,7 @@ def test_flipped_weight_byte_is_caught(target, case, monkeypatch):
 
 
 @needs_litert
+@pytest.mark.filterwarnings("ignore::hilt.harness.WeakCheckWarning")
 @pytest.mark.parametrize("name", ["mlperf_ad_int8", "person_detect"])
 def test_litert_stands_in_and_the_result_says_so(target, case, monkeypatch, name):
     pretend_absent(monkeypatch, "tflite_micro")
@@ -84,10 +93,12 @@ def test_litert_stands_in_and_the_result_says_so(target, case, monkeypatch, name
 
 
 @needs_litert
-def test_mismatch_with_litert_admits_that_it_is_inexact(target, case, monkeypatch):
+def test_litert_is_admitted_to_be_inexact(target, case, monkeypatch):
     pretend_absent(monkeypatch, "tflite_micro")
     with pytest.raises(Mismatch, match="LiteRT rounds differently"):
         target.check(*case("mlperf_ad_int8"), tolerance=Tolerance(max_steps=0))
+    with pytest.warns(WeakCheckWarning, match=r"passed [2-9] steps from LiteRT's .* install tflite-micro"):
+        [target.check(*case("mlperf_ad_int8", seed)) for seed in range(8)]
 
 
 def test_without_a_reference_check_names_the_extra_and_run_works(target, case, monkeypatch):
