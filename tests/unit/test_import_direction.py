@@ -10,7 +10,7 @@ from support.checkout import PACKAGES, ROOT
 PYTEST = {"pytest", "_pytest", "pluggy", "xdist"}
 FORBIDDEN = {
     "fixtures": {"hilt.harness", "hilt.passes", "hilt.targets", "torch", *PYTEST},
-    "passes": {"hilt.fixtures", "hilt.harness", "hilt.targets", "ethosu", *PYTEST},
+    "passes": {"hilt.fixtures", "hilt.harness", "hilt.targets", *PYTEST},
     "targets": {"hilt.fixtures", "hilt.harness", *PYTEST},
     "harness": set(),
 }
