@@ -27,7 +27,7 @@ def canonicalise(model: ir.Model, inputs: Sequence[Array]) -> None:
     names = [value.name for value in graph.outputs]
     for value in graph.initializers.values():
         if value.const_value is not None:
-            value.dtype, value.shape = value.const_value.dtype, ir.Shape(value.const_value.shape)
+            value.dtype, value.shape = value.const_value.dtype, ir.Shape(value.const_value.shape.numpy())
     declared_types = [value.type for value in graph.outputs]
     # What a file declares may be stale, or hold for other input shapes.
     for node in graph:

@@ -21,7 +21,7 @@ class LoweringError(HiltError):
 
 
 class Refused(Exception):
-    """A rule cannot handle the node at hand, for this reason. Such reasons add up to an `UnsupportedModel`."""
+    """Why a rule cannot handle the node at hand. Such reasons add up to an `UnsupportedModel`."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Ops that the ONNX standard defines in terms of other ops."""
 
+from typing import Any
+
 import onnx
 import onnx_ir as ir
 
@@ -31,7 +33,7 @@ def expand(b: Builder, node: ir.Node, *inputs: ir.Value | None) -> list[ir.Value
 
 def _definition(node: ir.Node) -> tuple[onnx.FunctionProto, dict[str, onnx.AttributeProto]]:
     """The newest function body of the node's op, and the attributes that it may refer to."""
-    schema = schema_of(node.op_type)
+    schema: Any = schema_of(node.op_type)  # its stubs lack the methods for function bodies
     if schema is None:
         raise Refused("it is not a standard op")
     proto = ir.serde.serialize_node(node)
@@ -60,10 +62,11 @@ def _definition(node: ir.Node) -> tuple[onnx.FunctionProto, dict[str, onnx.Attri
 
 # Range's definition is a loop, and the others are random or work on sequences.
 _UNUSABLE = {"Bernoulli", "Range", "SequenceMap"}
+_SCHEMAS: list[Any] = list(onnx.defs.get_all_schemas())
 
 RULES: dict[str, Rule] = {
     schema.name: expand
-    for schema in onnx.defs.get_all_schemas()
+    for schema in _SCHEMAS
     if not schema.domain
     and (schema.has_function or schema.has_context_dependent_function)
     and schema.name not in _UNUSABLE

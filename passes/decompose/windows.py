@@ -40,7 +40,7 @@ class _Axis:
     def taps(self) -> Array:
         """The input position of each tap of each window."""
         starts = np.arange(self.windows) * self.stride - self.before
-        return starts[:, None] + np.arange(self.kernel) * self.dilation
+        return np.add.outer(starts, np.arange(self.kernel) * self.dilation)
 
 
 def _axes(node: ir.Node, x: ir.Value, kernel: tuple[int, ...]) -> list[_Axis]:
@@ -52,7 +52,8 @@ def _axes(node: ir.Node, x: ir.Value, kernel: tuple[int, ...]) -> list[_Axis]:
     pads = (mode == "NOTSET" and attribute(node, "pads")) or [0] * 2 * count
     axes = []
     for index, (size, windows) in enumerate(zip(shape_of(x)[2:], result_shape(node)[2:], strict=True)):
-        axis = _Axis(size, kernel[index], strides[index], dilations[index], *pads[index::count], windows)
+        before, after = pads[index::count]
+        axis = _Axis(size, kernel[index], strides[index], dilations[index], before, after, windows)
         if mode.startswith("SAME"):
             total = axis.overhang
             before = total // 2 if mode == "SAME_UPPER" else total - total // 2

@@ -13,5 +13,5 @@ from .insert import insert_quantizers
 
 def quantize(model: ir.Model, calibration: Sequence[Sequence[Array]]) -> None:
     annotation = annotate(model.graph)
-    ranges = calibrate(model, annotation.activations, calibration)
-    insert_quantizers(model, annotation, choose_grids(annotation, ranges))
+    statistics = calibrate(model, annotation.activations, calibration)
+    insert_quantizers(model, annotation, choose_grids(annotation, statistics))

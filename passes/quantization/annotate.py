@@ -6,8 +6,10 @@ import onnx_ir as ir
 
 from ..builder import is_wide
 from ..graph import is_constant, is_float, op_name, operands, scalar_of, sole_consumer
-from ..primitives import SELECTING
+from ..primitives import SELECTING, WEIGHTED
 from .tables import is_fused_activation, tabulated_nodes
+
+_LINEAR = WEIGHTED | {"Add", "MatMul", "ReduceMean", "ReduceSum", "Sub", "hilt.AveragePool"}
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,11 @@ def inherited_from(group: list[ir.Value], tabulated: dict[ir.Node, ir.Value]) ->
         sources |= {source for source in operands(node) if is_float(source) and scalar_of(source) != 0}
     outside = sources - set(group)
     return outside.pop() if len(outside) == 1 and not any(map(is_constant, outside)) else None
+
+
+def tolerates_clipping(value: ir.Value) -> bool:
+    """Whether an outlier of `value` counts no more than any other error, as it would before exp or max."""
+    return all(op_name(user) in _LINEAR for user in value.consumers())
 
 
 def wants_16_bits(group: list[ir.Value]) -> bool:

@@ -1,7 +1,7 @@
 """Measure the ranges of tensors by running the float graph on samples."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import onnx_ir as ir
@@ -10,32 +10,80 @@ from ..graph import dtype_of
 from ..host import HostRunner
 from ..program import Array
 
+# A range is never cut below half of what was seen. That outer half is counted in this many bins.
+_TAIL_BINS = 32
+
 
 @dataclass(frozen=True)
 class Range:
-    """The span of a tensor's finite values, and of zero, which padding and ReLU need to be exact."""
+    """A span that includes zero, which padding and ReLU need to be exact."""
 
     low: float = 0.0
     high: float = 0.0
 
-    def including(self, array: Array) -> "Range":
-        low, high = float(array.min()), float(array.max())
+
+@dataclass
+class _Tail:
+    """The largest values on one side of zero, as magnitudes."""
+
+    extreme: float = 0.0
+    magnitudes: list[float] = field(default_factory=list)
+    counts: list[int] = field(default_factory=list)
+
+    def add(self, magnitudes: Array, extreme: float) -> None:
+        self.extreme = max(self.extreme, extreme)
+        if magnitudes.size:
+            width = extreme / 2 / _TAIL_BINS
+            counts = np.bincount(np.rint((extreme - magnitudes.astype(np.float64)) / width).astype(np.intp))
+            self.magnitudes += (extreme - width * np.flatnonzero(counts)).tolist()
+            self.counts += counts[counts > 0].tolist()
+
+    def cuts(self) -> tuple[Array, Array]:
+        """Places to cut the tail, widest first, and the squared error that clipping there causes."""
+        places = self.extreme * np.linspace(1, 0.5, _TAIL_BINS + 1)
+        excess = np.maximum(np.array(self.magnitudes) - places[:, None], 0)
+        return places, excess**2 @ np.array(self.counts, np.float64)
+
+
+@dataclass
+class Statistics:
+    """What calibration saw of one tensor's finite values."""
+
+    _below: _Tail = field(default_factory=_Tail)
+    _above: _Tail = field(default_factory=_Tail)
+    _nonzero: int = 0
+
+    def add(self, array: Array) -> "Statistics":
+        low, high = min(float(array.min()), 0.0), max(float(array.max()), 0.0)
         if not np.isfinite([low, high]).all():
-            return self.including(np.where(np.isfinite(array), array, 0))
-        return Range(min(self.low, low), max(self.high, high))
+            return self.add(np.where(np.isfinite(array), array, 0))
+        self._below.add(-array[array < low / 2], -low)
+        self._above.add(array[array > high / 2], high)
+        self._nonzero += int(np.count_nonzero(array != 0))
+        return self
+
+    def whole_range(self) -> Range:
+        return Range(-self._below.extreme, self._above.extreme)
+
+    def best_range(self, steps: int) -> Range:
+        """The range with the least squared error: clipping rare outliers buys finer steps for the rest."""
+        (lows, low_errors), (highs, high_errors) = self._below.cuts(), self._above.cuts()
+        rounding = self._nonzero * (np.add.outer(lows, highs) / steps) ** 2 / 12
+        errors = np.add.outer(low_errors, high_errors) + rounding
+        low, high = np.unravel_index(errors.argmin(), errors.shape)
+        return Range(-float(lows[low]), float(highs[high]))
 
 
 def calibrate(
     model: ir.Model, values: Sequence[ir.Value], samples: Sequence[Sequence[Array]]
-) -> dict[ir.Value, Range]:
-    ranges = dict.fromkeys(values, Range())
+) -> dict[ir.Value, Statistics]:
+    statistics = {value: Statistics() for value in values}
     if not values:
-        return ranges
+        return statistics
     runner = HostRunner(model, values)
+    types = [dtype_of(value) for value in model.graph.inputs]
     for sample in samples:
-        inputs = [
-            array.astype(dtype_of(v), copy=False) for v, array in zip(model.graph.inputs, sample, strict=True)
-        ]
+        inputs = [array.astype(dtype, copy=False) for dtype, array in zip(types, sample, strict=True)]
         for value, array in zip(values, runner.run(inputs), strict=True):
-            ranges[value] = ranges[value].including(array)
-    return ranges
+            statistics[value].add(array)
+    return statistics

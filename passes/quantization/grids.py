@@ -6,8 +6,8 @@ import onnx_ir as ir
 from ..graph import operands, produced_by
 from ..program import Array
 from ..tosa.tensor import INT8, INT16, DType, Grid
-from .annotate import Annotation, inherited_from, wants_16_bits
-from .calibrate import Range
+from .annotate import Annotation, inherited_from, tolerates_clipping, wants_16_bits
+from .calibrate import Range, Statistics
 
 # A tensor that was all zero has no scale of its own. This one is too fine to coarsen a sum that it enters.
 _SCALE_OF_ZEROS = 2.0**-16
@@ -32,14 +32,23 @@ def _storable(scale: float) -> float:
     return float(np.float32(max(scale, _FINEST_SCALE) if scale else _SCALE_OF_ZEROS))
 
 
-def choose_grids(annotation: Annotation, ranges: dict[ir.Value, Range]) -> dict[ir.Value, Grid]:
+def grid_of_constant(array: Array, dtype: DType) -> Grid:
+    return grid_for(Statistics().add(array).whole_range(), dtype)
+
+
+def choose_grids(annotation: Annotation, statistics: dict[ir.Value, Statistics]) -> dict[ir.Value, Grid]:
     grids: dict[ir.Value, Grid] = {}
     for group in annotation.groups:
-        grid = grid_for(ranges[group[-1]], INT16 if wants_16_bits(group) else INT8, _HEADROOM)
-        if (source := inherited_from(group, annotation.tabulated)) in grids:
+        seen, wide = statistics[group[-1]], wants_16_bits(group)
+        span = seen.best_range(255) if tolerates_clipping(group[-1]) and not wide else seen.whole_range()
+        grid = grid_for(span, INT16 if wide else INT8, _HEADROOM)
+        source = inherited_from(group, annotation.tabulated)
+        pool = produced_by(group[0], "hilt.AveragePool")
+        pooled = grids.get(operands(pool)[0]) if pool else None
+        if source is not None:
             grid = grids[source]
-        elif (pool := produced_by(group[0], "hilt.AveragePool")) and (source := operands(pool)[0]) in grids:
-            grid = grids[source] if _loses_at_most_one_bit(grids[source], grid, ranges[group[-1]]) else grid
+        elif pooled and _loses_at_most_one_bit(pooled, grid, span):
+            grid = pooled
         grids |= dict.fromkeys(group, grid)
     return grids
 
@@ -54,7 +63,7 @@ def _loses_at_most_one_bit(shared: Grid, own: Grid, span: Range) -> bool:
 
 
 def weight_scales(weight: Array, axis: int, bias: Array, input_scale: float) -> Array:
-    """One symmetric scale per output channel, coarse enough for that channel's bias to fit the accumulator."""
+    """One symmetric scale per output channel, coarse enough for its bias to fit the accumulator."""
     largest = np.abs(np.moveaxis(weight, axis, 0).reshape(weight.shape[axis], -1)).max(axis=1)
     scales = np.maximum(
         largest.astype(np.float64) / 127, np.abs(bias, dtype=np.float64) / input_scale / _LARGEST_BIAS

@@ -11,8 +11,7 @@ from ..program import Array
 from ..provenance import source_of
 from ..tosa.tensor import INT8, INT16, Grid
 from .annotate import Annotation, reads_quantized
-from .calibrate import Range
-from .grids import grid_for, weight_scales
+from .grids import grid_of_constant, weight_scales
 
 
 def insert_quantizers(model: ir.Model, annotation: Annotation, grids: dict[ir.Value, Grid]) -> None:
@@ -59,7 +58,7 @@ def _quantize_constants(b: Builder, node: ir.Node, grids: dict[ir.Value, Grid]) 
     for index, value in enumerate(node.inputs):
         if value is not None and is_float(value) and (array := constant_of(value)) is not None:
             shared = grids.get(node.outputs[0]) if op_name(node) in SELECTING else None
-            grid = shared or grid_for(Range().including(array), INT16 if INT16 in widths else INT8)
+            grid = shared or grid_of_constant(array, INT16 if INT16 in widths else INT8)
             node.replace_input_with(index, _dequantize(b, grid.quantize(np.nan_to_num(array)), grid))
 
 
@@ -68,9 +67,7 @@ def _quantize_weights(b: Builder, node: ir.Node, grids: dict[ir.Value, Grid]) ->
     weight, bias = constant_of(weight_value), constant_of(bias_value)
     if bias is None:
         return
-    input_scale = (
-        grids[x].scale if x in grids else grid_for(Range().including(np.asarray(constant_of(x))), INT8).scale
-    )
+    input_scale = (grids.get(x) or grid_of_constant(np.asarray(constant_of(x)), INT8)).scale
     if weight is None:
         scales = np.full(bias.shape, grids[weight_value].scale, np.float32)
     else:

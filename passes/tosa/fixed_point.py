@@ -72,10 +72,15 @@ def centred(t: Ops, x: Tensor, factor: int = 1) -> Tensor:
 def common_scale(t: Ops, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, float]:
     """Both in 32 bits, counting in steps of the same scale, with room to add them.
 
-    The factors are whole and fit 16 bits: nothing is rounded, and an Ethos-U applies them inside its adder.
+    The factors are whole, so nothing is rounded. The larger is the shift that is built into an Ethos-U's
+    adder: Vela 5.2 also fuses other unequal factors into the adder, but then miscompiles them.
     """
-    scale = max(x.scale, y.scale) / 2**14
-    return centred(t, x, round(x.scale / scale)), centred(t, y, round(y.scale / scale)), scale
+    steps = 2**19 if x.dtype == y.dtype == INT8 else 2**14
+    coarser = max(x.scale, y.scale)
+    factors = [round(steps * each.scale / coarser) for each in (x, y)]
+    if factors[0] == factors[1]:
+        return centred(t, x), centred(t, y), coarser
+    return centred(t, x, factors[0]), centred(t, y, factors[1]), coarser / steps
 
 
 def table16(t: Ops, x: Tensor, function: Function) -> Tensor:

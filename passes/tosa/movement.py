@@ -1,6 +1,7 @@
 """Lowerings of the ops that move values. They serve every type, quantized ones included."""
 
 import math
+from collections.abc import Callable
 
 import onnx_ir as ir
 
@@ -69,7 +70,7 @@ def gather(t: Ops, node: ir.Node, x: Tensor, indices: Tensor) -> Tensor:
     return t.reshape(t.cast(picked, x.dtype), shape_of(node.outputs[0]))
 
 
-LOWERINGS = {
+LOWERINGS: dict[str, Callable[..., Tensor]] = {
     "Concat": concat,
     "Gather": gather,
     "Identity": lambda t, node, x: x,

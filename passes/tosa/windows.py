@@ -11,7 +11,7 @@ from .ops import Ops
 from .tensor import FP32, INT8, INT16, INT32, INT48, DType, Tensor, constant
 from .writer import PROPAGATE_NAN
 
-_ACCUMULATORS = {INT8: INT32, INT16: INT48}
+_ACCUMULATORS: dict[DType, DType] = {INT8: INT32, INT16: INT48}
 
 
 def accumulator_type(x: Tensor) -> DType:
