@@ -1,6 +1,6 @@
 """Bring an imported graph to the form that the other passes rely on.
 
-Functions are inlined, nodes are in order and know their source, only inputs and constants have shapes yet,
+Functions are inlined, nodes are in order and know their source, shapes are static, constants are folded,
 and each output has an Identity of its own, so that any other value can be replaced freely.
 """
 
@@ -12,6 +12,7 @@ from onnx_ir.passes.common import InlinePass, RemoveUnusedNodesPass, Topological
 
 from .builder import fresh_name
 from .fix_inputs import fix_inputs
+from .fold_constants import fold_constants
 from .program import Array
 from .provenance import set_source, source_of
 
@@ -35,6 +36,7 @@ def canonicalise(model: ir.Model, inputs: Sequence[Array]) -> None:
             value.type = value.shape = None
     _give_outputs_an_identity(graph, names, declared_types)
     fix_inputs(model, inputs)
+    fold_constants(model)
 
 
 def _give_outputs_an_identity(

@@ -10,7 +10,6 @@ from .capabilities import Capabilities
 from .decompose import decompose
 from .errors import HiltError, LoweringError
 from .fold_affine import fold_affine
-from .fold_constants import fold_constants
 from .fold_padding import fold_padding
 from .layout import convert_layout
 from .narrow_floats import narrow_floats
@@ -46,7 +45,6 @@ def lower(
     output_names = [value.name or "" for value in graph.graph.outputs]
 
     apply(canonicalise, inputs)
-    apply(fold_constants)
     apply(decompose, capabilities)
     output_types = [value.dtype for value in graph.graph.outputs]
     apply(narrow_floats, _NARROWED[capabilities.profile])

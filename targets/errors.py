@@ -1,4 +1,4 @@
-"""Errors of devices and of the tools that serve them. The plugin loads this file, so it imports nothing heavy."""
+"""Errors of devices and their tools. The plugin loads this file, so it imports nothing heavy."""
 
 from hilt.passes.errors import HiltError
 

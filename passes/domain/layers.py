@@ -1,20 +1,10 @@
-"""The ops of the domain `hilt`, each defined in standard ops so that any ONNX runtime can run them."""
-
-from functools import cache
-
-import onnx
-import onnx.parser
-
-from .frontends.source import OPSET
-
-DOMAIN = "hilt"
-VERSION = 1
+"""Layers whose layout ONNX cannot express."""
 
 # The layout names are for readers and for the passes; the permutations say the same to a runtime.
 _WINDOW = "data_layout, to_channels_first, from_channels_first, strides, pads, dilations"
 _WINDOW_ARGUMENTS = "strides: ints = @strides, pads: ints = @pads, dilations: ints = @dilations"
 
-_DEFINITIONS = {
+DEFINITIONS = {
     "Linear": """(x, weight, bias) => (y) {
         columns = Transpose <perm = [1, 0]> (weight)
         product = MatMul (x, columns)
@@ -37,11 +27,3 @@ _DEFINITIONS = {
         y = Transpose <perm: ints = @from_channels_first> (result)
     }}""",
 }
-
-
-@cache
-def definition(op_type: str) -> onnx.FunctionProto | None:
-    if op_type not in _DEFINITIONS:
-        return None
-    header = f'<domain: "{DOMAIN}", opset_import: ["": {OPSET}]>'
-    return onnx.parser.parse_function(f"{header} {op_type} {_DEFINITIONS[op_type]}")
