@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Literal
 
+import numpy as np
 import onnx_ir as ir
 
 from .canonicalise import canonicalise
@@ -30,6 +32,8 @@ def lower(
     calibration: Sequence[Sequence[Array]],
     capabilities: Capabilities,
     observe: Observer | None = None,
+    *,
+    activations: Literal["int8", "int16"] = "int8",
 ) -> Program:
     """Change `graph` in place, pass by pass, showing it to `observe` after each, and emit the program."""
 
@@ -54,7 +58,7 @@ def lower(
     apply(convert_layout)
     apply(sink_transposes)
     if capabilities.profile == "int":
-        apply(quantize, calibration)
+        apply(quantize, calibration, np.dtype(activations))
     output_signature = [
         (name, dtype.numpy()) for name, dtype in zip(output_names, output_types, strict=True) if dtype
     ]

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from ..program import Array
+from ..tosa.tensor import DType
 from .annotate import annotate
 from .calibrate import calibrate
 from .grids import choose_grids
 from .insert import insert_quantizers
 
 
-def quantize(model: ir.Model, calibration: Sequence[Sequence[Array]]) -> None:
+def quantize(model: ir.Model, calibration: Sequence[Sequence[Array]], dtype: DType) -> None:
     annotation = annotate(model.graph)
     statistics = calibrate(model, annotation.activations, calibration)
-    insert_quantizers(model, annotation, choose_grids(annotation, statistics))
+    insert_quantizers(model, annotation, choose_grids(annotation, statistics, dtype))

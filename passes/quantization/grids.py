@@ -36,10 +36,12 @@ def grid_of_constant(array: Array, dtype: DType) -> Grid:
     return grid_for(Statistics().add(array).whole_range(), dtype)
 
 
-def choose_grids(annotation: Annotation, statistics: dict[ir.Value, Statistics]) -> dict[ir.Value, Grid]:
+def choose_grids(
+    annotation: Annotation, statistics: dict[ir.Value, Statistics], dtype: DType
+) -> dict[ir.Value, Grid]:
     grids: dict[ir.Value, Grid] = {}
     for group in annotation.groups:
-        seen, wide = statistics[group[-1]], wants_16_bits(group)
+        seen, wide = statistics[group[-1]], dtype == INT16 or wants_16_bits(group)
         span = seen.best_range(255) if tolerates_clipping(group[-1]) and not wide else seen.whole_range()
         grid = grid_for(span, INT16 if wide else INT8, _HEADROOM)
         source = inherited_from(group, annotation.tabulated)
