@@ -69,7 +69,11 @@ def _check(arguments: argparse.Namespace) -> Exit:
             with Target(spec.open()) as target, warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", WeakCheckWarning)
                 result = target.check(
-                    case.source, *case.inputs, calibration=case.calibration, tolerance=tolerance
+                    case.source,
+                    *case.inputs,
+                    calibration=case.calibration,
+                    tolerance=tolerance,
+                    activations=arguments.activations,
                 )
         except HiltError as error:
             statuses.append(_complain(error))
@@ -108,7 +112,14 @@ def _lower(arguments: argparse.Namespace) -> Exit:
     with closing(spec.open()) as engine:
         capabilities = engine.capabilities
     with write_stages(folder, arguments.model) as stages:
-        job = prepare(case.source, case.inputs, case.calibration, capabilities, stages.add_graph)
+        job = prepare(
+            case.source,
+            case.inputs,
+            case.calibration,
+            capabilities,
+            stages.add_graph,
+            activations=arguments.activations,
+        )
         stages.add_program(job.program)
     for kind, ports in (("input", job.program.inputs), ("output", job.program.outputs)):
         for port in ports:
@@ -183,6 +194,13 @@ def _add_model_arguments(parser: argparse.ArgumentParser) -> None:
         help="one file per input, in the model's order (default: seeded random inputs)",
     )
     parser.add_argument("--seed", type=_seed, default=0, help="for the random inputs (default: 0)")
+    parser.add_argument(
+        "--activations",
+        type=str.lower,
+        choices=("int8", "int16"),
+        default="int8",
+        help="the type that float activations are quantized to (default: int8)",
+    )
 
 
 def _seed(text: str) -> int:

@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, get_args
 
 import onnx_ir as ir
 
 from hilt.passes.capabilities import Capabilities
-from hilt.passes.errors import LoweringError, Refusal, UnsupportedModel
+from hilt.passes.errors import ConfigError, LoweringError, Refusal, UnsupportedModel
 from hilt.passes.frontends.inputs import conform_calibration, conform_inputs
 from hilt.passes.frontends.load import load
 from hilt.passes.frontends.source import GraphSource, ProgramSource, Source
 from hilt.passes.program import Array, Program
 
 from .compare import Expected
+
+Activations = Literal["int8", "int16"]
 
 
 @dataclass(frozen=True)
@@ -49,17 +51,27 @@ def prepare(
     calibration: Iterable[Any] | None,
     capabilities: Capabilities,
     observe: Callable[[str, ir.Model], None] | None = None,
+    *,
+    activations: Activations = "int8",
 ) -> Job:
     """`model` is anything that `load` takes, or a source that is already loaded."""
+    if not isinstance(activations, str) or activations not in get_args(Activations):
+        raise ConfigError(f'activations must be "int8" or "int16", not {activations!r}')
     source = model if isinstance(model, GraphSource | ProgramSource) else load(model)
     if isinstance(source, ProgramSource):
+        if activations != "int8" and capabilities.profile == "int":
+            raise ConfigError(
+                f"{source.name} is deployed as it is, so hilt cannot give it {activations} activations; "
+                "leave out `activations`, or pass the float model"
+            )
         _require_profile(source, capabilities)
         return Job(source, conform_inputs(source, inputs), source.program)
     from hilt.passes.pipeline import lower  # a model that is deployed as it is need not load the passes
 
     arrays = conform_inputs(source, inputs)
     samples = conform_calibration(source, calibration, arrays)
-    return Job(source, arrays, lower(source.import_graph(arrays), arrays, samples, capabilities, observe))
+    graph = source.import_graph(arrays)
+    return Job(source, arrays, lower(graph, arrays, samples, capabilities, observe, activations=activations))
 
 
 def _require_profile(source: ProgramSource, capabilities: Capabilities) -> None:

@@ -17,7 +17,7 @@ from hilt.targets.tosa_reference import ReferenceEngine
 from .activity import Activity
 from .compare import Evidence, Expected, compare, doubts, require_written
 from .errors import Mismatch, WeakCheckWarning
-from .job import Job, prepare
+from .job import Activations, Job, prepare
 from .references import Reference, reference_for
 from .tolerance import Tolerance
 
@@ -57,10 +57,16 @@ class Target:
         """The name of what runs the models, such as "corstone-300:model"."""
         return self._engine.name
 
-    def run(self, model: Any, *inputs: Any, calibration: Iterable[Any] | None = None) -> list[Array]:
+    def run(
+        self,
+        model: Any,
+        *inputs: Any,
+        calibration: Iterable[Any] | None = None,
+        activations: Activations = "int8",
+    ) -> list[Array]:
         """The device's outputs, in the source model's types and shapes. Compares nothing."""
         with self._recording_failure():
-            job = prepare(model, inputs, calibration, self._engine.capabilities)
+            job = prepare(model, inputs, calibration, self._engine.capabilities, activations=activations)
             execution = self._execute(job.program, job.device_inputs())
         self._record(Activity(self.engine, "ran"))
         return _from_device(job.program.outputs, execution.outputs)
@@ -71,12 +77,13 @@ class Target:
         *inputs: Any,
         calibration: Iterable[Any] | None = None,
         tolerance: Tolerance | None = None,
+        activations: Activations = "int8",
     ) -> Result:
         """Run the model, and raise a Mismatch unless it agrees with its host reference and its source."""
         with self._recording_failure():
             if not isinstance(tolerance, Tolerance | None):
                 raise ConfigError(f"tolerance must be a hilt.harness.Tolerance, not {tolerance!r}")
-            job = prepare(model, inputs, calibration, self._engine.capabilities)
+            job = prepare(model, inputs, calibration, self._engine.capabilities, activations=activations)
             evidence, metrics = self._gather(job)
             tolerance = tolerance or Tolerance()
             agreement = compare(evidence, tolerance)
