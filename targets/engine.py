@@ -33,7 +33,11 @@ class Engine(ABC):
 
     @abstractmethod
     def run(self, program: Program, inputs: Sequence[Array]) -> Execution:
-        """Compile `program` if it needs that, and run it once."""
+        """Compile `program` if it needs that, and run it once.
+
+        A program with state goes on from its last run on this engine, whatever else ran in between.
+        A run that raises leaves the state as it was.
+        """
 
     def close(self) -> None:  # noqa: B027  (engines that hold nothing need not override it)
         """Release the device."""

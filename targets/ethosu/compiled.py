@@ -10,7 +10,7 @@ CONSTANTS, ARENA, FAST_ARENA = 0, 1, 2
 
 @dataclass(frozen=True)
 class Slot:
-    """Bytes of the arena that hold one input or output, in row-major order and little-endian."""
+    """Bytes of the arena that hold one input, output or variable, in row-major order and little-endian."""
 
     offset: int
     size: int
@@ -18,6 +18,15 @@ class Slot:
     @property
     def span(self) -> slice:
         return slice(self.offset, self.offset + self.size)
+
+
+@dataclass(frozen=True)
+class Variable:
+    """State, such as an LSTM's: the stream expects to find here what its last run left."""
+
+    slot: Slot
+    fill: int
+    """The value of each byte before the first run."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +48,8 @@ class Compiled:
 
     aliased_outputs: frozenset[int] = frozenset()
     """Outputs that are just an input's bytes, so that the stream need not write them."""
+
+    variables: tuple[Variable, ...] = ()
 
     estimated_cycles: int | None = None
     """Vela's estimate. This and the memory figures are unknown for a model that came compiled."""

@@ -10,7 +10,7 @@ from hilt.passes.program import Port, Program
 
 from ..errors import ToolError
 from ..worker import run_isolated
-from .compiled import Compiled, Slot
+from .compiled import Compiled, Slot, Variable
 from .npu import Npu
 from .payload import parse_payload
 from .settings import VelaSettings, default_settings
@@ -77,18 +77,22 @@ def _extract(graph: "Subgraph", program: Program, npu: Npu, target: str, compile
             f"this model was compiled for the {built_for.name}, but {target} has an {npu.name}; use "
             f"--target={system}-{built_for.family}-{built_for.macs}, or the model from before Vela"
         )
-    if state := [i for i in operator.inputs[_FIXED_OPERANDS:] if i not in graph.inputs]:
-        reason = "it carries state from one run to the next, which hilt does not support"
-        raise UnsupportedModel(target, [Refusal("variable", graph.tensors[i].name, reason) for i in state])
+    state = [graph.tensors[i] for i in operator.inputs[_FIXED_OPERANDS:] if i not in graph.inputs]
+    if unknown := [tensor for tensor in state if program.format == "tosa" or tensor.fill is None]:
+        reason = "hilt keeps state only in TFLite's variable tensors; make it an input and an output"
+        raise UnsupportedModel(target, [Refusal("variable", tensor.name, reason) for tensor in unknown])
+
+    def place(role: str, name: str, tensor: "Tensor") -> Slot:
+        offset = -1 if tensor.offset is None else tensor.offset - (arena.offset or 0)
+        if not 0 <= offset <= arena.size - tensor.size:
+            raise ToolError(f"{compiler} placed {role} '{name}' outside the NPU's arena")
+        return Slot(offset, tensor.size)
 
     def slot(role: str, port: Port, tensor: "Tensor") -> Slot:
         size = math.prod(port.shape) * port.device_dtype.itemsize
         if tensor.size != size:
             raise ToolError(f"{compiler} gave {role} '{port.name}' {tensor.size} bytes instead of {size}")
-        offset = -1 if tensor.offset is None else tensor.offset - (arena.offset or 0)
-        if not 0 <= offset <= arena.size - size:
-            raise ToolError(f"{compiler} placed {role} '{port.name}' outside the NPU's arena")
-        return Slot(offset, size)
+        return place(role, port.name, tensor)
 
     if (len(graph.inputs), len(graph.outputs)) != (len(program.inputs), len(program.outputs)):
         raise ToolError(
@@ -112,5 +116,6 @@ def _extract(graph: "Subgraph", program: Program, npu: Npu, target: str, compile
             for port, i in zip(program.outputs, graph.outputs, strict=True)
         ),
         aliased_outputs=frozenset(n for n, i in enumerate(graph.outputs) if i in graph.inputs),
+        variables=tuple(Variable(place("variable", each.name, each), each.fill or 0) for each in state),
         flash_bytes=len(payload.data) + len(constants.data),
     )

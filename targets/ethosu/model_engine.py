@@ -11,7 +11,7 @@ from hilt.passes.program import Array, Program
 from ..engine import Engine, Execution
 from ..worker import run_isolated
 from .capabilities import capabilities_of
-from .compiled import ARENA, CONSTANTS, FAST_ARENA, Compiled
+from .compiled import ARENA, CONSTANTS, FAST_ARENA, Compiled, Slot
 from .compiler import KEPT_PROGRAMS, compile_program
 from .npu import Npu
 from .payload import parse_payload
@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 _FILL = 0xA5
 """What the arenas hold before a run. Zeros would hide reads of memory that nothing wrote."""
 
+State = dict[Slot, bytes]
+"""What the last run left in each variable. Empty before the first."""
+
 
 class ModelEngine(Engine):
     def __init__(self, name: str, npu: Npu) -> None:
@@ -29,13 +32,22 @@ class ModelEngine(Engine):
         self.npu = npu
         self.description = f"Vela's command stream on hilt's functional model of the {npu.name}"
         self.capabilities = capabilities_of(npu, name)
+        self._states: dict[bytes, State] = {}
+        """By the program's bytes. Kept here, since a crash in any tool replaces the worker."""
 
     def run(self, program: Program, inputs: Sequence[Array]) -> Execution:
-        return run_compiled(compile_program(program, self.npu, self.name), program, inputs)
+        compiled = compile_program(program, self.npu, self.name)
+        state = self._states.setdefault(program.data, {}) if compiled.variables else None
+        return run_compiled(compiled, program, inputs, state)
+
+    def close(self) -> None:
+        self._states.clear()
 
 
-def run_compiled(compiled: Compiled, program: Program, inputs: Sequence[Array]) -> Execution:
-    """Run `compiled`, whose inputs and outputs are the ports of `program`."""
+def run_compiled(
+    compiled: Compiled, program: Program, inputs: Sequence[Array], state: State | None = None
+) -> Execution:
+    """Run `compiled`, whose inputs and outputs are the ports of `program`. Success updates `state`."""
     for port, array in zip(program.inputs, inputs, strict=True):
         if (array.dtype, array.shape) != (port.device_dtype, port.shape):
             raise ValueError(
@@ -43,9 +55,11 @@ def run_compiled(compiled: Compiled, program: Program, inputs: Sequence[Array]) 
                 f"but the program takes {port.device_dtype}{list(port.shape)}"
             )
     data = [array.tobytes() for array in inputs]
-    results = run_isolated(
-        _execute, compiled, data, tool="the Ethos-U model, or Vela's weight decoder in it,"
+    state = {} if state is None else state
+    results, left = run_isolated(
+        _execute, compiled, data, state, tool="the Ethos-U model, or Vela's weight decoder in it,"
     )
+    state.update(left)
 
     outputs, unwritten = [], {}
     for index, (port, (values, written)) in enumerate(zip(program.outputs, results, strict=True)):
@@ -56,11 +70,16 @@ def run_compiled(compiled: Compiled, program: Program, inputs: Sequence[Array]) 
     return Execution(outputs, compiled.metrics, unwritten)
 
 
-def _execute(compiled: Compiled, inputs: list[bytes]) -> list[tuple[Array, Array]]:
-    """In the worker: each output's bytes, and which of them the stream wrote."""
+def _execute(
+    compiled: Compiled, inputs: list[bytes], state: State
+) -> tuple[list[tuple[Array, Array]], State]:
+    """In the worker: each output's bytes and which of them the stream wrote, and the new state."""
     from .model import Memory
 
     arena = np.full(compiled.arena_size, _FILL, np.uint8)
+    for variable in compiled.variables:
+        kept = state.get(variable.slot)
+        arena[variable.slot.span] = variable.fill if kept is None else np.frombuffer(kept, np.uint8)
     for slot, data in zip(compiled.inputs, inputs, strict=True):
         if slot:
             arena[slot.span] = np.frombuffer(data, np.uint8)
@@ -72,7 +91,8 @@ def _execute(compiled: Compiled, inputs: list[bytes]) -> list[tuple[Array, Array
         }
     )
     _decode(compiled.payload, compiled.npu).run(memory)
-    return [(arena[slot.span], memory.written[ARENA][slot.span]) for slot in compiled.outputs]
+    outputs = [(arena[slot.span], memory.written[ARENA][slot.span]) for slot in compiled.outputs]
+    return outputs, {variable.slot: arena[variable.slot.span].tobytes() for variable in compiled.variables}
 
 
 @lru_cache(KEPT_PROGRAMS)

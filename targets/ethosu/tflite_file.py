@@ -29,6 +29,9 @@ class Tensor:
     offset: int | None
     """Its place in the arena, if Vela planned one."""
 
+    fill: int | None
+    """For a variable, the byte that TFLite Micro fills it with before the first run."""
+
 
 @dataclass(frozen=True)
 class Operator:
@@ -85,7 +88,14 @@ def _tensor(model: Any, tensor: Any, offset: int | None) -> Tensor:
     bits = int("".join(filter(str.isdigit, _TYPES[tensor.Type()])) or 8)
     count = math.prod(tensor.Shape(axis) for axis in range(tensor.ShapeLength()))
     name = (tensor.Name() or b"").decode(errors="replace")
-    return Tensor(name, (count * bits + 7) // 8, _buffer(model, tensor.Buffer()), offset)
+    return Tensor(name, (count * bits + 7) // 8, _buffer(model, tensor.Buffer()), offset, _fill(tensor))
+
+
+def _fill(tensor: Any) -> int | None:
+    if not tensor.IsVariable():
+        return None
+    parameters = tensor.Quantization()
+    return int(parameters.ZeroPoint(0)) & 0xFF if parameters and tensor.Type() == TensorType.INT8 else 0
 
 
 def _operator(model: Any, operator: Any) -> Operator:

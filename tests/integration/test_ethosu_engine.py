@@ -129,11 +129,6 @@ def test_tflite_operators_left_on_the_cpu(test_data):
     assert all("Float32" in refusal.reason for refusal in refusals)
 
 
-def test_model_with_state_is_refused(test_data):
-    refusals = refusals_of(load(test_data / "models" / "dtln_lstm_int8" / "model.tflite").program)
-    assert all("state" in refusal.reason for refusal in refusals)
-
-
 def test_output_of_another_size_names_the_compiler():
     b = Builder()
     program = b.program(b.clamp(b.input((7, 9)), 0, 9))

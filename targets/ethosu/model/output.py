@@ -1,4 +1,4 @@
-"""The last stage of every operation: zero point, clamp, lookup table and store."""
+"""The last stage of every operation: tanh or sigmoid, zero point, clamp, lookup table and store."""
 
 from typing import Any
 
@@ -6,12 +6,13 @@ import numpy as np
 
 from hilt.passes.program import Array
 
+from .activation import sigmoid, tanh
 from .feature_map import FeatureMap, as_16_bit, output_shape
 from .memory import INTERNAL, Access, Memory, internal_size
 from .registers import Fault, Registers
 
 _CLAMP_ONLY = 0
-_BUILT_IN = {3: "tanh", 4: "sigmoid"}
+_BUILT_IN = {3: tanh, 4: sigmoid}
 _TABLES = range(16, 24)
 _TABLE_AREA, _TABLE_SLOT = 2048, 256
 _FORCED_RANGES = {2: "u1", 3: "i1", 5: "i2"}
@@ -31,10 +32,18 @@ class Output:
             self._zero_point = as_16_bit(registers["OFM_ZERO_POINT"], self._range)
             self._low = max(self._low, as_16_bit(registers["ACTIVATION_MIN"], self._range))
             self._high = min(self._high, as_16_bit(registers["ACTIVATION_MAX"], self._range))
-        self._table = self._find_table(registers)
+        function = registers.field("ACTIVATION", 0, 5)
+        self._built_in = _BUILT_IN.get(function)
+        if self._built_in and self.map.dtype != np.int16:
+            name = self._built_in.__name__
+            raise Fault(f"the model has the NPU's built-in {name} for int16 results, not {self.map.dtype}")
+        self._table = None if self._built_in else self._find_table(registers, function)
 
     def write(self, memory: Memory, values: Array) -> None:
         """Store scaled int64 results. Overwrites `values`."""
+        # Unlike a table, these come before the clamp: the LSTM in Vela's lstm.py limits its gates that way.
+        if self._built_in:
+            values = self._built_in(values)
         if self._zero_point:
             values += self._zero_point
         # 32-bit results saturate too: the softmax in Vela's softmax.py doubles 2**30 and relies on it.
@@ -44,12 +53,9 @@ class Output:
             values = self._look_up(memory, self._table, values)
         self.map.write(memory, values)
 
-    def _find_table(self, registers: Registers) -> Access | None:
-        function = registers.field("ACTIVATION", 0, 5)
+    def _find_table(self, registers: Registers, function: int) -> Access | None:
         if function == _CLAMP_ONLY:
             return None
-        if function in _BUILT_IN:
-            raise Fault(f"the model lacks the NPU's built-in {_BUILT_IN[function]}; use an FVP or a board")
         if function not in _TABLES:
             raise Fault(f"ACTIVATION has the unknown function {function}")
         start = internal_size(registers.npu) - _TABLE_AREA + _TABLES.index(function) * _TABLE_SLOT

@@ -107,7 +107,7 @@ def test_three_dimensional_dma():
         ("POOL", AVERAGE, {"OFM_STRIDE_Y": 2**32 - 10}, "writes bytes -20 to 9 of region 1"),
         ("POOL", AVERAGE, {"OFM_REGION": 0}, "read-only"),
         ("POOL", AVERAGE, {"IFM_REGION": 5}, "region 5, which the program does not have"),
-        ("POOL", AVERAGE, {"ACTIVATION": 3}, "built-in tanh"),
+        ("POOL", AVERAGE, {"ACTIVATION": 3}, "built-in tanh for int16 results, not int8"),
         ("POOL", AVERAGE, {"ACTIVATION": 9}, "unknown function 9"),
         ("POOL", AVERAGE, {"ACTIVATION": 17}, "table that no DMA has loaded"),
         ("POOL", AVERAGE, {"IFM_PRECISION": 0x81}, "unknown layout 2"),
