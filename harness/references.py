@@ -1,7 +1,8 @@
 """The exact host reference of a deployed program."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
@@ -16,6 +17,9 @@ from hilt.targets.worker import run_isolated, with_log
 
 _QUANTIZED_DIMENSION_SLOT = 16
 
+Invoke = Callable[[list[Array]], list[Array]]
+Opener = Callable[[bytes, int], Invoke]
+
 
 @dataclass(frozen=True)
 class Reference:
@@ -26,6 +30,9 @@ class Reference:
 
     caveat: str | None = None
     """For a reference that is not exact: what to keep in mind when a device differs from it."""
+
+    open: Opener | None = None
+    """In the worker: makes an interpreter that keeps the model's state, as `run` does not."""
 
 
 def reference_for(program: Program, model_name: str) -> Reference:
@@ -47,15 +54,22 @@ def tflite_reference() -> Reference:
     )
 
 
-def _run_tflite_micro(data: bytes, inputs: list[Array], output_count: int) -> list[Array]:
+def has_state(program: Program) -> bool:
+    return program.format == "tflite" and any(tensor.IsVariable() for tensor in _tensors(program.data))
+
+
+def _open_tflite_micro(data: bytes, output_count: int) -> Invoke:
     from tflite_micro.python.tflite_micro import runtime
 
-    # A new interpreter each time, so that no state carries over from the run before.
     interpreter = runtime.Interpreter.from_bytes(data, arena_size=_arena_bytes(data))
-    for index, array in enumerate(inputs):
-        interpreter.set_input(array, index)
-    interpreter.invoke()
-    return [np.array(interpreter.get_output(index)) for index in range(output_count)]
+
+    def invoke(inputs: list[Array]) -> list[Array]:
+        for index, array in enumerate(inputs):
+            interpreter.set_input(array, index)
+        interpreter.invoke()
+        return [np.array(interpreter.get_output(index)) for index in range(output_count)]
+
+    return invoke
 
 
 def _arena_bytes(data: bytes) -> int:
@@ -65,16 +79,21 @@ def _arena_bytes(data: bytes) -> int:
     return min(4 * sum(sizes) + 8 * max(sizes) + 1024 * len(sizes) + 2**20, 2**31 - 1)
 
 
-def _run_litert(data: bytes, inputs: list[Array], output_count: int) -> list[Array]:
+def _open_litert(data: bytes, output_count: int) -> Invoke:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     data = _mend_vector_axes(data)
     interpreter = Interpreter(model_content=data, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
     interpreter.allocate_tensors()
-    for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
-        interpreter.set_tensor(details["index"], array)
-    interpreter.invoke()
-    return [interpreter.get_tensor(each["index"]) for each in interpreter.get_output_details()[:output_count]]
+    outputs = interpreter.get_output_details()[:output_count]
+
+    def invoke(inputs: list[Array]) -> list[Array]:
+        for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
+            interpreter.set_tensor(details["index"], array)
+        interpreter.invoke()
+        return [interpreter.get_tensor(each["index"]) for each in outputs]
+
+    return invoke
 
 
 def _mend_vector_axes(data: bytes) -> bytes:
@@ -96,37 +115,39 @@ def _tensors(data: bytes) -> list[Any]:
     return [graph.Tensors(index) for graph in graphs for index in range(graph.TensorsLength())]
 
 
-_Interpret = Callable[[bytes, list[Array], int], list[Array]]
+def _interpret(open_model: Opener, name: str, data: bytes, inputs: list[Array], count: int) -> list[Array]:
+    with explaining(name):
+        return open_model(data, count)(inputs)
 
 
-def _interpret_or_explain(
-    interpret: _Interpret, name: str, data: bytes, inputs: list[Array], output_count: int
-) -> list[Array]:
+@contextmanager
+def explaining(name: str) -> Iterator[None]:
+    """In the worker: says why the interpreter `name` failed."""
     try:
-        return interpret(data, inputs, output_count)
+        yield
     except ImportError as error:
         raise ConfigError(f"{name} does not load ({error}); reinstall 'pytest-hilt[tflite]'") from None
     except (RuntimeError, ValueError) as error:
         raise ToolError(with_log(f"{name} could not run this model ({error})")) from None
 
 
-def _tflite(name: str, interpret: _Interpret, allowed_steps: int, caveat: str | None = None) -> Reference:
+def _tflite(name: str, open_model: Opener, allowed_steps: int, caveat: str | None = None) -> Reference:
     def run(program: Program, inputs: Sequence[Array]) -> list[Array]:
         arrays = [np.asarray(array, order="C") for array in inputs]
         count = len(program.outputs)
-        outputs = run_isolated(_interpret_or_explain, interpret, name, program.data, arrays, count, tool=name)
+        outputs = run_isolated(_interpret, open_model, name, program.data, arrays, count, tool=name)
         return [output.reshape(port.shape) for port, output in zip(program.outputs, outputs, strict=True)]
 
-    return Reference(name, run, allowed_steps, caveat)
+    return Reference(name, run, allowed_steps, caveat, open_model)
 
 
 TOSA = Reference(tosa_reference.TOOL, tosa_reference.run_tosa, allowed_steps=0)
 # Vela multiplies a fully connected layer's scales in float32 and TFLite in float64, which can move a step.
-TFLITE_MICRO = _tflite("TFLite Micro", _run_tflite_micro, allowed_steps=1)
+TFLITE_MICRO = _tflite("TFLite Micro", _open_tflite_micro, allowed_steps=1)
 # The largest difference measured from a device that agreed exactly with TFLite Micro; see docs/usage.md.
 LITERT = _tflite(
     "LiteRT's reference kernels",
-    _run_litert,
+    _open_litert,
     allowed_steps=9,
     caveat="LiteRT rounds differently from an Ethos-U, so a few steps may or may not be a fault; "
     "install tflite-micro to tell",

@@ -17,6 +17,7 @@ from hilt.targets.tosa_reference import ReferenceEngine
 from .activity import Activity
 from .compare import Evidence, Expected, compare, doubts, require_written
 from .errors import Mismatch, WeakCheckWarning
+from .history import History
 from .job import Activations, Job, prepare
 from .references import Reference, reference_for
 from .tolerance import Tolerance
@@ -50,6 +51,7 @@ class Target:
     def __init__(self, engine: Engine, record: Callable[[Activity], None] = lambda activity: None) -> None:
         self._engine = engine
         self._record = record
+        self._history = History()
         self._closed = False
 
     @property
@@ -110,6 +112,7 @@ class Target:
         """Release the device."""
         if not self._closed:
             self._closed = True
+            self._history.clear()
             self._engine.close()
 
     def __enter__(self) -> Self:
@@ -130,7 +133,8 @@ class Target:
         execution = self._execute(program, inputs)
         expected = None
         if reference:
-            expected = Expected(reference.name, reference.run(program, inputs), reference.caveat)
+            outputs = self._history.expected(reference, program, inputs)
+            expected = Expected(reference.name, outputs, reference.caveat)
         evidence = Evidence(
             engine=self.engine,
             ports=program.outputs,
@@ -155,6 +159,7 @@ class Target:
 
     def _execute(self, program: Program, inputs: Sequence[Array]) -> Execution:
         execution = self._engine.run(program, inputs)
+        self._history.add(program, inputs)
         given = [f"{array.dtype}{list(array.shape)}" for array in execution.outputs]
         declared = [f"{port.device_dtype}{list(port.shape)}" for port in program.outputs]
         if given != declared:

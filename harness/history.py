@@ -1,0 +1,77 @@
+"""Keeps a reference in step with a device on which a model's state lasts from run to run.
+
+The reference never sees the device's state: it works its own out from the same inputs. Its interpreter stays in
+the worker, so each input runs once, and the inputs stay here, for when that interpreter is lost.
+"""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from hilt.passes.program import Array, Program
+from hilt.targets.worker import run_isolated
+
+from .references import Invoke, Opener, Reference, explaining, has_state
+
+_KEPT_INTERPRETERS = 8
+
+_interpreters: dict[tuple[uuid.UUID, str, int], Invoke] = {}
+"""In the worker, oldest first: by the id of a program's runs, the reference, and how many runs it has made."""
+
+
+@dataclass
+class _Runs:
+    id: uuid.UUID = field(default_factory=uuid.uuid4)
+    inputs: list[list[Array]] = field(default_factory=list)
+    followed: int = 0
+    """How many of them the reference has made too."""
+
+
+class History:
+    """What one device has run, of the programs that have state."""
+
+    def __init__(self) -> None:
+        self._runs: dict[bytes, _Runs] = {}
+
+    def add(self, program: Program, inputs: Sequence[Array]) -> None:
+        """The device has run `program` on `inputs`."""
+        if has_state(program):
+            copies = [np.array(array, order="C") for array in inputs]
+            self._runs.setdefault(program.data, _Runs()).inputs.append(copies)
+
+    def expected(self, reference: Reference, program: Program, inputs: Sequence[Array]) -> list[Array]:
+        """The reference's outputs for the run that was added last."""
+        runs = self._runs.get(program.data)
+        if runs is None or reference.open is None:
+            return reference.run(program, inputs)
+        for start in (runs.followed, 0):
+            arguments = (reference.open, reference.name, program, runs.id, start, runs.inputs[start:])
+            if outputs := run_isolated(_catch_up, *arguments, tool=reference.name):
+                break
+        runs.followed = len(runs.inputs)
+        return [output.reshape(port.shape) for port, output in zip(program.outputs, outputs, strict=True)]
+
+    def clear(self) -> None:
+        self._runs.clear()
+
+
+def _catch_up(
+    open_model: Opener, name: str, program: Program, runs: uuid.UUID, start: int, inputs: list[list[Array]]
+) -> list[Array]:
+    """In the worker: the last run's outputs, or nothing if no interpreter here has made `start` runs."""
+    outputs: list[Array] = []
+    with explaining(name):
+        if start == 0:
+            invoke = open_model(program.data, len(program.outputs))
+        elif (runs, name, start) in _interpreters:
+            invoke = _interpreters.pop((runs, name, start))
+        else:
+            return []
+        for arrays in inputs:
+            outputs = invoke(arrays)
+    _interpreters[runs, name, start + len(inputs)] = invoke
+    if len(_interpreters) > _KEPT_INTERPRETERS:
+        del _interpreters[next(iter(_interpreters))]
+    return outputs
