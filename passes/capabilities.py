@@ -4,6 +4,28 @@ from dataclasses import dataclass
 from typing import Literal
 
 
+_LEVEL_8K = 8192
+
+
+@dataclass(frozen=True)
+class WindowLimits:
+    """The largest convolutions and pools that a target takes as they are. The defaults are TOSA's own."""
+
+    stride: int = _LEVEL_8K
+    dilation: int = _LEVEL_8K
+    padding: int = _LEVEL_8K
+    reach: int = _LEVEL_8K
+    """From a window's first tap to its last, along one axis."""
+
+    spatial_axes: int = 3
+
+    upscaling: int | None = None
+    """If set, a transposed convolution has a stride of 1, or this stride along all its axes."""
+
+    transposes_int16: bool = True
+    """Whether TRANSPOSE_CONV2D takes 16-bit data."""
+
+
 @dataclass(frozen=True)
 class Capabilities:
     target: str
@@ -14,3 +36,12 @@ class Capabilities:
 
     missing_ops: frozenset[str] = frozenset()
     """TOSA operators of that profile that the target lacks, such as "GATHER"."""
+
+    missing_forms: frozenset[str] = frozenset()
+    """Uses of other operators that it lacks or gets wrong, such as "int16 MATMUL" or "narrowing CAST"."""
+
+    windows: WindowLimits = WindowLimits()
+
+    @property
+    def has_booleans(self) -> bool:
+        return "SELECT" not in self.missing_ops

@@ -10,13 +10,12 @@ import numpy as np
 import onnx_ir as ir
 
 from .builder import Builder
-from .graph import constant_of, op_name, operands, produced_by, rank_of, shape_of, sole_consumer
+from .graph import attribute, constant_of, op_name, operands, produced_by, rank_of, shape_of, sole_consumer
 from .program import Array
 from .provenance import source_of
 from .rewrite import rewrite
 
-# By layer: the channel axis of its output, and the output-channel axis of its weights.
-_CHANNEL_AXES = {"Conv": (1, 0), "hilt.Linear": (-1, 0)}
+_CHANNEL_AXES = {"Conv": 1, "ConvTranspose": 1, "hilt.Linear": -1}
 
 
 def fold_affine(model: ir.Model) -> None:
@@ -29,19 +28,28 @@ def _fold(b: Builder, node: ir.Node, first: ir.Value, second: ir.Value) -> ir.Va
     layer = produced_by(first, *_CHANNEL_AXES)
     if layer is None or sole_consumer(first) is None or shape_of(first) != shape_of(node.outputs[0]):
         return None
-    data_axis, weight_axis = _CHANNEL_AXES[op_name(layer)]
     x, weight_value, bias_value = operands(layer)
     weight, bias = constant_of(weight_value), constant_of(bias_value)
-    term = _per_channel(second, first, data_axis)
+    term = _per_channel(second, first, _CHANNEL_AXES[op_name(layer)])
     if weight is None or bias is None or term is None:
         return None
     if node.op_type == "Mul":
-        along_channels = [-1 if axis == weight_axis else 1 for axis in range(weight.ndim)]
-        weight_value, bias = b.constant(weight * term.reshape(along_channels)), bias * term
+        weight_value, bias = b.constant(_scaled(layer, weight, term)), bias * term
     else:
         bias = bias + term if node.op_type == "Add" else bias - term
     b.source = source_of(layer)
     return b(op_name(layer), x, weight_value, bias, **layer.attributes)
+
+
+def _scaled(layer: ir.Node, weight: Array, factors: Array) -> Array:
+    """A transposed convolution's weights are [group, input, output, ...]; the others' start with the output."""
+    groups, inputs = 1, 1
+    if layer.op_type == "ConvTranspose":
+        groups = attribute(layer, "group")
+        inputs = len(weight) // groups
+    grouped = weight.reshape(groups, inputs, len(factors) // groups, -1)
+    scaled: Array = grouped * factors.reshape(groups, 1, -1, 1)
+    return scaled.reshape(weight.shape)
 
 
 def _per_channel(value: ir.Value, data: ir.Value, axis: int) -> Array | None:

@@ -18,8 +18,8 @@ from .graph import attribute, inverse, rank_of
 from .rewrite import rewrite
 
 _ONNX_DATA = "NCHW"
-_ONNX_KERNELS = {"Conv": "OIHW"}
-_DEFAULT_KERNELS = {"NHWC": {"Conv": "OHWI"}, "NCHW": _ONNX_KERNELS}
+_ONNX_KERNELS = {"Conv": "OIHW", "ConvTranspose": "IOHW"}
+_DEFAULT_KERNELS = {"NHWC": dict.fromkeys(_ONNX_KERNELS, "OHWI"), "NCHW": _ONNX_KERNELS}
 _POOLS = ("MaxPool", "AveragePool")
 
 

@@ -17,7 +17,10 @@ from .layout import convert_layout
 from .narrow_floats import narrow_floats
 from .program import Array, Program
 from .quantization import quantize
+from .quantization.given import fold_quantized_constants
+from .quantization.masks import saturate_masks
 from .sink_transposes import sink_transposes
+from .split_phases import split_phases
 from .support import check_support
 from .tosa.emit import emit
 
@@ -49,15 +52,19 @@ def lower(
     output_names = [value.name or "" for value in graph.graph.outputs]
 
     apply(canonicalise, inputs)
+    if capabilities.profile == "int":
+        apply(fold_quantized_constants)
     apply(decompose, capabilities)
     output_types = [value.dtype for value in graph.graph.outputs]
     apply(narrow_floats, _NARROWED[capabilities.profile])
     check_support(graph, capabilities)
     apply(fold_affine)
     apply(fold_padding)
+    apply(split_phases, capabilities)
     apply(convert_layout)
     apply(sink_transposes)
     if capabilities.profile == "int":
+        apply(saturate_masks, calibration, capabilities)
         apply(quantize, calibration, np.dtype(activations))
     output_signature = [
         (name, dtype.numpy()) for name, dtype in zip(output_names, output_types, strict=True) if dtype

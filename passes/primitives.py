@@ -46,7 +46,7 @@ REDUCTIONS = frozenset({"ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "R
 
 ALONG_AN_AXIS = frozenset({"ArgMax", "Softmax"})
 MOVEMENT = frozenset({"Concat", "Gather", "Identity", "Pad", "Reshape", "Slice", "Tile", "Transpose"})
-WEIGHTED = frozenset({"hilt.Conv", "hilt.Linear"})
+WEIGHTED = frozenset({"hilt.Conv", "hilt.ConvTranspose", "hilt.Linear"})
 
 SELECTING = MOVEMENT | {"Max", "Min", "ReduceMax", "ReduceMin", "Where", "hilt.MaxPool"}
 """Each output value of these is one of the input values, so they work on quantized values as they are."""
@@ -56,6 +56,7 @@ PRIMITIVES = (
     | REDUCTIONS
     | ALONG_AN_AXIS
     | MOVEMENT
-    | {"AveragePool", "Conv", "MatMul", "MaxPool", "hilt.Linear"}
+    | {"RMSNormalization", "hilt.Normalize"}
+    | {"AveragePool", "Conv", "ConvTranspose", "MatMul", "MaxPool", "hilt.Linear"}
 )
 """The layout pass later moves the convolutions and pools among these to the domain `hilt`."""

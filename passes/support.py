@@ -13,7 +13,7 @@ from .rewrite import refusal_reason
 from .tosa.tensor import storage_type
 
 _HIGHEST_RANK = 6
-_HAVE_WEIGHTS = ("Conv", "hilt.Linear")
+_HAVE_WEIGHTS = ("Conv", "ConvTranspose", "hilt.Linear")
 
 
 def check_support(model: ir.Model, capabilities: Capabilities) -> None:

@@ -10,7 +10,7 @@ from ..capabilities import Capabilities
 from ..fold_constants import share_repeated_work
 from ..primitives import PRIMITIVES
 from ..rewrite import Rule, rewrite
-from . import definitions, elementwise, linear, movement, normalization, reductions, windows
+from . import convolutions, definitions, elementwise, linear, movement, normalization, pools, reductions
 
 _RULES: dict[str, Rule] = {
     **{op: rule for op, rule in definitions.RULES.items() if op not in PRIMITIVES},
@@ -19,9 +19,10 @@ _RULES: dict[str, Rule] = {
     **movement.RULES,
     **normalization.RULES,
     **reductions.RULES,
-    **windows.RULES,
+    **convolutions.RULES,
+    **pools.RULES,
 }
-_INTEGER_RULES: dict[str, Rule] = {**elementwise.INTEGER_RULES, **windows.INTEGER_RULES}
+_INTEGER_RULES: dict[str, Rule] = {**elementwise.INTEGER_RULES, **normalization.INTEGER_RULES, **pools.INTEGER_RULES}
 
 
 def is_known(op: str) -> bool:

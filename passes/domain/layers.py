@@ -16,6 +16,15 @@ DEFINITIONS = {
         result = Conv <{_WINDOW_ARGUMENTS}, group: int = @group> (first, kernel, bias)
         y = Transpose <perm: ints = @from_channels_first> (result)
     }}""",
+    "ConvTranspose": f"""<{_WINDOW}, kernel_layout, to_onnx_kernel, group, output_padding>
+    (x, weight, bias) => (y) {{
+        first = Transpose <perm: ints = @to_channels_first> (x)
+        kernel = Transpose <perm: ints = @to_onnx_kernel> (weight)
+        result = ConvTranspose <
+            {_WINDOW_ARGUMENTS}, group: int = @group, output_padding: ints = @output_padding
+        > (first, kernel, bias)
+        y = Transpose <perm: ints = @from_channels_first> (result)
+    }}""",
     "MaxPool": f"""<{_WINDOW}, kernel_shape> (x) => (y) {{
         first = Transpose <perm: ints = @to_channels_first> (x)
         result = MaxPool <{_WINDOW_ARGUMENTS}, kernel_shape: ints = @kernel_shape> (first)

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from ..errors import Refused
 from ..graph import axis_of, dtype_of, integers_of, operands, optional_input, scalar_of, shape_of
 from . import movement, windows
+from . import norms
 from .ops import Ops
 from .tensor import BOOL, FP32, INT8, INT32, Tensor, constant, storage_type
 from .writer import PROPAGATE_NAN
@@ -206,11 +207,14 @@ LOWERINGS: dict[str, Lowering] = {
     "ReduceMin": partial(_extreme, "REDUCE_MIN", "REDUCE_ALL"),
     "ReduceProd": _product,
     "ReduceSum": _sum,
+    "RMSNormalization": norms.rms_norm,
+    "hilt.Normalize": norms.normalize_floats,
     "Softmax": _softmax,
     "Sqrt": _sqrt,
     "Where": _where,
     "hilt.AveragePool": windows.pool,
     "hilt.Conv": partial(_layer, windows.conv),
+    "hilt.ConvTranspose": partial(_layer, windows.conv_transpose),
     "hilt.Linear": partial(_layer, windows.linear),
     "hilt.MaxPool": windows.pool,
 }

@@ -1,8 +1,9 @@
 """Lowerings of float ops whose inputs and output are quantized."""
 
+import itertools
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import onnx_ir as ir
@@ -11,8 +12,11 @@ from ..errors import Refused
 from ..graph import attribute, axis_of, integers_of, is_float, op_name, operands, shape_of
 from ..primitives import SELECTING
 from . import plain, windows
+from . import norms
+from .fixed_point import byte_planes
 from .fixed_point import centred, common_scale, on_grid, reciprocal, requantize, rescale, table16, to_grid
 from .ops import Ops
+from .tensor import BOOL, storage_type
 from .tensor import INT8, INT16, INT32, Grid, Tensor, constant
 
 Lowering = Callable[..., Tensor]
@@ -55,7 +59,8 @@ def _layer(
     accumulate: plain.Lowering, t: Ops, node: ir.Node, grid: Grid, x: Tensor, weight: Tensor, bias: Tensor
 ) -> Tensor:
     if weight.dtype != INT8:
-        raise Refused("TOSA's integer convolutions take 8-bit weights")
+        # Computed weights can be 16 bits wide, but TOSA's convolutions take 8.
+        weight = requantize(t, weight, Grid(INT8, weight.scale * 32767 / 127, 0))
     if bias.data is None:
         raise Refused("its bias is not a constant")
     scales = x.scale * (weight.scale if weight.channel_scales is None else weight.channel_scales)
@@ -65,12 +70,16 @@ def _layer(
 
 
 def _matmul(t: Ops, node: ir.Node, grid: Grid, x: Tensor, y: Tensor) -> Tensor:
-    if x.dtype != y.dtype:
-        x, y = (
-            each if each.dtype == INT16 else requantize(t, each, Grid(INT16, each.scale, 0))
-            for each in (x, y)
-        )
-    return to_grid(t, windows.matmul(t, x, y), x.scale * y.scale, grid)
+    if x.dtype == y.dtype and f"{x.dtype} MATMUL" not in t.capabilities.missing_forms:
+        return to_grid(t, windows.matmul(t, x, y), x.scale * y.scale, grid)
+    # Long multiplication in bytes. The partial products give up low bits so that their sum fits 32.
+    digits = [[(each, 1)] if each.dtype == INT8 else list(zip(byte_planes(t, each), (256, 1), strict=True)) for each in (x, y)]
+    dropped = 2 ** max((x.shape[2] << 8 * (x.dtype.itemsize + y.dtype.itemsize)).bit_length() - 29, 0)
+    terms = [
+        rescale(t, windows.matmul(t, a, b), a_weight * b_weight / dropped, INT32)
+        for (a, a_weight), (b, b_weight) in itertools.product(*digits)
+    ]
+    return to_grid(t, reduce(partial(t.elementwise, "ADD"), terms), x.scale * y.scale * dropped, grid)
 
 
 def _average_pool(t: Ops, node: ir.Node, grid: Grid, x: Tensor) -> Tensor:
@@ -130,9 +139,11 @@ LOWERINGS: dict[str, Lowering] = {
     "ReduceMean": partial(_sum, True),
     "ReduceSum": partial(_sum, False),
     "Softmax": _softmax,
+    "hilt.Normalize": norms.normalize_integers,
     "Sub": partial(_add, "SUB"),
     "hilt.AveragePool": _average_pool,
     "hilt.Conv": partial(_layer, windows.conv),
+    "hilt.ConvTranspose": partial(_layer, windows.conv_transpose),
     "hilt.Linear": partial(_layer, windows.linear),
 }
 
@@ -142,7 +153,21 @@ def _compare(op: str, t: Ops, node: ir.Node, x: Tensor, y: Tensor) -> Tensor:
     return t.elementwise(op, x, y)
 
 
+def _truncate(t: Ops, node: ir.Node, x: Tensor) -> Tensor:
+    """A cast to booleans, or to integers towards zero."""
+    result, steps = storage_type(node.outputs[0]), centred(t, x)
+    if result == BOOL:
+        return t.cast(steps, BOOL)
+    # Half a unit less, rounded to nearest, is the magnitude rounded down.
+    half_unit = min(math.floor(128 / x.scale * (1 - 2**-22)), 2**28)
+    lowered = t.elementwise("SUB", t.elementwise("MUL", t.unary("ABS", steps), 256), half_unit)
+    magnitude = t.elementwise("MAXIMUM", rescale(t, lowered, x.scale / 256, INT32), 0)
+    sign = t.elementwise("MINIMUM", t.elementwise("MAXIMUM", steps, -1), 1)
+    return t.cast(t.elementwise("MUL", magnitude, sign), result)
+
+
 DECISIONS: dict[str, plain.Lowering] = {
+    "Cast": _truncate,
     "ArgMax": plain.argmax,
     "Equal": partial(_compare, "EQUAL"),
     "Greater": partial(_compare, "GREATER"),

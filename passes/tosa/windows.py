@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
+import numpy as np
 import onnx_ir as ir
 
+from ..errors import Refused
 from ..graph import attribute, shape_of
 from ..layout import permutation, spelt_for
 from .ops import Ops
+from .sliding import Slide, fitted, slides_of, spread, unfolded, window_per_row
 from .tensor import FP32, INT8, INT16, INT32, INT48, DType, Tensor, constant
 from .writer import PROPAGATE_NAN
 
@@ -33,18 +37,38 @@ def _per_axis(node: ir.Node, name: str) -> list[int]:
     return [1, *numbers] if len(numbers) == 1 else numbers
 
 
-def _fitted(t: Ops, node: ir.Node, x: Tensor, kernel: Sequence[int]) -> tuple[Tensor, list[int], list[int]]:
-    """The input, pads and result size of a window op. TOSA wants no input or padding left over."""
-    strides, dilations = _per_axis(node, "strides"), _per_axis(node, "dilations")
-    windows = [1, *shape_of(node.outputs[0])[1:-1]][-len(kernel) :]
-    given = attribute(node, "pads")
-    befores = [0, *given[: len(given) // 2]][-len(kernel) :]
-    sizes, pads = list(x.shape), []
-    for index, before in enumerate(befores):
-        reach = (windows[index] - 1) * strides[index] + (kernel[index] - 1) * dilations[index] + 1 - before
-        sizes[index + 1] = max(min(sizes[index + 1], reach), 1)
-        pads += [before + min(reach - 1, 0), max(reach - sizes[index + 1], 0)]
-    return t.slice(x, [0] * x.rank, sizes), pads, windows
+def _geometry(node: ir.Node) -> list[list[int]]:
+    """A node's pads, strides and dilations as TOSA lists them."""
+    pads = np.reshape(attribute(node, "pads"), (2, -1)).T.reshape(-1).tolist()
+    return [
+        [0, 0, *pads] if len(pads) == 2 else pads,
+        _per_axis(node, "strides"),
+        _per_axis(node, "dilations"),
+    ]
+
+
+def _result_shape(node: ir.Node) -> tuple[int, ...]:
+    batch, *rest = shape_of(node.outputs[0])
+    return (batch, 1, *rest) if len(rest) == 2 else (batch, *rest)
+
+
+def _slides(shape: Sequence[int], kernel: Sequence[int], geometry: Sequence[Sequence[int]]) -> list[Slide]:
+    pads, strides, dilations = geometry
+    return slides_of(shape[1:-1], kernel, strides, dilations, pads[::2])
+
+
+def _filters_first(t: Ops, node: ir.Node, weight: Tensor) -> Tensor:
+    order = permutation(attribute(node, "kernel_layout"), spelt_for("OHWI", weight.rank))
+    return _as_2d(t, t.transpose(weight, order))
+
+
+def _accumulate(
+    t: Ops, op: str, inputs: tuple[Tensor, Tensor, Tensor], shape: Sequence[int], *geometry: list[int]
+) -> Tensor:
+    x, weight, _ = inputs
+    dtype = accumulator_type(x)
+    attributes = [*geometry, False, FP32 if dtype.kind == "f" else dtype]
+    return t.emit(op, [*inputs, zero_point(x), zero_point(weight)], shape, dtype, attributes)
 
 
 def convolve(
@@ -54,27 +78,60 @@ def convolve(
     shape: Sequence[int],
     geometry: Sequence[Sequence[int]] = ((0, 0, 0, 0), (1, 1), (1, 1)),
 ) -> Tensor:
-    """`inputs` are data, weights and bias; `geometry` is the pads, strides and dilations."""
-    x, weight, _ = inputs
-    dtype = accumulator_type(x)
-    attributes = [*map(list, geometry), False, FP32 if dtype.kind == "f" else dtype]
-    return t.emit(op, [*inputs, zero_point(x), zero_point(weight)], shape, dtype, attributes)
+    """`inputs` are data, weights and bias; `geometry` is the pads, strides and dilations.
+
+    The sums are in the order of `shape`, but a form that the target lacks may group its pixels otherwise.
+    They are not reshaped here, since a compiler fuses only a RESCALE that follows at once.
+    """
+    (x, weight, bias), limits = inputs, t.capabilities.windows
+    is_depthwise = op == "DEPTHWISE_CONV2D"
+    slides = _slides(shape, weight.shape[:2] if is_depthwise else weight.shape[1:-1], geometry)
+    flattens = len(slides) > limits.spatial_axes
+    beyond = [i for i, slide in enumerate(slides) if not slide.is_within(limits) or (flattens and i == 0)]
+    if beyond and is_depthwise:
+        x, slides = window_per_row(t, x, slides)
+        weight = t.reshape(weight, (1, slides[1].kernel, *weight.shape[2:]))
+    elif beyond:
+        x, slides = unfolded(t, x, slides, beyond)
+        kept = [index for index in range(len(slides)) if index not in beyond]
+        weight = t.transpose(weight, [0, *(index + 1 for index in kept + beyond), weight.rank - 1])
+        weight = t.reshape(weight, (shape[-1], *(slide.kernel for slide in slides), x.shape[-1]))
+    if flattens:
+        op, slides = "CONV2D", slides[1:]
+        x, weight = (t.reshape(each, (math.prod(each.shape[:2]), *each.shape[2:])) for each in (x, weight))
+    x, pads = fitted(t, x, slides)
+    shape = (x.shape[0], *(slide.windows for slide in slides), shape[-1])
+    steps = [slide.stride for slide in slides], [slide.dilation for slide in slides]
+    return _accumulate(t, op, (x, weight, bias), shape, pads, *steps)
 
 
 def conv(t: Ops, node: ir.Node, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """The result has two or three spatial axes, even where the node has one."""
-    weight = t.transpose(
-        weight, permutation(attribute(node, "kernel_layout"), spelt_for("OHWI", weight.rank))
-    )
-    x, weight = _as_2d(t, x), _as_2d(t, weight)
+    x, weight = _as_2d(t, x), _filters_first(t, node, weight)
     filters, *kernel, _ = weight.shape
-    x, pads, windows = _fitted(t, node, x, kernel)
     op = f"CONV{len(kernel)}D"
     if attribute(node, "group") > 1:
         op, channels = "DEPTHWISE_CONV2D", x.shape[-1]
         weight = t.reshape(t.transpose(weight, [1, 2, 3, 0]), (*kernel, channels, filters // channels))
-    geometry = [pads, _per_axis(node, "strides"), _per_axis(node, "dilations")]
-    return convolve(t, op, (x, weight, bias), (x.shape[0], *windows, filters), geometry)
+    return convolve(t, op, (x, weight, bias), _result_shape(node), _geometry(node))
+
+
+def conv_transpose(t: Ops, node: ir.Node, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """One that `split_phases` left. Only now is it known whether its data has 16 bits."""
+    x, weight, shape = _as_2d(t, x), _filters_first(t, node, weight), _result_shape(node)
+    pads, strides, _ = _geometry(node)
+    kernel, out_pad = weight.shape[1:3], []
+    if x.dtype == INT16 and not t.capabilities.windows.transposes_int16:
+        for axis, (side, stride, before) in enumerate(zip(kernel, strides, pads[::2], strict=True), start=1):
+            x, weight = spread(t, x, axis, stride), _reversed(t, weight, axis)
+            out_pad += [side - 1 - before, 0]
+        return convolve(t, "CONV2D", (x, weight, bias), shape, (out_pad, (1, 1), (1, 1)))
+    for axis, (side, stride, before) in enumerate(zip(kernel, strides, pads[::2], strict=True), start=1):
+        out_pad += [-before, shape[axis] + before - (x.shape[axis] - 1) * stride - side]
+    return _accumulate(t, "TRANSPOSE_CONV2D", (x, weight, bias), shape, out_pad, strides)
+
+
+def _reversed(t: Ops, x: Tensor, axis: int) -> Tensor:
+    return t.move("REVERSE", [x], x.shape, axis) if x.data is None else replace(x, data=np.flip(x.data, axis))
 
 
 def linear(t: Ops, node: ir.Node, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -90,10 +147,18 @@ def matmul(t: Ops, x: Tensor, y: Tensor) -> Tensor:
 
 
 def pool(t: Ops, node: ir.Node, x: Tensor) -> Tensor:
-    kernel = _per_axis(node, "kernel_shape")
-    x, pads, windows = _fitted(t, node, _as_2d(t, x), kernel)
-    shape, geometry = (x.shape[0], *windows, x.shape[-1]), [kernel, _per_axis(node, "strides"), pads]
-    if node.op_type == "MaxPool":
+    """An integer average pool has no padding, so only a maximum ever needs a fill."""
+    x, is_max = _as_2d(t, x), node.op_type == "MaxPool"
+    slides = _slides(_result_shape(node), _per_axis(node, "kernel_shape"), _geometry(node))
+    lowest = constant(-np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min, x.dtype)
+    if not all(slide.is_within(t.capabilities.windows) for slide in slides):
+        if not is_max and any(attribute(node, "pads")):
+            raise Refused("its padded windows are larger, or further apart, than TOSA allows")
+        x, slides = window_per_row(t, x, slides, lowest)
+    x, pads = fitted(t, x, slides, lowest)
+    shape = (x.shape[0], *(slide.windows for slide in slides), x.shape[-1])
+    geometry = [[slide.kernel for slide in slides], [slide.stride for slide in slides], pads]
+    if is_max:
         result = t.move("MAX_POOL2D", [x], shape, *geometry, PROPAGATE_NAN)
     else:
         sums = FP32 if x.dtype.kind == "f" else INT32
@@ -104,8 +169,7 @@ def pool(t: Ops, node: ir.Node, x: Tensor) -> Tensor:
 def window_sums(t: Ops, node: ir.Node, x: Tensor) -> Tensor:
     """The sum over each of a pool's windows."""
     kernel = _per_axis(node, "kernel_shape")
-    x, pads, windows = _fitted(t, node, _as_2d(t, x), kernel)
-    return box_sums(t, x, kernel, windows, [pads, _per_axis(node, "strides"), [1, 1]])
+    return box_sums(t, _as_2d(t, x), kernel, _result_shape(node)[1:3], _geometry(node))
 
 
 def box_sums(

@@ -1,6 +1,6 @@
-"""The TOSA operators that Vela cannot place on an NPU in any form."""
+"""The TOSA operators that Vela cannot place on an NPU in any form, and the windows that it can."""
 
-from hilt.passes.capabilities import Capabilities
+from hilt.passes.capabilities import Capabilities, WindowLimits
 
 from .npu import Npu
 
@@ -30,7 +30,10 @@ MISSING_BEFORE_U85 = frozenset(
     }
 )
 
+WINDOWS_BEFORE_U85 = WindowLimits(stride=3, padding=127, upscaling=2, transposes_int16=False)
+
 
 def capabilities_of(npu: Npu, target: str) -> Capabilities:
     missing = frozenset({"CUSTOM"}) if npu.family == "u85" else MISSING_BEFORE_U85
-    return Capabilities(target=target, profile="int", missing_ops=missing)
+    windows = WindowLimits() if npu.family == "u85" else WINDOWS_BEFORE_U85
+    return Capabilities(target=target, profile="int", missing_ops=missing, windows=windows)
