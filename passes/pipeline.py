@@ -13,6 +13,7 @@ from .decompose import decompose
 from .errors import HiltError, LoweringError
 from .fold_affine import fold_affine
 from .fold_padding import fold_padding
+from .fuse_rms_norm import fuse_rms_norm
 from .layout import convert_layout
 from .narrow_floats import narrow_floats
 from .program import Array, Program
@@ -52,6 +53,7 @@ def lower(
     output_names = [value.name or "" for value in graph.graph.outputs]
 
     apply(canonicalise, inputs)
+    apply(fuse_rms_norm)
     if capabilities.profile == "int":
         apply(fold_quantized_constants)
     apply(decompose, capabilities)

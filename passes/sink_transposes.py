@@ -23,6 +23,7 @@ from .graph import (
     operands,
     produced_by,
     rank_of,
+    scalar_of,
     shape_of,
 )
 from .primitives import ALONG_AN_AXIS, ELEMENTWISE, REDUCTIONS
@@ -35,6 +36,7 @@ Mover = Callable[[Builder, ir.Node, Permutation], ir.Value]
 
 def sink_transposes(model: ir.Model) -> None:
     rules: dict[str, Rule] = {op: partial(_sink, mover) for op, mover in _MOVERS.items()}
+    rules |= dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), _sink_quantizer)
     rewrite(model, {**rules, "Transpose": _merge}, revisit=False)
     rewrite(model, {"Transpose": _as_reshape, "Reshape": _merge_reshapes})
     share_repeated_work(model)
@@ -107,6 +109,19 @@ def _slice(b: Builder, node: ir.Node, permutation: Permutation) -> ir.Value:
     x, starts, ends, axes, steps = operands(node)
     moved: Operand = [permutation[axis] for axis in integers_of(axes)]
     return b("Slice", _before(b, x, permutation), starts, ends, moved, steps)
+
+
+def _sink_quantizer(b: Builder, node: ir.Node, x: ir.Value, *parameters: ir.Value | None) -> ir.Value | None:
+    """A QuantizeLinear or DequantizeLinear with one scale treats every position alike."""
+    transpose = produced_by(x, "Transpose")
+    if transpose is None or any(scalar_of(value) is None for value in operands(node)[1:]):
+        return None
+    scalars = [value and b.reshape(value, ()) for value in parameters]
+    attributes = {
+        name: value for name, value in node.attributes.items() if name not in ("axis", "block_size")
+    }
+    result = b(op_name(node), operands(transpose)[0], *scalars, **attributes)
+    return b.transpose(result, attribute(transpose, "perm"))
 
 
 _MOVERS: dict[str, Mover] = {
