@@ -18,6 +18,7 @@ _STATIC_INPUTS: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(("Reshape", "Split", "Squeeze", "Tile", "TopK", "Trilu", "Unsqueeze"), (1,)),
     "Col2Im": (1, 2),
     "Dropout": (2,),
+    "Loop": (0, 1),
     "Pad": (1, 3),
     "Range": (0, 1, 2),
     "Resize": (1, 2, 3),
@@ -32,7 +33,7 @@ def fix_inputs(model: ir.Model, inputs: Sequence[Array]) -> None:
     graph = model.graph
     needed = [
         value
-        for node in graph
+        for node in ir.traversal.RecursiveGraphIterator(graph)
         for index in _STATIC_INPUTS.get(op_name(node), ())
         if (value := optional_input(node, index))
     ]

@@ -58,7 +58,7 @@ def lower(
         apply(fold_quantized_constants)
     apply(decompose, capabilities)
     output_types = [value.dtype for value in graph.graph.outputs]
-    apply(narrow_floats, _NARROWED[capabilities.profile])
+    apply(narrow_floats, _NARROWED[capabilities.profile], inputs, capabilities.target)
     check_support(graph, capabilities)
     apply(fold_affine)
     apply(fold_padding)

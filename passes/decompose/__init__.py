@@ -10,19 +10,45 @@ from ..capabilities import Capabilities
 from ..fold_constants import share_repeated_work
 from ..primitives import PRIMITIVES
 from ..rewrite import Rule, rewrite
-from . import convolutions, definitions, elementwise, linear, movement, normalization, pools, reductions
+from . import (
+    control_flow,
+    convolutions,
+    definitions,
+    einsum,
+    elementwise,
+    functions,
+    indexing,
+    linear,
+    movement,
+    normalization,
+    pools,
+    recurrent,
+    reductions,
+    resize,
+)
 
 _RULES: dict[str, Rule] = {
     **{op: rule for op, rule in definitions.RULES.items() if op not in PRIMITIVES},
+    **control_flow.RULES,
+    **einsum.RULES,
     **elementwise.RULES,
+    **functions.RULES,
+    **indexing.RULES,
     **linear.RULES,
     **movement.RULES,
     **normalization.RULES,
+    **recurrent.RULES,
     **reductions.RULES,
+    **resize.RULES,
     **convolutions.RULES,
     **pools.RULES,
 }
-_INTEGER_RULES: dict[str, Rule] = {**elementwise.INTEGER_RULES, **normalization.INTEGER_RULES, **pools.INTEGER_RULES}
+_INTEGER_RULES: dict[str, Rule] = {
+    **elementwise.INTEGER_RULES,
+    **normalization.INTEGER_RULES,
+    **pools.INTEGER_RULES,
+    **reductions.INTEGER_RULES,
+}
 
 
 def is_known(op: str) -> bool:

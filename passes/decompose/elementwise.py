@@ -7,8 +7,11 @@ import onnx_ir as ir
 
 from ..builder import Builder
 from ..errors import Refused
-from ..graph import dtype_of, integers_of, is_float, rank_of, scalar_of, shape_of
+from ..graph import attribute, constant_of, dtype_of, integers_of, is_float, rank_of, scalar_of, shape_of
 from ..rewrite import Rule
+from .functions import with_sign_of
+
+_LARGEST_EXPONENT = 8
 
 
 def _clip(
@@ -39,9 +42,55 @@ def _mean(b: Builder, node: ir.Node, *inputs: ir.Value) -> ir.Value:
     return b("Div", b.wide("Sum", *inputs), len(inputs))
 
 
-def _softplus(b: Builder, node: ir.Node, x: ir.Value) -> ir.Value:
-    """max(x, 0) + log(1 + exp(-|x|)), since the standard's log(1 + exp(x)) overflows."""
-    return b("Add", b("Max", x, 0), b("Log", b("Add", b("Exp", b("Neg", b("Abs", x))), 1)))
+def _prelu(b: Builder, node: ir.Node, x: ir.Value, slope: ir.Value) -> ir.Value:
+    """With one slope it is a table. With several it avoids Where, which an NPU lacks."""
+    known = constant_of(slope)
+    if is_float(x) and known is not None and known.min() == known.max():
+        return b("Where", b("Greater", 0, x), b("Mul", x, known.min()), x)
+    return b("Add", b.wide("Clip", x, 0), b.wide("Mul", b.wide("Clip", x, None, 0), slope))
+
+
+def _power(b: Builder, node: ir.Node, x: ir.Value, y: ir.Value) -> ir.Value | None:
+    """The primitive is of two floats of one type. Small whole and half exponents do without it."""
+    exponent = scalar_of(y)
+    if exponent is not None and 0 < abs(exponent) <= _LARGEST_EXPONENT:
+        whole, fraction = divmod(abs(exponent), 1)
+        if fraction in (0, 0.5) if is_float(x) else exponent == whole:
+            x = b.with_rank(x, max(rank_of(x), rank_of(y)))
+            factors = [x] * int(whole) + ([b("Sqrt", x)] if fraction else [])
+            product = reduce(lambda left, right: b("Mul", left, right), factors)
+            return product if exponent > 0 else b("Reciprocal", product)
+    if not is_float(x):
+        raise Refused(f"a power of integers needs a constant whole exponent from 1 to {_LARGEST_EXPONENT}")
+    return None if x.dtype == y.dtype else b("Pow", x, b.cast(y, dtype_of(x)))
+
+
+def _mod(b: Builder, node: ir.Node, x: ir.Value, y: ir.Value) -> ir.Value:
+    """The result has the sign of x with `fmod`, and else that of y."""
+    rest = _float_remainder(b, x, y) if is_float(x) else b("Sub", x, b("Mul", b("Div", x, y), y))
+    if attribute(node, "fmod") or dtype_of(x).kind == "u":
+        return rest
+    signs_differ = b("Xor", b("Greater", 0, rest), b("Greater", 0, y))
+    return b("Where", b("And", signs_differ, b("Not", b("Equal", rest, 0))), b("Add", rest, y), rest)
+
+
+def _float_remainder(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
+    size, period = (b("Abs", b.cast(each, np.promote_types(dtype_of(x), np.float32))) for each in (x, y))
+    rest = b.wide("Sub", size, b.wide("Mul", b.wide("Floor", b.wide("Div", size, period)), period))
+    # A rounded quotient can be one off either way.
+    rest = b("Where", b("GreaterOrEqual", rest, period), b("Sub", rest, period), rest)
+    rest = b("Where", b("Greater", 0, rest), b("Add", rest, period), rest)
+    return with_sign_of(b, b.cast(b("Where", b("Greater", period, size), size, rest), dtype_of(x)), x)
+
+
+def _bit_shift(b: Builder, node: ir.Node, x: ir.Value, amount: ir.Value) -> ir.Value:
+    """In two halves, so that each power of two fits TOSA's int32."""
+    op = "Mul" if attribute(node, "direction") == "LEFT" else "Div"
+    amount, result = b("Min", b.cast(amount, np.int64), 32), b.cast(x, np.int64)
+    half = b("Div", amount, 2)
+    for part in (half, b("Sub", amount, half)):
+        result = b(op, result, b("Gather", [2**power for power in range(17)], part))
+    return b.cast(result, dtype_of(x))
 
 
 def _dropout(
@@ -61,6 +110,7 @@ def _divide_by_reciprocal(b: Builder, node: ir.Node, x: ir.Value, y: ir.Value) -
 
 RULES: dict[str, Rule] = {
     "Identity": lambda b, node, x: x,
+    "BitShift": _bit_shift,
     "Cast": lambda b, node, x: x if x.dtype == node.outputs[0].dtype else None,
     "CastLike": lambda b, node, x, like: b.cast(x, dtype_of(like)),
     "Clip": _clip,
@@ -70,8 +120,10 @@ RULES: dict[str, Rule] = {
     "Max": _pairwise,
     "Mean": _mean,
     "Min": _pairwise,
+    "Mod": _mod,
+    "Pow": _power,
+    "PRelu": _prelu,
     "Relu": lambda b, node, x: b("Clip", x, 0),
-    "Softplus": _softplus,
     "Sum": _sum,
 }
 

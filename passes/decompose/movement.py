@@ -36,6 +36,11 @@ def take(b: Builder, x: ir.Value, axis: int, indices: Sequence[int]) -> ir.Value
     return b("Gather", x, [int(index) for index in indices], axis=axis)
 
 
+def is_few_slices(indices: list[int]) -> bool:
+    """Whether taking `indices` needs no Gather."""
+    return len(_progressions(indices)) <= _MOST_SLICES
+
+
 def _as_reshape(b: Builder, node: ir.Node, x: ir.Value, *_: ir.Value | None) -> ir.Value:
     return b.reshape(x, result_shape(node))
 
@@ -139,6 +144,23 @@ def _tile(b: Builder, node: ir.Node, x: ir.Value, repeats: ir.Value) -> ir.Value
     return x if result_shape(node) == shape_of(x) else None
 
 
+def _depth_to_space(b: Builder, node: ir.Node, x: ir.Value) -> ir.Value:
+    """Works channels-last, so that its transposes cancel those of the layers around it."""
+    (batch, depth, height, width), block = shape_of(x), attribute(node, "blocksize")
+    channels = depth // block**2
+    x = b.transpose(x, [0, 2, 3, 1])
+    if attribute(node, "mode") == "CRD":
+        x = b.transpose(b.reshape(x, (-1, channels, block**2)), [0, 2, 1])
+    x = b.transpose(b.reshape(x, (batch * height, width, block, block * channels)), [0, 2, 1, 3])
+    return b.transpose(b.reshape(x, (batch, height * block, width * block, channels)), [0, 3, 1, 2])
+
+
+def _space_to_depth(b: Builder, node: ir.Node, x: ir.Value) -> ir.Value:
+    (batch, depth, height, width), block = result_shape(node), attribute(node, "blocksize")
+    x = b.reshape(b.transpose(x, [0, 2, 3, 1]), (batch * height, block, width, depth // block))
+    return b.transpose(b.reshape(b.transpose(x, [0, 2, 1, 3]), (batch, height, width, depth)), [0, 3, 1, 2])
+
+
 def _gather(b: Builder, node: ir.Node, x: ir.Value, indices: ir.Value) -> ir.Value | None:
     array = constant_of(indices)
     if array is None:
@@ -178,11 +200,13 @@ def _run(b: Builder, x: ir.Value, axis: int, first: int, step: int, count: int) 
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("Flatten", "Squeeze", "Unsqueeze"), _as_reshape),
     "Concat": _concat,
+    "DepthToSpace": _depth_to_space,
     "Expand": _expand,
     "Gather": _gather,
     "Pad": _pad,
     "Reshape": _reshape,
     "Slice": _slice,
+    "SpaceToDepth": _space_to_depth,
     "Split": _split,
     "Tile": _tile,
     "Transpose": _transpose,

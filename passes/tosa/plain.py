@@ -7,12 +7,10 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from ..errors import Refused
 from ..graph import axis_of, dtype_of, integers_of, operands, optional_input, scalar_of, shape_of
-from . import movement, windows
-from . import norms
+from . import movement, norms, windows
 from .ops import Ops
-from .tensor import BOOL, FP32, INT8, INT32, Tensor, constant, storage_type
+from .tensor import BOOL, FP16, FP32, INT8, INT32, Tensor, constant, storage_type
 from .writer import PROPAGATE_NAN
 
 Lowering = Callable[..., Tensor]
@@ -30,6 +28,13 @@ def _narrowed(t: Ops, x: Tensor, result: ir.Value) -> Tensor:
     if dtype in (np.uint8, np.uint16) and x.dtype != BOOL:
         return t.elementwise("BITWISE_AND", t.cast(x, INT32), np.iinfo(dtype).max)
     return t.cast(x, storage_type(result))
+
+
+def _in_float32(lowering: Lowering, t: Ops, node: ir.Node, *inputs: Tensor) -> Tensor:
+    """For an op of several steps, which in float16 would round after each, even within a sum."""
+    if inputs[0].dtype != FP16:
+        return lowering(t, node, *inputs)
+    return t.cast(lowering(t, node, *(t.cast(x, FP32) if x.dtype == FP16 else x for x in inputs)), FP16)
 
 
 def _unary(op: str, t: Ops, node: ir.Node, x: Tensor) -> Tensor:
@@ -63,9 +68,6 @@ def _sqrt(t: Ops, node: ir.Node, x: Tensor) -> Tensor:
 
 def _power(t: Ops, node: ir.Node, x: Tensor, y: Tensor) -> Tensor:
     """TOSA's POW is defined for a positive base, so sign and zero are put in afterwards."""
-    if x.dtype.kind != "f":
-        raise Refused("TOSA has no power of integers")
-    y = t.cast(y, x.dtype)
     is_zero, whole = t.elementwise("EQUAL", x, 0), t.elementwise("EQUAL", t.unary("FLOOR", y), y)
     half = t.elementwise("MUL", y, 0.5)
     even = t.elementwise("EQUAL", t.unary("FLOOR", half), half)
@@ -119,7 +121,8 @@ def _axes(node: ir.Node) -> list[int]:
 
 
 def _sum(t: Ops, node: ir.Node, x: Tensor, axes: Tensor) -> Tensor:
-    return _narrowed(t, t.reduce("REDUCE_SUM", _widened(t, x), _axes(node)), node.outputs[0])
+    wide = t.cast(x, FP32 if x.dtype.kind == "f" else INT32)
+    return _narrowed(t, t.reduce("REDUCE_SUM", wide, _axes(node)), node.outputs[0])
 
 
 def _mean(t: Ops, node: ir.Node, x: Tensor, axes: Tensor) -> Tensor:
@@ -137,15 +140,14 @@ def _extreme(op: str, of_booleans: str, t: Ops, node: ir.Node, x: Tensor, axes: 
 
 
 def _product(t: Ops, node: ir.Node, x: Tensor, axes: Tensor) -> Tensor:
-    if x.dtype.kind != "f":
-        raise Refused("TOSA has no product of integers")
     return t.reduce("REDUCE_PRODUCT", x, _axes(node))
 
 
 def argmax(t: Ops, node: ir.Node, x: Tensor) -> Tensor:
     axis = axis_of(node)
     if x.dtype == INT32:
-        raise Refused("TOSA has no ARGMAX of 32-bit integers")
+        # TOSA has no ARGMAX of 32-bit integers, but has one of the mask of their maxima.
+        x = t.cast(t.elementwise("EQUAL", x, t.reduce("REDUCE_MAX", x, [axis])), INT8)
     index = t.emit("ARGMAX", [x], x.shape[:axis] + x.shape[axis + 1 :], INT32, [axis, PROPAGATE_NAN])
     return t.reshape(index, shape_of(node.outputs[0]))
 
@@ -198,19 +200,19 @@ LOWERINGS: dict[str, Lowering] = {
     "ArgMax": argmax,
     "Cast": _cast,
     "Clip": _clip,
-    "Div": _divide,
-    "MatMul": lambda t, node, x, y: windows.matmul(t, x, y),
+    "Div": partial(_in_float32, _divide),
+    "MatMul": partial(_in_float32, lambda t, node, x, y: windows.matmul(t, x, y)),
     "Neg": _negate,
     "Pow": _power,
     "ReduceMax": partial(_extreme, "REDUCE_MAX", "REDUCE_ANY"),
     "ReduceMean": _mean,
     "ReduceMin": partial(_extreme, "REDUCE_MIN", "REDUCE_ALL"),
-    "ReduceProd": _product,
+    "ReduceProd": partial(_in_float32, _product),
     "ReduceSum": _sum,
     "RMSNormalization": norms.rms_norm,
     "hilt.Normalize": norms.normalize_floats,
-    "Softmax": _softmax,
-    "Sqrt": _sqrt,
+    "Softmax": partial(_in_float32, _softmax),
+    "Sqrt": partial(_in_float32, _sqrt),
     "Where": _where,
     "hilt.AveragePool": windows.pool,
     "hilt.Conv": partial(_layer, windows.conv),
