@@ -10,7 +10,9 @@ import onnx_ir as ir
 from .canonicalise import canonicalise
 from .capabilities import Capabilities
 from .decompose import decompose
+from .decompose.paddle import hold_bfloat16_in_float32
 from .errors import HiltError, LoweringError
+from .expand_qlinear import expand_qlinear
 from .fold_affine import fold_affine
 from .fold_padding import fold_padding
 from .fuse_rms_norm import fuse_rms_norm
@@ -53,11 +55,14 @@ def lower(
     output_names = [value.name or "" for value in graph.graph.outputs]
 
     apply(canonicalise, inputs)
+    apply(expand_qlinear)
     apply(fuse_rms_norm)
     if capabilities.profile == "int":
         apply(fold_quantized_constants)
     apply(decompose, capabilities)
     output_types = [value.dtype for value in graph.graph.outputs]
+    if capabilities.profile == "fp":
+        hold_bfloat16_in_float32(graph)
     apply(narrow_floats, _NARROWED[capabilities.profile], inputs, capabilities.target)
     check_support(graph, capabilities)
     apply(fold_affine)

@@ -7,6 +7,7 @@ the definition that the ONNX standard gives it, if it has one.
 import onnx_ir as ir
 
 from ..capabilities import Capabilities
+from ..expand_qlinear import RULES as QLINEAR_RULES
 from ..fold_constants import share_repeated_work
 from ..primitives import PRIMITIVES
 from ..rewrite import Rule, rewrite
@@ -21,7 +22,9 @@ from . import (
     linear,
     movement,
     normalization,
+    paddle,
     pools,
+    quantizers,
     recurrent,
     reductions,
     resize,
@@ -49,14 +52,18 @@ _INTEGER_RULES: dict[str, Rule] = {
     **pools.INTEGER_RULES,
     **reductions.INTEGER_RULES,
 }
+_QUANTIZER_RULES: dict[str, dict[str, Rule]] = {
+    "fp": {**QLINEAR_RULES, **paddle.FLOAT_RULES, **quantizers.FLOAT_RULES},
+    "int": {**QLINEAR_RULES, **paddle.INTEGER_RULES, **quantizers.INTEGER_RULES},
+}
 
 
 def is_known(op: str) -> bool:
-    return op in _RULES or op in PRIMITIVES
+    return op in _RULES or op in _QUANTIZER_RULES["fp"] or op in PRIMITIVES
 
 
 def decompose(model: ir.Model, capabilities: Capabilities) -> None:
-    rewrite(model, _RULES)
+    rewrite(model, _RULES | _QUANTIZER_RULES[capabilities.profile])
     if capabilities.profile == "int":
         rewrite(model, _INTEGER_RULES)
         rewrite(model, _RULES)

@@ -6,12 +6,12 @@ import onnx
 import onnx.parser
 
 from ..frontends.source import OPSET
-from . import layers
+from . import layers, norms, paddle
 
 DOMAIN = "hilt"
 VERSION = 1
 
-_DEFINITIONS = {**layers.DEFINITIONS}
+_DEFINITIONS = {**layers.DEFINITIONS, **paddle.DEFINITIONS, **norms.DEFINITIONS}
 
 
 @cache

@@ -12,10 +12,13 @@ from google.protobuf.message import DecodeError, EncodeError  # type: ignore[imp
 from onnx.external_data_helper import load_external_data_for_model, uses_external_data
 from onnx_ir.passes.common import InlinePass
 
+from ..domain import definition
 from ..errors import InputError, Refusal, UnsupportedModel
 from ..program import Array
 from .files import check_size, damaged, first_line
 from .onnx_opset import convert_opset
+from .onnx_paddle import normalise_paddle_nodes, paddle_nodes
+from .onnx_unsigned import make_products_unsigned
 from .source import GraphSource, InputSpec
 
 _Runner = Callable[[dict[str, Array]], Any]
@@ -38,6 +41,8 @@ class OnnxSource(GraphSource):
             model = self._parse()
             _check(model)
             self.inputs = tuple(_spec(value, model.graph) for value in model.graph.inputs)
+        except InputError:
+            raise
         except Exception as error:  # The checker and onnx-ir have no common base for their complaints.
             while error.__cause__ and isinstance(error.__cause__, Exception):
                 error = error.__cause__
@@ -101,11 +106,17 @@ class OnnxSource(GraphSource):
     @cached_property
     def _reference(self) -> tuple[str, _Runner]:
         data, note = self._data, ""
+        model = self._parse()
+        paddle_ops = sorted({node.op_type for node in paddle_nodes(model.graph)})
+        # Neither runtime implements the old broadcasting rules: they fail, or compute something else.
         if self._opset is not None and self._opset < _FIRST_NUMPY_BROADCAST_OPSET:
-            # Neither runtime implements the old broadcasting rules: they fail, or compute something else.
-            model = self._parse()
+            note = f" (converted from opset {self._opset})"
+        if note or paddle_ops:
             convert_opset(model)
-            data, note = ir.to_proto(model).SerializeToString(), f" (converted from opset {self._opset})"
+        if make_products_unsigned(model) or note or paddle_ops:
+            proto = ir.to_proto(model)
+            proto.functions.extend(filter(None, map(definition, paddle_ops)))
+            data = proto.SerializeToString()
         complaint = "NumPy lacks the type of an input or output"
         if self._plain_types:
             try:
@@ -141,6 +152,7 @@ class OnnxSource(GraphSource):
                 for domain, version in function.opset_imports.items():
                     function.opset_imports[domain] = opsets.setdefault(domain, version)
             InlinePass()(model)
+        normalise_paddle_nodes(model)
         return model
 
 
