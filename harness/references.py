@@ -1,21 +1,22 @@
 """The exact host reference of a deployed program."""
 
-import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 from hilt.passes.errors import ConfigError
+from hilt.passes.frontends.tflite import litert
 from hilt.passes.program import Array, Program
 from hilt.targets import tosa_reference
 from hilt.targets.errors import ToolError
 from hilt.targets.worker import run_isolated, with_log
 
-_QUANTIZED_DIMENSION_SLOT = 16
+litert.isolate_with(partial(run_isolated, tool=litert.NAME))
 
 Invoke = Callable[[list[Array]], list[Array]]
 Opener = Callable[[bytes, int], Invoke]
@@ -80,31 +81,7 @@ def _arena_bytes(data: bytes) -> int:
 
 
 def _open_litert(data: bytes, output_count: int) -> Invoke:
-    from ai_edge_litert.interpreter import Interpreter, OpResolverType
-
-    data = _mend_vector_axes(data)
-    interpreter = Interpreter(model_content=data, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
-    interpreter.allocate_tensors()
-    outputs = interpreter.get_output_details()[:output_count]
-
-    def invoke(inputs: list[Array]) -> list[Array]:
-        for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
-            interpreter.set_tensor(details["index"], array)
-        interpreter.invoke()
-        return [interpreter.get_tensor(each["index"]) for each in outputs]
-
-    return invoke
-
-
-def _mend_vector_axes(data: bytes) -> bytes:
-    """Old converters quantized a bias along its filter's axis. Only LiteRT refuses that."""
-    mended = bytearray(data)
-    for tensor in _tensors(data):
-        parameters = tensor.Quantization()
-        if tensor.ShapeLength() == 1 and parameters and parameters.QuantizedDimension():
-            table = parameters._tab
-            struct.pack_into("<i", mended, table.Pos + table.Offset(_QUANTIZED_DIMENSION_SLOT), 0)
-    return bytes(mended)
+    return litert.open_interpreter(data)
 
 
 def _tensors(data: bytes) -> list[Any]:
@@ -146,7 +123,7 @@ TOSA = Reference(tosa_reference.TOOL, tosa_reference.run_tosa, allowed_steps=0)
 TFLITE_MICRO = _tflite("TFLite Micro", _open_tflite_micro, allowed_steps=1)
 # The largest difference measured from a device that agreed exactly with TFLite Micro; see docs/usage.md.
 LITERT = _tflite(
-    "LiteRT's reference kernels",
+    litert.NAME,
     _open_litert,
     allowed_steps=9,
     caveat="LiteRT rounds differently from an Ethos-U, so a few steps may or may not be a fault; "

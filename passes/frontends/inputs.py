@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -133,9 +134,15 @@ def _random(spec: InputSpec, quantized: bool, rng: np.random.Generator) -> Array
 
 
 def _quantization(source: Source, position: int) -> Quantization | None:
+    """What an input's integers mean, if the model takes quantized ones."""
     if not isinstance(source, ProgramSource):
         return None
-    return next((port.quantization for port in source.program.inputs if port.position == position), None)
+    port = next((port for port in source.program.inputs if port.position == position), None)
+    if port is None or port.quantization is None or _is_float(port.dtype):
+        return None
+    # A model's uint8 may be the device's int8.
+    offset = np.iinfo(port.dtype).min - np.iinfo(port.device_dtype).min
+    return replace(port.quantization, zero_point=port.quantization.zero_point + offset)
 
 
 def _is_array(value: object) -> bool:

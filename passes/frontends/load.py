@@ -44,7 +44,7 @@ def _load_file(path: Path) -> Source:
 
             return OnnxSource.from_file(path, data)
         case ".tflite":
-            from .tflite import open_tflite
+            from .tflite.open import open_tflite
 
             return open_tflite(path, data)
         case ".tosa":

@@ -123,8 +123,3 @@ def test_floats_are_quantized_for_tflite(test_data):
 def test_vela_output_is_recognised(test_data):
     program = load(test_data / "golden/kws_cnn_small-u55-128/model.tflite").program
     assert (program.format, [port.shape for port in program.inputs]) == ("vela", [(1, 490)])
-
-
-def test_float_tflite_is_refused(test_data):
-    with pytest.raises(UnsupportedModel, match="it is float32"):
-        load(test_data / "models/hello_world_float/model.tflite")

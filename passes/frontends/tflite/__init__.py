@@ -1,0 +1,1 @@
+"""TFLite files: float ones are imported, and quantized ones are deployed without lowering."""

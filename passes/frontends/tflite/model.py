@@ -1,0 +1,194 @@
+"""A TFLite file, read whole with Vela's schema, so that a damaged one stops here and not in a native tool."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ethosu.vela.tflite.BuiltinOperator import BuiltinOperator
+from ethosu.vela.tflite.BuiltinOptions import BuiltinOptions
+from ethosu.vela.tflite.BuiltinOptions2 import BuiltinOptions2
+from ethosu.vela.tflite.Model import Model
+from ethosu.vela.tflite.TensorType import TensorType
+
+from ...errors import Refusal
+from ..flatbuffer import items, reading, text
+
+ABSENT = -1
+"""The index of an optional operand that is left out."""
+
+
+def _names(enumeration: type) -> dict[int, str]:
+    return {
+        code: name for name, code in vars(enumeration).items() if isinstance(code, int) and name[0] != "_"
+    }
+
+
+_TYPES, _OPS = _names(TensorType), _names(BuiltinOperator)
+_OPTIONS, _MORE_OPTIONS = _names(BuiltinOptions), _names(BuiltinOptions2)
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    type: str
+    """As NumPy spells it, if it has the type."""
+
+    shape: tuple[int, ...]
+    signature: tuple[int | None, ...]
+    """The shape, with None for each dimension that may be resized."""
+
+    data: memoryview | None
+    """Of a constant."""
+
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    quantized_axis: int
+    is_variable: bool
+    is_packed: bool
+    """Stored sparsely, or quantized in blocks."""
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.type
+
+    @property
+    def is_quantized(self) -> bool:
+        return "int" in self.type and (self.is_packed or any(0 < scale < math.inf for scale in self.scales))
+
+
+@dataclass(frozen=True)
+class Operator:
+    op: str
+    """The builtin's name, or the custom code."""
+
+    is_custom: bool
+    name: str
+    """TFLite names tensors only, so this is the name of the first output."""
+
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    options: defaultdict[str, Any]
+    """By the schema's names, such as "StrideH". As in TFLite, all are 0 where the file has none."""
+
+    def refusal(self, reason: str) -> Refusal:
+        return Refusal(self.op, self.name, reason)
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    tensors: list[Tensor]
+    operators: list[Operator]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+    def computed(self, indices: tuple[int, ...]) -> list[Tensor]:
+        """Those of the tensors that are not constants."""
+        return [self.tensors[n] for n in indices if n != ABSENT and self.tensors[n].data is None]
+
+
+@dataclass(frozen=True)
+class TfliteModel:
+    path: Path
+    data: bytes
+    subgraphs: list[Subgraph]
+    main: Subgraph
+
+    @property
+    def is_compiled(self) -> bool:
+        return any(operator.op == "ethos-u" for operator in self.main.operators)
+
+
+def read_model(path: Path, data: bytes) -> TfliteModel:
+    with reading(path, data) as buffer:
+        model = Model.GetRootAs(buffer, 0)
+        model.Description()
+        for entry in items(model, "Metadata"):
+            entry.Name()
+        buffers = [_buffer(each, data) for each in items(model, "Buffers")] or [None]
+        codes = [_code(code) for code in items(model, "OperatorCodes")]
+        subgraphs = [_subgraph(graph, buffers, codes) for graph in items(model, "Subgraphs")]
+        return TfliteModel(path, data, subgraphs, subgraphs[0])
+
+
+def _buffer(buffer: Any, data: bytes) -> memoryview | None:
+    start, size = buffer.Offset(), buffer.Size()
+    if start + size > len(data):
+        raise IndexError("buffer")
+    if size:
+        return memoryview(data)[start : start + size]
+    return memoryview(buffer.DataAsNumpy()) if buffer.DataLength() else None
+
+
+def _code(code: Any) -> tuple[str, bool]:
+    code.Version()
+    # Old files fill only the deprecated field, and new ones saturate it.
+    builtin, custom = max(code.BuiltinCode(), code.DeprecatedBuiltinCode()), text(code.CustomCode())
+    if builtin == BuiltinOperator.CUSTOM:
+        return custom, True
+    return _OPS.get(builtin, f"builtin operator {builtin}"), False
+
+
+def _subgraph(graph: Any, buffers: list[memoryview | None], codes: list[tuple[str, bool]]) -> Subgraph:
+    graph.Name()
+    tensors = [_tensor(tensor, index, buffers) for index, tensor in enumerate(items(graph, "Tensors"))]
+
+    def indices(holder: Any, field: str, lowest: int = 0) -> tuple[int, ...]:
+        found = _vector(holder, field)
+        if not all(lowest <= index < len(tensors) for index in found):
+            raise IndexError(field)
+        return found
+
+    operators = []
+    for number, operator in enumerate(items(graph, "Operators")):
+        operator.CustomOptionsAsNumpy()
+        inputs, outputs = indices(operator, "Inputs", ABSENT), indices(operator, "Outputs", ABSENT)
+        name = tensors[outputs[0]].name if outputs else f"operator {number}"
+        operators.append(Operator(*codes[operator.OpcodeIndex()], name, inputs, outputs, _options(operator)))
+    return Subgraph(tensors, operators, indices(graph, "Inputs"), indices(graph, "Outputs"))
+
+
+def _tensor(tensor: Any, index: int, buffers: list[memoryview | None]) -> Tensor:
+    shape, parameters = _vector(tensor, "Shape"), tensor.Quantization()
+    if min(shape, default=0) < 0:
+        raise ValueError(shape)
+    scales = _vector(parameters, "Scale") if parameters else ()
+    return Tensor(
+        name=text(tensor.Name()) or f"tensor {index}",
+        type=_TYPES.get(tensor.Type(), f"type {tensor.Type()}").lower(),
+        shape=shape,
+        signature=tuple(None if size < 0 else size for size in _vector(tensor, "ShapeSignature") or shape),
+        data=buffers[tensor.Buffer()],
+        scales=scales,
+        zero_points=(_vector(parameters, "ZeroPoint") or (0,)) if parameters else (0,),
+        quantized_axis=parameters.QuantizedDimension() if parameters and len(shape) > 1 else 0,
+        is_variable=tensor.IsVariable(),
+        is_packed=bool(tensor.Sparsity() or (parameters and parameters.DetailsType())),
+    )
+
+
+def _vector(table: Any, field: str) -> tuple[Any, ...]:
+    values = getattr(table, f"{field}AsNumpy")()
+    return tuple(values.tolist()) if isinstance(values, np.ndarray) else ()
+
+
+def _options(operator: Any) -> defaultdict[str, Any]:
+    options: defaultdict[str, Any] = defaultdict(int)
+    if operator.BuiltinOptionsType():
+        kind, table = _OPTIONS.get(operator.BuiltinOptionsType()), operator.BuiltinOptions()
+    else:
+        kind, table = _MORE_OPTIONS.get(operator.BuiltinOptions2Type()), operator.BuiltinOptions2()
+    if kind in (None, "NONE") or table is None:
+        return options
+    reader = getattr(import_module(f"ethosu.vela.tflite.{kind}"), str(kind))()
+    reader.Init(table.Bytes, table.Pos)
+    members = vars(type(reader))
+    for field, member in members.items():
+        if f"{field}AsNumpy" in members:
+            options[field] = _vector(reader, field)
+        elif callable(member) and member.__code__.co_argcount == 1:
+            options[field] = member(reader)
+    return options

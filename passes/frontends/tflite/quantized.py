@@ -1,0 +1,145 @@
+"""Quantized and Vela-compiled models: the device gets the integer core, and ports convert at its edges."""
+
+import struct
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from ethosu.vela.tflite.Model import Model
+
+from ...errors import Refusal, UnsupportedModel
+from ...program import Array, Port, Program, Quantization
+from ..flatbuffer import items, reading
+from ..source import InputSpec, ProgramSource
+from .model import Subgraph, Tensor, TfliteModel
+
+# Places in the vtables of SubGraph, Model and QuantizationParameters.
+_INPUTS, _OUTPUTS, _OPERATORS = 6, 8, 10
+_SIGNATURE_DEFS = 18
+_QUANTIZED_DIMENSION = 16
+
+_UNSIGNED_OFFSET = 128
+
+
+class TfliteQuantization(Quantization):
+    def quantize(self, real: Array, dtype: np.dtype[Any]) -> Array:
+        """Round as TFLite's reference QUANTIZE does: divide in float32, with ties away from zero."""
+        limits = np.iinfo(dtype)
+        with np.errstate(over="ignore"):
+            steps = (real.astype(np.float32) / np.float32(self.scale)).astype(np.float64)
+        rounded = np.trunc(steps + np.copysign(0.5, steps))
+        return np.asarray(np.clip(rounded + self.zero_point, limits.min, limits.max)).astype(dtype)
+
+
+@dataclass(frozen=True)
+class UnsignedPort(Port):
+    """The model's uint8 is the device's int8, 128 higher."""
+
+    def to_device(self, array: Array) -> Array:
+        return np.asarray(array.astype(np.int16) - _UNSIGNED_OFFSET).astype(np.int8)
+
+    def from_device(self, array: Array) -> Array:
+        return np.asarray(array.astype(np.int16) + _UNSIGNED_OFFSET).astype(np.uint8)
+
+
+def open_quantized(model: TfliteModel, specs: tuple[InputSpec, ...]) -> ProgramSource:
+    graph = model.main
+    inner, cut = _edges(graph)
+    inputs, outputs = ([inner.get(n, n) for n in ends] for ends in (graph.inputs, graph.outputs))
+    kept = [number for number in range(len(graph.operators)) if number not in cut]
+    if any(graph.tensors[n].is_float for n in inputs + outputs):
+        raise UnsupportedModel("hilt", _float_parts(graph, kept, inputs + outputs))
+
+    data = bytearray(model.data)
+    with reading(model.path, model.data) as buffer:
+        root = Model.GetRootAs(buffer, 0)
+        if not model.is_compiled:
+            _mend_quantized_dimensions(data, root.Subgraphs(0))
+        if cut:
+            _keep_core(data, root, inputs, outputs, kept)
+
+    def ports(ends: Sequence[int]) -> tuple[Port, ...]:
+        tensors = graph.tensors
+        return tuple(_port(tensors[n], tensors[inner.get(n, n)], place) for place, n in enumerate(ends))
+
+    kind: Any = "vela" if model.is_compiled else "tflite"
+    program = Program(kind, bytes(data), ports(graph.inputs), ports(graph.outputs))
+    return ProgramSource(model.path.stem, specs, program)
+
+
+def _edges(graph: Subgraph) -> tuple[dict[int, int], set[int]]:
+    """The core's tensor for each input and output that the host converts, and the operators it replaces."""
+    reads = Counter(index for operator in graph.operators for index in operator.inputs)
+    inner, cut = {}, set()
+    for number, operator in enumerate(graph.operators):
+        if operator.op not in ("QUANTIZE", "DEQUANTIZE") or len(operator.inputs + operator.outputs) != 2:
+            continue
+        before, after = operator.inputs + operator.outputs
+        if before in graph.inputs and before not in graph.outputs and reads[before] == 1:
+            outer, core = before, after
+        elif after in graph.outputs and not reads[after]:
+            outer, core = after, before
+        else:
+            continue
+        if _host_converts(graph.tensors[outer], graph.tensors[core]):
+            inner[outer] = core
+            cut.add(number)
+    return inner, cut
+
+
+def _host_converts(outer: Tensor, core: Tensor) -> bool:
+    if not _quantization(core) or core.data is not None or core.type not in ("int8", "uint8", "int16"):
+        return False
+    shifted = ("uint8", "int8", core.scales, (core.zero_points[0] + _UNSIGNED_OFFSET,))
+    return outer.type == "float32" or (outer.type, core.type, outer.scales, outer.zero_points) == shifted
+
+
+def _float_parts(graph: Subgraph, kept: list[int], ends: list[int]) -> list[Refusal]:
+    reason = "it is in float, and the rest of the model is quantized; quantize all of it, or none"
+    refusals = [
+        operator.refusal(reason)
+        for operator in (graph.operators[number] for number in kept)
+        if any(tensor.is_float for tensor in graph.computed(operator.inputs + operator.outputs))
+    ]
+    tensors = (graph.tensors[index] for index in ends)
+    return refusals or [Refusal("tensor", tensor.name, reason) for tensor in tensors if tensor.is_float]
+
+
+def _quantization(tensor: Tensor) -> Quantization | None:
+    if not tensor.is_quantized or len(tensor.scales) != 1:
+        return None
+    return TfliteQuantization(tensor.scales[0], tensor.zero_points[0])
+
+
+def _port(outer: Tensor, core: Tensor, position: int) -> Port:
+    kind = UnsignedPort if (outer.type, core.type) == ("uint8", "int8") else Port
+    dtype, device_dtype = np.dtype(outer.type), np.dtype(core.type)
+    return kind(outer.name, position, outer.shape, dtype, device_dtype, _quantization(core))
+
+
+def _keep_core(data: bytearray, root: Any, inputs: list[int], outputs: list[int], kept: list[int]) -> None:
+    """Edit in place: no vector grows, and all else stays as its converter wrote it."""
+    graph = root.Subgraphs(0)
+    _overwrite(data, graph, _INPUTS, inputs)
+    _overwrite(data, graph, _OUTPUTS, outputs)
+    start = graph._tab.Vector(graph._tab.Offset(_OPERATORS))
+    offsets = [graph.Operators(number)._tab.Pos - start - 4 * place for place, number in enumerate(kept)]
+    _overwrite(data, graph, _OPERATORS, offsets)
+    _overwrite(data, root, _SIGNATURE_DEFS, [])  # they name the tensors that were cut off
+
+
+def _overwrite(data: bytearray, table: Any, slot: int, words: list[int]) -> None:
+    if field := table._tab.Offset(slot):
+        struct.pack_into(f"<{len(words) + 1}i", data, table._tab.Vector(field) - 4, len(words), *words)
+
+
+def _mend_quantized_dimensions(data: bytearray, graph: Any) -> None:
+    """Old converters gave a bias the channel axis of its weights. LiteRT refuses that; it can only mean 0."""
+    for tensor in items(graph, "Tensors"):
+        parameters = tensor.Quantization()
+        if parameters and tensor.ShapeLength() == 1 and parameters.QuantizedDimension():
+            struct.pack_into(
+                "<i", data, parameters._tab.Pos + parameters._tab.Offset(_QUANTIZED_DIMENSION), 0
+            )
