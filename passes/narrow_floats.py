@@ -13,12 +13,9 @@ from .rewrite import rewrite
 _FLOAT32 = ir.DataType.FLOAT
 
 
-def narrow_floats(
-    model: ir.Model, types: Collection[ir.DataType], inputs: Sequence[Array], target: str
-) -> None:
+def narrow_floats(model: ir.Model, types: Collection[ir.DataType]) -> None:
     """Turn every tensor of one of `types` into float32. The program's ports convert at the edges."""
     graph = model.graph
-    _refuse_beyond_float32(graph, inputs, target)
     values = [*graph.inputs, *graph.initializers.values(), *(v for node in graph for v in node.outputs)]
     for value in values:
         if value.dtype in types:
@@ -34,7 +31,8 @@ def narrow_floats(
     rewrite(model, {"Cast": lambda b, node, x: x if x.dtype == node.outputs[0].dtype else None})
 
 
-def _refuse_beyond_float32(graph: ir.Graph, inputs: Sequence[Array], target: str) -> None:
+def refuse_beyond_float32(graph: ir.Graph, inputs: Sequence[Array], target: str) -> None:
+    """A model whose inputs need the range of float64 cannot be narrowed."""
     refusals = []
     for value, array in zip(graph.inputs, inputs, strict=True):
         if value.uses() and array.dtype == np.float64:

@@ -17,7 +17,7 @@ from .fold_affine import fold_affine
 from .fold_padding import fold_padding
 from .fuse_rms_norm import fuse_rms_norm
 from .layout import convert_layout
-from .narrow_floats import narrow_floats
+from .narrow_floats import narrow_floats, refuse_beyond_float32
 from .program import Array, Program
 from .quantization import quantize
 from .quantization.given import fold_quantized_constants
@@ -63,7 +63,8 @@ def lower(
     output_types = [value.dtype for value in graph.graph.outputs]
     if capabilities.profile == "fp":
         hold_bfloat16_in_float32(graph)
-    apply(narrow_floats, _NARROWED[capabilities.profile], inputs, capabilities.target)
+    refuse_beyond_float32(graph.graph, inputs, capabilities.target)
+    apply(narrow_floats, _NARROWED[capabilities.profile])
     check_support(graph, capabilities)
     apply(fold_affine)
     apply(fold_padding)
