@@ -25,6 +25,10 @@ def is_wide(node: ir.Node) -> bool:
     return _WIDE in node.metadata_props
 
 
+def mark_wide(node: ir.Node) -> None:
+    node.metadata_props[_WIDE] = "true"
+
+
 def fresh_name(graph: ir.Graph) -> str:
     """A name that nothing in `graph` has, even if hilt wrote that graph."""
     if "fresh_names" not in graph.meta:
@@ -64,7 +68,7 @@ class Builder:
     def wide(self, op: str, *inputs: Operand, **attributes: Any) -> ir.Value:
         value = self(op, *inputs, **attributes)
         if node := value.producer():
-            node.metadata_props[_WIDE] = "true"
+            mark_wide(node)
         return value
 
     def many(

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal
 
-
 _LEVEL_8K = 8192
 
 
@@ -18,6 +17,12 @@ class WindowLimits:
     """From a window's first tap to its last, along one axis."""
 
     spatial_axes: int = 3
+
+    depth_multiplier: bool = True
+    """Whether a depthwise convolution may have several outputs for each input channel."""
+
+    pads_in_parts: bool = True
+    """Whether an op keeps its padding when the compiler splits it up: by batch, size or dilation."""
 
     upscaling: int | None = None
     """If set, a transposed convolution has a stride of 1, or this stride along all its axes."""
@@ -41,6 +46,9 @@ class Capabilities:
     """Uses of other operators that it lacks or gets wrong, such as "int16 MATMUL" or "narrowing CAST"."""
 
     windows: WindowLimits = WindowLimits()
+
+    needs_fences: bool = False
+    """Whether its compiler must be kept from folding slices and concatenations into their neighbours."""
 
     @property
     def has_booleans(self) -> bool:

@@ -30,10 +30,33 @@ MISSING_BEFORE_U85 = frozenset(
     }
 )
 
-WINDOWS_BEFORE_U85 = WindowLimits(stride=3, padding=127, upscaling=2, transposes_int16=False)
+# Vela refuses these or miscompiles them. Its ARGMAX is for short last axes only.
+MISSING_FORMS_BEFORE_U85 = frozenset(
+    {
+        "int8 ARGMAX",
+        "int16 ARGMAX",
+        "int16 MATMUL",
+        "int32 REDUCE_MAX",
+        "int32 REDUCE_MIN",
+        "narrowing CAST",
+        "truncating ARITHMETIC_RIGHT_SHIFT",
+    }
+)
+
+WINDOWS_BEFORE_U85 = WindowLimits(
+    stride=3,
+    padding=127,
+    spatial_axes=2,
+    depth_multiplier=False,
+    pads_in_parts=False,
+    upscaling=2,
+    transposes_int16=False,
+)
 
 
 def capabilities_of(npu: Npu, target: str) -> Capabilities:
-    missing = frozenset({"CUSTOM"}) if npu.family == "u85" else MISSING_BEFORE_U85
-    windows = WindowLimits() if npu.family == "u85" else WINDOWS_BEFORE_U85
-    return Capabilities(target=target, profile="int", missing_ops=missing, windows=windows)
+    if npu.family == "u85":
+        return Capabilities(target, "int", missing_ops=frozenset({"CUSTOM"}))
+    return Capabilities(
+        target, "int", MISSING_BEFORE_U85, MISSING_FORMS_BEFORE_U85, WINDOWS_BEFORE_U85, needs_fences=True
+    )
