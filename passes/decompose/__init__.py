@@ -28,6 +28,7 @@ from . import (
     recurrent,
     reductions,
     resize,
+    sampling,
 )
 
 _RULES: dict[str, Rule] = {
@@ -43,6 +44,7 @@ _RULES: dict[str, Rule] = {
     **recurrent.RULES,
     **reductions.RULES,
     **resize.RULES,
+    **sampling.RULES,
     **convolutions.RULES,
     **pools.RULES,
 }

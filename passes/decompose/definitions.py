@@ -60,8 +60,8 @@ def _definition(node: ir.Node) -> tuple[onnx.FunctionProto, dict[str, onnx.Attri
     return onnx.FunctionProto.FromString(body), attributes
 
 
-# The definitions of AffineGrid and Range have subgraphs, and the others are random or work on sequences.
-_UNUSABLE = {"AffineGrid", "Bernoulli", "Range", "SequenceMap"}
+# Range's definition is a loop, and the others are random or work on sequences.
+_UNUSABLE = {"Bernoulli", "Range", "SequenceMap"}
 _SCHEMAS: list[Any] = list(onnx.defs.get_all_schemas())
 
 RULES: dict[str, Rule] = {
