@@ -1,7 +1,7 @@
 """Keeps a reference in step with a device on which a model's state lasts from run to run.
 
-The reference never sees the device's state: it works its own out from the same inputs. Its interpreter stays in
-the worker, so each input runs once, and the inputs stay here, for when that interpreter is lost.
+The reference never sees the device's state: it works its own out from the same inputs. Its interpreter stays
+in the worker, so each input runs once, and the inputs stay here, for when that interpreter is lost.
 """
 
 import uuid
@@ -18,7 +18,7 @@ from .references import Invoke, Opener, Reference, explaining, has_state
 _KEPT_INTERPRETERS = 8
 
 _interpreters: dict[tuple[uuid.UUID, str, int], Invoke] = {}
-"""In the worker, oldest first: by the id of a program's runs, the reference, and how many runs it has made."""
+"""In the worker, oldest first: by the id of a program's runs, the reference and the runs made so far."""
 
 
 @dataclass

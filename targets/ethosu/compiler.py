@@ -47,7 +47,11 @@ def _compile(program: Program, npu: Npu, target: str, settings: VelaSettings) ->
             raise UnsupportedModel(target, refused)
         return _extract(graph, program, npu, target, "the Vela that compiled this model")
 
-    data = tosa_file.copy_passed_through(program.data) if program.format == "tosa" else program.data
+    data = program.data
+    if program.format == "tosa":
+        # Vela puts a variable with a first value in flash, and the reference model keeps none between runs.
+        _refuse_state(target, tosa_file.TosaFile(data).written_variables())
+        data = tosa_file.copy_passed_through(data)
     try:
         output = vela.run_vela(data, program.format, npu, settings)
     except vela.Rejected as rejection:
@@ -59,6 +63,12 @@ def _compile(program: Program, npu: Npu, target: str, settings: VelaSettings) ->
         raise UnsupportedModel(target, refused)
     compiled = _extract(graph, program, npu, target, f"Vela {vela.VERSION}")
     return replace(compiled, estimated_cycles=output.cycles, sram_bytes=output.sram_bytes)
+
+
+def _refuse_state(target: str, names: list[str]) -> None:
+    if names:
+        reason = "hilt keeps state only in TFLite's variable tensors; make it an input and an output"
+        raise UnsupportedModel(target, [Refusal("variable", name, reason) for name in names])
 
 
 def _extract(graph: "Subgraph", program: Program, npu: Npu, target: str, compiler: str) -> Compiled:
@@ -78,9 +88,7 @@ def _extract(graph: "Subgraph", program: Program, npu: Npu, target: str, compile
             f"--target={system}-{built_for.family}-{built_for.macs}, or the model from before Vela"
         )
     state = [graph.tensors[i] for i in operator.inputs[_FIXED_OPERANDS:] if i not in graph.inputs]
-    if unknown := [tensor for tensor in state if program.format == "tosa" or tensor.fill is None]:
-        reason = "hilt keeps state only in TFLite's variable tensors; make it an input and an output"
-        raise UnsupportedModel(target, [Refusal("variable", tensor.name, reason) for tensor in unknown])
+    _refuse_state(target, [each.name for each in state if program.format == "tosa" or each.fill is None])
 
     def place(role: str, name: str, tensor: "Tensor") -> Slot:
         offset = -1 if tensor.offset is None else tensor.offset - (arena.offset or 0)

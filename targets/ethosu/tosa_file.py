@@ -35,6 +35,13 @@ class TosaFile:
             for operator in self._block.operators
         ]
 
+    def written_variables(self) -> list[str]:
+        written = dict.fromkeys(
+            name for op in self.operators if op.op not in _CONSTANTS for name in op.outputs
+        )
+        tensors = set(self._block.tensors)
+        return [name for name in written if name in tensors and self._block.getTensorByName(name).is_variable]
+
     def pieces(self) -> Iterator[tuple[Operator, list[bytes]]]:
         """Each operator with graphs that hold just it: alone, and with a RESCALE that Vela might fuse."""
         constants = {op.outputs[0]: op for op in self.operators if op.op in _CONSTANTS}

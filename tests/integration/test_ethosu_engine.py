@@ -17,7 +17,7 @@ from hilt.targets.ethosu.model_engine import ModelEngine, run_compiled
 from hilt.targets.ethosu.npu import Npu
 from hilt.targets.ethosu.payload import StreamError, parse_payload
 from hilt.targets.ethosu.settings import VelaSettings
-from support.tosa_builder import PROPAGATE, Builder
+from support.tosa_builder import PROPAGATE, Builder, Value
 from support.tosa_cases import convolve, weighted
 
 NPU = Npu("u55", 128)
@@ -51,6 +51,17 @@ def test_ports_keep_their_order():
     for output, wanted in zip(execution.outputs, expected, strict=True):
         np.testing.assert_array_equal(output, wanted, strict=True)
     assert not execution.unwritten
+
+
+@pytest.mark.parametrize("first_value", [None, np.full((2, 5), 7, np.int32)], ids=["unset", "set"])
+def test_tosa_variable_is_refused(first_value):
+    b = Builder()
+    b._block.addTensor("total", (2, 5), ts.DType.INT32, first_value, variable=True, variable_name="total")
+    total = Value("total", (2, 5), "int32")
+    y = b.op("ADD", [b.op("IDENTITY", [total]), b.input((2, 5), "int32", -99, 99)])
+    b._operator("IDENTITY", [y], total)
+    (refusal,) = refusals_of(b.program(y), b.arrays)
+    assert (refusal.op, refusal.node) == ("variable", "total")
 
 
 def test_one_input_as_both_operands_and_scalars():

@@ -1,0 +1,31 @@
+"""The NPU's built-in tanh and sigmoid, against TFLite Micro, for every 16-bit input."""
+
+import numpy as np
+import pytest
+
+from hilt.harness import references
+from hilt.passes.frontends.load import load
+from hilt.targets.ethosu.compiler import compile_program
+from hilt.targets.ethosu.model.stream import read_commands
+from hilt.targets.ethosu.model_engine import run_compiled
+from hilt.targets.ethosu.npu import Npu
+from hilt.targets.ethosu.payload import parse_payload
+from support.integer_tflite import activation
+
+pytest.importorskip("tflite_micro", reason="needs the tflite extra")
+
+EVERY_INPUT = np.arange(-(2**15), 2**15).astype(np.int16).reshape(1, 64, 128, 8)
+SCALES = [2**-8, 2**-11, 2**-12, 2**-13, 2**-15, 1 / 0x3000, 1e-5, 3.3e-4, 0.013, 0.7]
+
+
+@pytest.mark.parametrize("npu", [Npu("u55", 128), Npu("u65", 512)], ids=lambda npu: npu.name)
+@pytest.mark.parametrize(("op", "function"), [("TANH", 3), ("LOGISTIC", 4)])
+def test_every_input(tmp_path, npu, op, function):
+    for scale in SCALES:
+        program = load(activation(tmp_path / f"{scale}.tflite", op, scale, EVERY_INPUT.shape)).program
+        compiled = compile_program(program, npu, "test")
+        commands = read_commands(parse_payload(compiled.payload).stream)
+        assert function in [command.value for command in commands if command.name == "NPU_SET_ACTIVATION"]
+        (output,) = run_compiled(compiled, program, [EVERY_INPUT]).outputs
+        (expected,) = references.TFLITE_MICRO.run(program, [EVERY_INPUT])
+        np.testing.assert_array_equal(output, expected, err_msg=f"scale {scale}", strict=True)
