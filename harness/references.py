@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -42,7 +42,24 @@ def reference_for(program: Program, model_name: str) -> Reference:
             f"{model_name} is already compiled by Vela, so no host reference can run it and there is nothing "
             "to check against; check the .tflite that it was compiled from, or use `run`"
         )
-    return TOSA if program.format == "tosa" else tflite_reference()
+    if program.format == "tosa":
+        return TOSA
+    if not _computes_in_uint8(program):
+        return tflite_reference()
+    if not find_spec("ai_edge_litert"):
+        raise ConfigError(
+            f"checking the uint8 model {model_name} needs LiteRT: pip install 'pytest-hilt[tflite]'"
+        )
+    return LITERT_FOR_UINT8
+
+
+def _computes_in_uint8(program: Program) -> bool:
+    """As models from TensorFlow 1 do. TFLite Micro has no kernels for that."""
+    from ethosu.vela.tflite.TensorType import TensorType
+
+    if all(port.device_dtype != np.uint8 for port in program.inputs + program.outputs):
+        return False
+    return all(tensor.Type() not in (TensorType.INT8, TensorType.INT16) for tensor in _tensors(program.data))
 
 
 def tflite_reference() -> Reference:
@@ -128,4 +145,9 @@ LITERT = _tflite(
     allowed_steps=9,
     caveat="LiteRT rounds differently from an Ethos-U, so a few steps may or may not be a fault; "
     "install tflite-micro to tell",
+)
+LITERT_FOR_UINT8 = replace(
+    LITERT,
+    caveat="LiteRT rounds differently from an Ethos-U, so a few steps may or may not be a fault; "
+    "convert the model to int8, which TFLite Micro can run, to tell",
 )

@@ -1,4 +1,4 @@
-"""Published TFLite models on the Ethos-U model, judged by TFLite Micro."""
+"""Published TFLite models on the Ethos-U model, judged by TFLite Micro or, if they are float, by LiteRT."""
 
 from dataclasses import replace
 from importlib.util import find_spec
@@ -17,12 +17,14 @@ from hilt.harness import (
 )
 from hilt.passes.frontends.load import load
 from hilt.targets.ethosu import model_engine
+from support.tflite_inputs import FLOAT_MODELS, waves
 
 needs_micro = pytest.mark.skipif(not find_spec("tflite_micro"), reason="needs the tflite extra")
 needs_litert = pytest.mark.skipif(not find_spec("ai_edge_litert"), reason="needs the tflite extra")
 
 # The centre and amplitude of inputs. Noise over the whole int8 range would saturate the classifiers.
 MODELS = {
+    "hello_world_int8": (0, 50),
     "mlperf_ad_int8": (20, 40),
     "mlperf_ic_int8": (0, 20),
     "mlperf_kws_int8": (83, 4),
@@ -67,6 +69,33 @@ def test_model_agrees_with_tflite_micro(target, case, name):
     assert outputs.dtype == np.int8
     assert len(np.unique(outputs, axis=0)) == len(results)
     assert np.isin(outputs, (-128, 127)).mean() < 0.5
+
+
+@needs_micro
+@pytest.mark.filterwarnings("error::hilt.harness.WeakCheckWarning")
+def test_int16_transposed_convolution(target, test_data):
+    path = test_data / "models" / "seanet_transpose_conv_int16" / "model.tflite"
+    for seed in range(3):
+        x = waves(seed, (1, 1, 40, 32), 0, 1000).astype(np.int16)
+        [y] = target.check(path, np.int32([1, 4, 82, 16]), x).outputs
+        assert len(np.unique(y)) > 1000
+        assert np.isin(y, (-32768, 32767)).mean() < 0.01
+
+
+@needs_litert
+@pytest.mark.filterwarnings("error::hilt.harness.WeakCheckWarning")
+@pytest.mark.parametrize("platform", ["tosa-fp", "tosa-int", "corstone-300"])
+@pytest.mark.parametrize("name", FLOAT_MODELS)
+def test_float_model_agrees_with_litert(test_data, name, platform):
+    path, sample = test_data / "models" / name / "model.tflite", FLOAT_MODELS[name]
+    calibration = [sample(seed) for seed in range(100, 132)]
+    with connect(platform) as target:
+        results = [target.check(path, sample(seed), calibration=calibration) for seed in range(3)]
+
+    outputs = np.concatenate([result.outputs[0] for result in results])
+    assert all(result.compared_with[-1].startswith("LiteRT's reference kernels") for result in results)
+    assert len(np.unique(outputs, axis=0)) == len(results)
+    assert np.abs(outputs).max(axis=1).min() < 0.99, "every answer is certain"
 
 
 @needs_micro
@@ -126,6 +155,6 @@ def test_vela_compiled_model_runs_but_cannot_be_checked(target, test_data):
 
 
 @pytest.mark.parametrize("name", ["tosa-int", "tosa-fp"])
-def test_tosa_targets_refuse_tflite(case, name):
+def test_tosa_targets_refuse_quantized_tflite(case, name):
     with connect(name) as target, pytest.raises(UnsupportedModel, match="run it on corstone-300"):
         target.check(*case("mlperf_ad_int8"))

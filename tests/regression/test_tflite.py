@@ -1,11 +1,13 @@
-"""Published int8 TFLite models, from the folder that HILT_TEST_DATA names. They need the `tflite` extra."""
+"""Published TFLite models, from the folder that HILT_TEST_DATA names. They need the `tflite` extra."""
 
 import numpy as np
 import pytest
 
-# Name: (input shape, centre and amplitude of the inputs). White noise over the whole int8 range would
-# drive the classifiers to one certain answer, and a saturated output hides errors in the layers before it.
-MODELS = {
+from support.tflite_inputs import FLOAT_MODELS, waves
+
+# Name: (input shape, centre and amplitude of the inputs).
+INT8_MODELS = {
+    "hello_world_int8": ((1, 1), 0, 100),
     "mlperf_ad_int8": ((1, 640), 20, 40),
     "mlperf_ic_int8": ((1, 32, 32, 3), 0, 20),
     "mlperf_kws_int8": ((1, 49, 10, 1), 83, 4),
@@ -15,26 +17,33 @@ MODELS = {
 }
 
 
-def waves(seed, shape, centre, amplitude):
-    """A smooth int8 pattern: the sum of four plane waves."""
-    rng = np.random.default_rng(seed)
-    grid = np.indices(shape)
-    phases = (np.tensordot(rng.normal(0, 0.2, len(shape)), grid, 1) + rng.uniform(0, 7) for _ in range(4))
-    return np.clip(centre + amplitude * sum(map(np.sin, phases)) / 2, -128, 127).astype(np.int8)
-
-
 @pytest.fixture(autouse=True)
-def needs_an_npu_and_the_extra(request, hilt):
-    if not hilt.engine.startswith("corstone"):
-        request.applymarker("may_skip")
-        pytest.skip("a quantized .tflite runs only on an Ethos-U")
+def needs_the_extra():
     pytest.importorskip("ai_edge_litert", reason="needs the tflite extra")
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_int8_model(hilt, test_data, name):
+@pytest.fixture
+def npu(request, hilt):
+    if not hilt.engine.startswith("corstone"):
+        request.applymarker("may_skip")
+        pytest.skip("a quantized .tflite runs only on an Ethos-U")
+    return hilt
+
+
+@pytest.mark.parametrize("name", INT8_MODELS)
+def test_int8_model(npu, test_data, name):
     path = test_data / "models" / name / "model.tflite"
-    outputs = [hilt.check(path, waves(seed, *MODELS[name])).outputs[0] for seed in range(3)]
+    inputs = [np.clip(waves(seed, *INT8_MODELS[name]), -128, 127).astype(np.int8) for seed in range(3)]
+    outputs = [npu.check(path, x).outputs[0] for x in inputs]
 
     assert not np.array_equal(outputs[0], outputs[1])
     assert np.isin(outputs, (-128, 127)).mean() < 0.5
+
+
+@pytest.mark.parametrize("name", FLOAT_MODELS)
+def test_float_model(hilt, test_data, name):
+    path, sample = test_data / "models" / name / "model.tflite", FLOAT_MODELS[name]
+    calibration = [sample(seed) for seed in range(100, 132)]
+    outputs = [hilt.check(path, sample(seed), calibration=calibration).outputs[0] for seed in range(3)]
+
+    assert np.abs(outputs).max(axis=-1).min() < 0.99

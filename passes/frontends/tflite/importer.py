@@ -1,6 +1,7 @@
 """From a float TFLite model to ONNX, one operator at a time, with shapes inferred from the inputs given."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -57,7 +58,7 @@ def import_model(model: TfliteModel, inputs: Sequence[Array]) -> ir.Model:
     return imported
 
 
-def _value(name: str, dtype: np.dtype, shape: Sequence[int]) -> ir.Value:
+def _value(name: str, dtype: np.dtype[Any], shape: Sequence[int]) -> ir.Value:
     return ir.val(name, ir.DataType.from_numpy(dtype), ir.Shape(shape))
 
 

@@ -147,7 +147,8 @@ def _subgraph(graph: Any, buffers: list[memoryview | None], codes: list[tuple[st
         operator.CustomOptionsAsNumpy()
         inputs, outputs = indices(operator, "Inputs", ABSENT), indices(operator, "Outputs", ABSENT)
         name = tensors[outputs[0]].name if outputs else f"operator {number}"
-        operators.append(Operator(*codes[operator.OpcodeIndex()], name, inputs, outputs, _options(operator)))
+        op, is_custom = codes[operator.OpcodeIndex()]
+        operators.append(Operator(op, is_custom, name, inputs, outputs, _options(operator)))
     return Subgraph(tensors, operators, indices(graph, "Inputs"), indices(graph, "Outputs"))
 
 

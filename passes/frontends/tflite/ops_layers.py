@@ -83,10 +83,3 @@ def _log_softmax(b: Call, x: Value) -> Value:
 @maps("L2_NORMALIZATION")
 def _l2_normalization(b: Call, x: Value) -> Value:
     return b.activate(b("Div", x, b("Max", b("ReduceL2", x, [-1]), _SMALLEST_L2_NORM)))
-
-
-@maps("LOCAL_RESPONSE_NORMALIZATION")
-def _local_response_normalization(b: Call, x: Value) -> Value:
-    size = 2 * b.options["Radius"] + 1
-    alpha, beta, bias = (float(b.options[name]) for name in ("Alpha", "Beta", "Bias"))
-    return b.channels_last(b("LRN", b.channels_first(x), size=size, alpha=alpha * size, beta=beta, bias=bias))

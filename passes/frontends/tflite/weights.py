@@ -47,7 +47,7 @@ def stored_values(tensor: Tensor) -> Array:
     data, count = tensor.data or b"", math.prod(tensor.shape)
     if tensor.type == "int4":
         pairs = np.frombuffer(data, np.int8, (count + 1) // 2)
-        return (np.stack([pairs << 4, pairs], axis=-1) >> 4).ravel()[:count].reshape(tensor.shape)
+        return np.ravel(np.stack([pairs << 4, pairs], axis=-1) >> 4)[:count].reshape(tensor.shape)
     return np.frombuffer(data, dtype_of_tensor(tensor), count).reshape(tensor.shape)
 
 
