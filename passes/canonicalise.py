@@ -1,7 +1,7 @@
 """Bring an imported graph to the form that the other passes rely on.
 
-Functions are inlined, nodes are in order and know their source, shapes are static, constants are folded,
-and each output has an Identity of its own, so that any other value can be replaced freely.
+Functions, branches and loops are written out, nodes are in order and know their source, shapes are static,
+constants are folded, and each output has an Identity of its own, so any other value can be replaced freely.
 """
 
 from collections.abc import Sequence

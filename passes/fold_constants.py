@@ -3,6 +3,7 @@
 import onnx_ir as ir
 from onnx_ir.passes.common import CommonSubexpressionEliminationPass, DeduplicateInitializersPass
 
+from . import control_flow
 from .builder import Builder
 from .graph import dtype_of
 from .rewrite import Rule, rewrite
@@ -23,6 +24,7 @@ def _cast_like(b: Builder, node: ir.Node, x: ir.Value, like: ir.Value) -> ir.Val
 
 
 _RULES: dict[str, Rule] = {
+    **control_flow.RULES,
     "Identity": lambda b, node, x: x,
     "CastLike": _cast_like,
     "Cast": lambda b, node, x: x if x.dtype == node.outputs[0].dtype else None,

@@ -6,13 +6,13 @@ the definition that the ONNX standard gives it, if it has one.
 
 import onnx_ir as ir
 
+from .. import control_flow
 from ..capabilities import Capabilities
 from ..expand_qlinear import RULES as QLINEAR_RULES
 from ..fold_constants import share_repeated_work
 from ..primitives import PRIMITIVES
 from ..rewrite import Rule, rewrite
 from . import (
-    control_flow,
     convolutions,
     definitions,
     einsum,

@@ -82,9 +82,15 @@ def _acos(b: Builder, node: ir.Node, x: ir.Value) -> ir.Value:
     return b("Mul", b("Atan", b("Sqrt", b("Div", b("Sub", 1, x), b("Add", 1, x)))), 2)
 
 
-def _cosh(b: Builder, node: ir.Node, x: ir.Value) -> ir.Value:
-    """Halved inside the exponent, which then overflows no sooner than the result."""
-    return b("Add", b("Exp", b("Sub", x, math.log(2))), b("Exp", b("Sub", -math.log(2), x)))
+def _half_exponentials(b: Builder, x: ir.Value) -> tuple[ir.Value, ir.Value]:
+    """exp(x) / 2 and exp(-x) / 2, halved inside the exponent so as not to overflow early."""
+    return b("Exp", b("Sub", x, math.log(2))), b("Exp", b("Sub", -math.log(2), x))
+
+
+def _sinh(b: Builder, node: ir.Node, x: ir.Value) -> ir.Value:
+    """Near zero the two exponentials cancel, so it is a series there."""
+    series = b("Mul", x, _polynomial(b, b("Mul", x, x), [1 / math.factorial(n) for n in (1, 3, 5, 7)]))
+    return b("Where", b("Greater", 0.5, b("Abs", x)), series, b("Sub", *_half_exponentials(b, x)))
 
 
 def _asinh(b: Builder, node: ir.Node, x: ir.Value) -> ir.Value:
@@ -114,12 +120,12 @@ RULES: dict[str, Rule] = {
     "Asinh": _asinh,
     "Atan": _atan,
     "Atanh": _atanh,
-    "Cosh": _cosh,
+    "Cosh": lambda b, node, x: b("Add", *_half_exponentials(b, x)),
     "IsInf": _is_inf,
     "IsNaN": lambda b, node, x: b("Not", b("Equal", x, x)),
     "Round": _round,
     "Sign": _sign,
-    "Sinh": lambda b, node, x: b("Mul", b("Tanh", x), b("Cosh", x)),
+    "Sinh": _sinh,
     "Softplus": _softplus,
     "Tan": lambda b, node, x: b("Div", b("Sin", x), b("Cos", x)),
 }

@@ -8,11 +8,10 @@ import numpy as np
 import onnx_ir as ir
 
 from ..builder import Builder
+from ..control_flow import MOST_STEPS
 from ..errors import Refused
 from ..graph import attribute, constant_of, dtype_of, optional_input, shape_of
 from ..rewrite import Rule
-
-MOST_STEPS = 1024
 
 # By name in lower case: the op, and its defaults for the parameters that it takes.
 _ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {

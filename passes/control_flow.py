@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from ..builder import Builder
-from ..errors import Refused
-from ..graph import attribute, constant_of, integers_of, is_constant, is_static, op_name, rank_of, shape_of
-from ..rewrite import Rule
-from .recurrent import MOST_STEPS
+from .builder import Builder
+from .errors import Refused
+from .graph import attribute, constant_of, integers_of, is_constant, is_static, op_name, rank_of, shape_of
+from .rewrite import Rule
 
+MOST_STEPS = 1024
 # Nested loops multiply, so the steps of each alone do not bound the work.
 _MOST_NODES = 100_000
 
