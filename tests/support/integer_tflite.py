@@ -1,4 +1,4 @@
-"""Small quantized TFLite models: the 16-bit activations, and those with state."""
+"""Small quantized TFLite models, for what TOSA cannot say or cannot judge."""
 
 import flatbuffers
 import numpy as np
@@ -103,3 +103,11 @@ def running_sum(path):
     b.op("ADD", [x, before], [after], "AddOptions")
     b.op("ASSIGN_VARIABLE", [handle, after], [])
     return b.save(path, [x], [after])
+
+
+def padded_average(path, dtype, kernel, shape):
+    b = Builder()
+    x, y = (b.tensor(shape, dtype, 0.1, -7 if dtype == "int8" else 0) for _ in range(2))
+    size = {"filterHeight": kernel[0], "filterWidth": kernel[1], "strideH": 1, "strideW": 1}
+    b.op("AVERAGE_POOL_2D", [x], [y], "Pool2DOptions", padding=b.schema.Padding.SAME, **size)
+    return b.save(path, [x], [y])
