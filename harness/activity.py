@@ -17,7 +17,11 @@ class Activity:
     sqnr_db: float | None = None
     """Each None where the comparison that gives it was not made."""
 
+    host_nodes: Sequence[str] = ()
+    """Those that ran on the host in the device's place, each as "name (op)"."""
 
+
+_MAX_NODES_SHOWN = 8
 _OUTCOMES = {
     "passed": ("check passed", "checks passed"),
     "mismatched": ("mismatch", "mismatches"),
@@ -42,6 +46,10 @@ def summarize(activities: Sequence[Activity]) -> list[str]:
         figures.append(f"lowest SQNR against the source {min(ratios):.1f} dB")
     if figures:
         lines.append(f"passed with {'; '.join(figures)}")
+    if split := [activity.host_nodes for activity in activities if activity.host_nodes]:
+        names = list(dict.fromkeys(name for nodes in split for name in nodes))
+        more = f" and {len(names) - _MAX_NODES_SHOWN} more" if len(names) > _MAX_NODES_SHOWN else ""
+        lines.append(f"{len(split)} ran partly on the host: {', '.join(names[:_MAX_NODES_SHOWN])}{more}")
     return lines
 
 

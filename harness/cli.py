@@ -17,7 +17,7 @@ from hilt.passes.errors import ConfigError, HiltError, InputError, UnsupportedMo
 from hilt.targets.registry import DEFAULT_TARGET, resolve, resolve_all
 
 from .activity import count_steps
-from .errors import Mismatch, WeakCheckWarning
+from .errors import Mismatch, WeakCheckWarning, naming_target
 from .tolerance import Tolerance
 
 if TYPE_CHECKING:
@@ -60,7 +60,8 @@ def _check(arguments: argparse.Namespace) -> Exit:
     from .cli_files import open_case
     from .target import Target
 
-    case = open_case(arguments.model, arguments.input, arguments.seed)
+    with naming_target(", ".join(spec.name for spec in specs)):
+        case = open_case(arguments.model, arguments.input, arguments.seed)
     print(case.description, flush=True)
     statuses = [Exit.OK]
     for spec in specs:
@@ -74,6 +75,7 @@ def _check(arguments: argparse.Namespace) -> Exit:
                     calibration=case.calibration,
                     tolerance=tolerance,
                     activations=arguments.activations,
+                    fallback=arguments.fallback,
                 )
         except HiltError as error:
             statuses.append(_complain(error))
@@ -93,6 +95,7 @@ def _passed(result: Result, has_source: bool) -> list[str]:
         lines.insert(
             1, f"  largest difference: {count_steps(result.max_steps)} from {result.compared_with[0]}"
         )
+    lines += [f"  on the host: {each.node} ({each.op}): {each.reason}" for each in result.host_nodes]
     return lines + [f"  {name}: {value:,.10g}" for name, value in result.metrics.items()]
 
 
@@ -102,7 +105,8 @@ def _lower(arguments: argparse.Namespace) -> Exit:
     from .cli_files import open_case, write_stages
     from .job import prepare
 
-    case = open_case(arguments.model, arguments.input, arguments.seed)
+    with naming_target(spec.name):
+        case = open_case(arguments.model, arguments.input, arguments.seed)
     if not case.is_lowered:
         raise InputError(
             f"{arguments.model} is deployed as it is, so there is nothing to lower; try `hilt check`"
@@ -111,7 +115,7 @@ def _lower(arguments: argparse.Namespace) -> Exit:
     folder = arguments.output or Path("hilt-out", arguments.model.stem)
     with closing(spec.open()) as engine:
         capabilities = engine.capabilities
-    with write_stages(folder, arguments.model) as stages:
+    with naming_target(spec.name), write_stages(folder, arguments.model) as stages:
         job = prepare(
             case.source,
             case.inputs,
@@ -165,6 +169,12 @@ def _parser() -> argparse.ArgumentParser:
     check = add("check", _check, "run a model on a target and compare it with its references")
     _add_model_arguments(check)
     check.add_argument("--target", action="append", help=f"{target_help}; repeat or separate by commas")
+    check.add_argument(
+        "--fallback",
+        type=str.lower,
+        choices=("host",),
+        help="run the nodes that the target refuses on the host",
+    )
     check.add_argument("--max-steps", type=int, metavar="N", help="allowed difference from the reference")
     check.add_argument("--min-sqnr-db", type=float, metavar="DB", help="required SQNR against the source")
     check.add_argument("--rtol", type=float, help="allowed relative error of each value")

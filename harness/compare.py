@@ -52,6 +52,9 @@ class Evidence:
     quantized: bool = False
     """Whether the target's profile is the integer one."""
 
+    after_quantization: frozenset[int] = frozenset()
+    """The positions of the outputs that the host has computed from quantized values."""
+
 
 @dataclass(frozen=True)
 class Agreement:
@@ -71,6 +74,12 @@ def compare(evidence: Evidence, tolerance: Tolerance) -> Agreement:
         blame = _blame_lowering(evidence, tolerance) if source else "device or compiler"
         raise Mismatch(_report(evidence, truth, found, [], blame))
     return Agreement(max_steps, _lowest_sqnr(evidence.ports, evidence.device, truth.outputs))
+
+
+def compare_segment(evidence: Evidence, tolerance: Tolerance) -> int:
+    """The device comparison of one part of a model. Returns the largest difference in steps."""
+    blame = 'device or compiler (in a segment of a model that is split by fallback="host")'
+    return _compare_device(evidence, evidence.reference, tolerance, blame) if evidence.reference else 0
 
 
 def require_written(engine: str, ports: Sequence[Port], unwritten: Mapping[int, int]) -> None:
@@ -113,13 +122,13 @@ def weakness(port: Port, stored: Array) -> str | None:
     return None
 
 
-def _compare_device(evidence: Evidence, reference: Expected, tolerance: Tolerance) -> int:
+def _compare_device(evidence: Evidence, reference: Expected, tolerance: Tolerance, blame: str = "") -> int:
     pairs = list(zip(evidence.ports, evidence.device, reference.outputs, strict=True))
     found = [_device_difference(*pair, evidence.allowed_steps, tolerance) for pair in pairs]
     if any(found):
         hints = _hints(evidence, reference, found)
         raise Mismatch(
-            _report(evidence, reference, found, hints, _blame_device(evidence, reference, tolerance))
+            _report(evidence, reference, found, hints, blame or _blame_device(evidence, reference, tolerance))
         )
     steps = [differences.steps_between(a, b).max(initial=0) for _, a, b in pairs if a.dtype.kind in "iu"]
     return int(max(steps, default=0))
@@ -146,13 +155,15 @@ def _accuracy_differences(
 ) -> list[Difference | None]:
     has_source = truth is evidence.source
     return [
-        _accuracy_difference(port, actual, expected, tolerance, has_source)
+        _accuracy_difference(
+            port, actual, expected, tolerance, has_source, port.position in evidence.after_quantization
+        )
         for port, actual, expected in zip(evidence.ports, stored, truth.outputs, strict=True)
     ]
 
 
 def _accuracy_difference(
-    port: Port, stored: Array, truth: Array, tolerance: Tolerance, has_source: bool
+    port: Port, stored: Array, truth: Array, tolerance: Tolerance, has_source: bool, after_quantization: bool
 ) -> Difference | None:
     """Without a source the reference stands in, and only the limits that the user gave apply."""
     side = "source" if has_source else "reference"
@@ -165,14 +176,12 @@ def _accuracy_difference(
     minimum_db = tolerance.min_sqnr_db
     limits = None
     given_limits = tolerance.rtol is not None or tolerance.atol is not None
-    if port.quantization:
+    if port.quantization or (after_quantization and actual.dtype.kind == "f"):
         if minimum_db is None and has_source:
             minimum_db = DEFAULT_MIN_SQNR_DB
         if given_limits:
-            limits = (
-                tolerance.rtol or 0,
-                port.quantization.scale if tolerance.atol is None else tolerance.atol,
-            )
+            step = port.quantization.scale if port.quantization else 0
+            limits = (tolerance.rtol or 0, step if tolerance.atol is None else tolerance.atol)
     elif actual.dtype.kind == "f":
         limits = differences.float_limits(expected, _coarsest_float(port), tolerance)
     elif has_source or given_limits:

@@ -1,6 +1,9 @@
 """How a check fails or warns. The plugin loads this file, so it imports nothing heavy."""
 
-from hilt.passes.errors import HiltError
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from hilt.passes.errors import HiltError, UnsupportedModel
 
 
 class Mismatch(HiltError, AssertionError):
@@ -9,3 +12,14 @@ class Mismatch(HiltError, AssertionError):
 
 class WeakCheckWarning(UserWarning):
     """A check passed on an output that would hide most faults, such as a constant one."""
+
+
+@contextmanager
+def naming_target(target: str) -> Iterator[None]:
+    """A frontend knows no target, so it refuses a model in the name of "hilt"."""
+    try:
+        yield
+    except UnsupportedModel as error:
+        if error.target != "hilt":
+            raise
+        raise UnsupportedModel(target, error.refusals, error.cure) from error.__cause__

@@ -16,6 +16,7 @@ from hilt.passes.program import Array, Program
 from .compare import Expected
 
 Activations = Literal["int8", "int16"]
+Observer = Callable[[str, ir.Model], None]
 
 
 @dataclass(frozen=True)
@@ -45,16 +46,45 @@ class Job:
         return Expected(self.source.framework, [outputs[port.position] for port in ports])
 
 
-def prepare(
+@dataclass(frozen=True)
+class Request:
+    """A model that goes through the passes, with its data and how to lower it."""
+
+    source: GraphSource
+    inputs: list[Array]
+    samples: list[list[Array]]
+    has_calibration: bool
+    """Whether `samples` are the user's, and not just the inputs."""
+
+    capabilities: Capabilities
+    activations: Activations
+
+    def import_graph(self) -> ir.Model:
+        return self.source.import_graph(self.inputs)
+
+    def lower(
+        self,
+        graph: ir.Model,
+        inputs: Sequence[Array],
+        samples: Sequence[Sequence[Array]],
+        observe: Observer | None = None,
+    ) -> Program:
+        from hilt.passes.pipeline import lower  # a model that is deployed as it is need not load the passes
+
+        return lower(graph, inputs, samples, self.capabilities, observe, activations=self.activations)
+
+    def job(self, graph: ir.Model, observe: Observer | None = None) -> Job:
+        return Job(self.source, self.inputs, self.lower(graph, self.inputs, self.samples, observe))
+
+
+def open_model(
     model: Any,
     inputs: Sequence[Any],
     calibration: Iterable[Any] | None,
     capabilities: Capabilities,
-    observe: Callable[[str, ir.Model], None] | None = None,
-    *,
-    activations: Activations = "int8",
-) -> Job:
-    """`model` is anything that `load` takes, or a source that is already loaded."""
+    activations: Activations,
+) -> Job | Request:
+    """`model` is anything that `load` takes, or a source. One that is deployed as it is gives a Job."""
     if not isinstance(activations, str) or activations not in get_args(Activations):
         raise ConfigError(f'activations must be "int8" or "int16", not {activations!r}')
     source = model if isinstance(model, GraphSource | ProgramSource) else load(model)
@@ -66,12 +96,22 @@ def prepare(
             )
         _require_profile(source, capabilities)
         return Job(source, conform_inputs(source, inputs), source.program)
-    from hilt.passes.pipeline import lower  # a model that is deployed as it is need not load the passes
-
     arrays = conform_inputs(source, inputs)
     samples = conform_calibration(source, calibration, arrays)
-    graph = source.import_graph(arrays)
-    return Job(source, arrays, lower(graph, arrays, samples, capabilities, observe, activations=activations))
+    return Request(source, arrays, samples, calibration is not None, capabilities, activations)
+
+
+def prepare(
+    model: Any,
+    inputs: Sequence[Any],
+    calibration: Iterable[Any] | None,
+    capabilities: Capabilities,
+    observe: Observer | None = None,
+    *,
+    activations: Activations = "int8",
+) -> Job:
+    opened = open_model(model, inputs, calibration, capabilities, activations)
+    return opened if isinstance(opened, Job) else opened.job(opened.import_graph(), observe)
 
 
 def _require_profile(source: ProgramSource, capabilities: Capabilities) -> None:

@@ -4,10 +4,10 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self, TypeVar
 
-from hilt.passes.errors import ConfigError, InputError
+from hilt.passes.errors import ConfigError, InputError, Refusal, UnsupportedModel
 from hilt.passes.program import Array, Port, Program
 from hilt.targets.engine import Engine, Execution
 from hilt.targets.errors import DeviceError
@@ -15,12 +15,21 @@ from hilt.targets.registry import DEFAULT_TARGET, resolve
 from hilt.targets.tosa_reference import ReferenceEngine
 
 from .activity import Activity
-from .compare import Evidence, Expected, compare, doubts, require_written
-from .errors import Mismatch, WeakCheckWarning
+from .compare import Evidence, Expected, compare, compare_segment, doubts, require_written, weakness
+from .errors import Mismatch, WeakCheckWarning, naming_target
 from .history import History
-from .job import Activations, Job, prepare
-from .references import Reference, reference_for
+from .job import Activations, Job, Request, open_model
+from .references import TOSA, Reference, reference_for
 from .tolerance import Tolerance
+
+Fallback = Literal["host"] | None
+_T = TypeVar("_T")
+
+_TRY_FALLBACK = (
+    'Pass fallback="host" (--fallback host) to run these nodes on the host, '
+    "or change or cut them off, or choose another target."
+)
+_CANNOT_SPLIT = 'fallback="host" cannot split a model that is deployed as it is; pass the float model.'
 
 
 @dataclass(frozen=True)
@@ -44,6 +53,18 @@ class Result:
     compared_with: tuple[str, ...]
     """What the device's outputs were really compared with."""
 
+    host_nodes: tuple[Refusal, ...] = ()
+    """With `fallback="host"`, the nodes that ran on the host: each one's `node`, `op` and `reason`."""
+
+
+@dataclass(frozen=True)
+class _Gathered:
+    evidence: Evidence
+    metrics: Mapping[str, float]
+    host_nodes: tuple[Refusal, ...] = ()
+    segment_steps: int = 0
+    segment_doubts: Sequence[str] = ()
+
 
 class Target:
     """What `connect` returns and the `hilt` fixture is."""
@@ -65,13 +86,14 @@ class Target:
         *inputs: Any,
         calibration: Iterable[Any] | None = None,
         activations: Activations = "int8",
+        fallback: Fallback = None,
     ) -> list[Array]:
         """The device's outputs, in the source model's types and shapes. Compares nothing."""
         with self._recording_failure():
-            job = prepare(model, inputs, calibration, self._engine.capabilities, activations=activations)
-            execution = self._execute(job.program, job.device_inputs())
-        self._record(Activity(self.engine, "ran"))
-        return _from_device(job.program.outputs, execution.outputs)
+            opened = self._open(model, inputs, calibration, activations, fallback)
+            outputs, host_nodes = _whole_or_split(opened, fallback, self._run_whole, self._run_split)
+        self._record(Activity(self.engine, "ran", host_nodes=_labels(host_nodes)))
+        return outputs
 
     def check(
         self,
@@ -80,23 +102,35 @@ class Target:
         calibration: Iterable[Any] | None = None,
         tolerance: Tolerance | None = None,
         activations: Activations = "int8",
+        fallback: Fallback = None,
     ) -> Result:
         """Run the model, and raise a Mismatch unless it agrees with its host reference and its source."""
         with self._recording_failure():
             if not isinstance(tolerance, Tolerance | None):
                 raise ConfigError(f"tolerance must be a hilt.harness.Tolerance, not {tolerance!r}")
-            job = prepare(model, inputs, calibration, self._engine.capabilities, activations=activations)
-            evidence, metrics = self._gather(job)
-            tolerance = tolerance or Tolerance()
-            agreement = compare(evidence, tolerance)
-            for doubt in doubts(evidence, agreement, tolerance):
+            limits = tolerance or Tolerance()
+            opened = self._open(model, inputs, calibration, activations, fallback)
+            gathered = _whole_or_split(
+                opened, fallback, self._gather, lambda request: self._gather_split(request, limits)
+            )
+            evidence = gathered.evidence
+            agreement = compare(evidence, limits)
+            agreement = replace(agreement, max_steps=max(agreement.max_steps, gathered.segment_steps))
+            for doubt in (*doubts(evidence, agreement, limits), *gathered.segment_doubts):
                 warnings.warn(doubt, WeakCheckWarning, stacklevel=2)
 
         reference, source = evidence.reference, evidence.source
         compared_with = tuple(expected.name for expected in (reference, source) if expected)
         steps = agreement.max_steps if reference else None
         self._record(
-            Activity(self.engine, "passed", compared_with, steps, agreement.sqnr_db if source else None)
+            Activity(
+                self.engine,
+                "passed",
+                compared_with,
+                steps,
+                agreement.sqnr_db if source else None,
+                _labels(gathered.host_nodes),
+            )
         )
         return Result(
             outputs=_from_device(evidence.ports, evidence.device),
@@ -104,8 +138,9 @@ class Target:
             max_steps=agreement.max_steps,
             sqnr_db=agreement.sqnr_db,
             engine=self.engine,
-            metrics=dict(metrics),
+            metrics=dict(gathered.metrics),
             compared_with=compared_with,
+            host_nodes=gathered.host_nodes,
         )
 
     def close(self) -> None:
@@ -124,7 +159,61 @@ class Target:
     def __repr__(self) -> str:
         return f"<hilt target {self.engine}>"
 
-    def _gather(self, job: Job) -> tuple[Evidence, Mapping[str, float]]:
+    def _open(
+        self,
+        model: Any,
+        inputs: Sequence[Any],
+        calibration: Iterable[Any] | None,
+        activations: Activations,
+        fallback: Fallback,
+    ) -> Job | Request:
+        if fallback not in (None, "host"):
+            raise ConfigError(f'fallback must be "host" or None, not {fallback!r}')
+        return open_model(model, inputs, calibration, self._engine.capabilities, activations)
+
+    def _run_whole(self, job: Job) -> tuple[list[Array], tuple[Refusal, ...]]:
+        return _from_device(job.program.outputs, self._execute(job.program, job.device_inputs()).outputs), ()
+
+    def _run_split(self, request: Request) -> tuple[list[Array], tuple[Refusal, ...]]:
+        from .fallback import SegmentRun, run_split
+
+        def run_segment(program: Program, inputs: Sequence[Array]) -> SegmentRun:
+            execution = self._execute(program, inputs)
+            return SegmentRun(program.outputs, execution.outputs, execution.outputs, execution.metrics)
+
+        split = run_split(request, run_segment)
+        return _from_device(split.whole.ports, split.whole.device), split.host_nodes
+
+    def _gather_split(self, request: Request, tolerance: Tolerance) -> _Gathered:
+        """Each segment meets its reference at once, so that a fault is not blamed on what comes after it."""
+        from .fallback import SegmentRun, run_split
+
+        has_reference, steps = not isinstance(self._engine, ReferenceEngine), [0]
+
+        def run_segment(program: Program, inputs: Sequence[Array]) -> SegmentRun:
+            execution = self._execute(program, inputs)
+            expected = Expected(TOSA.name, TOSA.run(program, inputs)) if has_reference else None
+            ports, device = program.outputs, execution.outputs
+            steps.append(compare_segment(Evidence(self.engine, ports, device, expected, None), tolerance))
+            return SegmentRun(ports, device, expected.outputs if expected else device, execution.metrics)
+
+        split = run_split(request, run_segment)
+        evidence = Evidence(
+            engine=self.engine,
+            ports=split.whole.ports,
+            device=split.whole.device,
+            reference=Expected(TOSA.name, split.whole.reference) if has_reference else None,
+            source=Expected(request.source.framework, request.source.run(request.inputs)),
+            quantized=self._engine.capabilities.profile == "int",
+            after_quantization=split.after_quantization,
+        )
+        weak = all(
+            weakness(*pair) for run in split.segments for pair in zip(run.ports, run.device, strict=True)
+        )
+        doubt = f"all that {self.engine} computed is constant or saturated, so this check shows little"
+        return _Gathered(evidence, split.whole.metrics, split.host_nodes, max(steps), [doubt] if weak else [])
+
+    def _gather(self, job: Job) -> _Gathered:
         """Run the device, the reference and the source."""
         program, inputs = job.program, job.device_inputs()
         if not program.outputs:
@@ -144,7 +233,7 @@ class Target:
             allowed_steps=reference.allowed_steps if reference else 0,
             quantized=self._engine.capabilities.profile == "int",
         )
-        return evidence, execution.metrics
+        return _Gathered(evidence, execution.metrics)
 
     def _reference(self, job: Job) -> Reference | None:
         if not isinstance(self._engine, ReferenceEngine):
@@ -172,7 +261,8 @@ class Target:
         if self._closed:
             raise ConfigError(f"{self.engine} is closed; use it inside its `with` block, or connect again")
         try:
-            yield
+            with naming_target(self._engine.capabilities.target):
+                yield
         except Exception as error:
             self._record(Activity(self.engine, "mismatched" if isinstance(error, Mismatch) else "error"))
             raise
@@ -183,6 +273,31 @@ def connect(target: str = DEFAULT_TARGET, *, lab: str | os.PathLike[str] | None 
     if lab is not None:
         raise ConfigError(f"this version of hilt cannot use a lab file ({lab}); leave out `lab`")
     return Target(resolve(target).open())
+
+
+def _whole_or_split(
+    opened: Job | Request, fallback: Fallback, whole: Callable[[Job], _T], split: Callable[[Request], _T]
+) -> _T:
+    if isinstance(opened, Job):
+        try:
+            return whole(opened)
+        except UnsupportedModel as error:
+            if not fallback:
+                raise
+            raise UnsupportedModel(error.target, error.refusals, _CANNOT_SPLIT) from None
+    graph = opened.import_graph()  # what cannot be imported cannot be split either
+    try:
+        return whole(opened.job(graph))
+    except UnsupportedModel as error:
+        if error.target == "hilt":  # the source model has no reference
+            raise
+        if not fallback:
+            raise UnsupportedModel(error.target, error.refusals, _TRY_FALLBACK) from None
+    return split(opened)
+
+
+def _labels(nodes: Sequence[Refusal]) -> list[str]:
+    return [f"{each.node} ({each.op})" for each in nodes]
 
 
 def _from_device(ports: Sequence[Port], stored: Sequence[Array]) -> list[Array]:

@@ -36,12 +36,12 @@ class Refusal:
 class UnsupportedModel(HiltError):
     """A valid model that the target cannot run."""
 
-    def __init__(self, target: str, refusals: Sequence[Refusal]) -> None:
-        super().__init__(target, tuple(refusals))
+    def __init__(self, target: str, refusals: Sequence[Refusal], cure: str | None = None) -> None:
+        super().__init__(target, tuple(refusals), cure)
+        self.cure = cure or "Change or cut off these nodes, or choose another target."
         self.target = target
         self.refusals = tuple(refusals)
 
     def __str__(self) -> str:
         lines = [f"  {refusal.node} ({refusal.op}): {refusal.reason}" for refusal in self.refusals]
-        cure = "Change or cut off these nodes, or choose another target."
-        return "\n".join([f"{self.target} cannot run this model", *lines, cure])
+        return "\n".join([f"{self.target} cannot run this model", *lines, self.cure])

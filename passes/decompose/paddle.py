@@ -8,6 +8,7 @@ from ..errors import Refused
 from ..frontends.onnx_paddle import invalid
 from ..graph import attribute, dtype_of, operands
 from ..narrow_floats import narrow_floats
+from ..program import Array
 from ..provenance import source_of
 from ..rewrite import Rule
 from .rounding import leading_bits, quotient, saturated, whole
@@ -69,9 +70,9 @@ def _require_integers(*values: ir.Value) -> None:
 
 def _map_steps(b: Builder, x: ir.Value, scale: float, shift: float, like: ir.Value) -> ir.Value:
     """Between quantizers of scale 1 the arithmetic becomes a table, which is exact for 8 bits."""
-    steps = b("DequantizeLinear", x, np.float32(1), np.zeros((), dtype_of(x)))
+    steps = b("DequantizeLinear", x, np.ones((), np.float32), np.zeros((), dtype_of(x)))
     real = b("Add", b("Mul", steps, scale), shift)
-    return b("QuantizeLinear", real, np.float32(1), np.zeros((), dtype_of(like)))
+    return b("QuantizeLinear", real, np.ones((), np.float32), np.zeros((), dtype_of(like)))
 
 
 def _mirror(like: ir.Value) -> int:
@@ -80,10 +81,11 @@ def _mirror(like: ir.Value) -> int:
     return int(limits.min + limits.max)
 
 
-def _grid(scale: float, shift: float, like: ir.Value) -> tuple[np.float32, np.ndarray]:
+def _grid(scale: float, shift: float, like: ir.Value) -> tuple[Array, Array]:
     if shift > np.iinfo(dtype_of(like)).max:
         raise Refused(f"its shift of {shift:g} is not an int8, as an integer target's zero point must be")
-    return np.float32(1 / abs(scale)), np.array(shift if scale > 0 else _mirror(like) - shift, dtype_of(like))
+    zero_point = shift if scale > 0 else _mirror(like) - shift
+    return np.array(1 / abs(scale), np.float32), np.array(zero_point, dtype_of(like))
 
 
 def _keep_quantize(b: Builder, node: ir.Node, x: ir.Value, like: ir.Value) -> ir.Value:

@@ -76,7 +76,7 @@ def _dynamic_quantize(b: Builder, node: ir.Node, x: ir.Value) -> list[ir.Value]:
     low = b("Min", b("ReduceMin", flat, keepdims=0), 0)
     span = b("Sub", b("Max", b("ReduceMax", flat, keepdims=0), 0), low)
     step = quotient(b, span, b.constant(255, np.float32), 1e30)
-    scale = b("Where", b("Equal", span, 0), np.float32(1), step)
+    scale = b("Where", b("Equal", span, 0), 1, step)
     zero_point = b("QuantizeLinear", b("Neg", low), scale)
     return [b("QuantizeLinear", x, scale, zero_point), scale, zero_point]
 
@@ -136,7 +136,7 @@ def _scalar_parameters(
     if not 0 < step < math.inf:
         raise Refused(f"an integer target needs a positive scale, not {step}")
     dtype = dtype_of(stored)
-    if dtype not in (np.int8, np.uint8) and (dtype, zero) != (np.int16, 0):
+    if dtype not in (np.int8, np.uint8) and (dtype != np.int16 or zero != 0):
         raise Refused(
             "an integer target has int8, uint8, and int16 with zero point 0, "
             f"not {str(stored.dtype).lower()} with zero point {zero:g}"

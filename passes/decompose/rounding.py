@@ -1,10 +1,10 @@
 """Rounding and division in float32, to the last bit, from TOSA's addition and multiplication."""
 
 import math
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from numpy.typing import DTypeLike
 
 from ..builder import Builder
 from ..graph import scalar_of
@@ -21,7 +21,7 @@ def leading_bits(b: Builder, x: ir.Value, count: int) -> ir.Value:
 
 
 def quotient(b: Builder, x: ir.Value, y: ir.Value, limit: float) -> ir.Value:
-    """x / y as a division rounds it, where it is within `limit`. x * (1 / y) can fall on another side of a tie.
+    """x / y as a division rounds it, if it is within `limit`. x * (1 / y) can miss a tie.
 
     The estimate is corrected by its remainder, which is exact because the products of halves are (Dekker).
     """
@@ -47,6 +47,6 @@ def whole(b: Builder, x: ir.Value) -> ir.Value:
     return b("Sub", b("Add", b("Clip", x, -(2**22), 2**22), _NO_FRACTION), _NO_FRACTION)
 
 
-def saturated(b: Builder, x: ir.Value, dtype: DTypeLike) -> ir.Value:
-    limits = np.iinfo(np.dtype(dtype))
+def saturated(b: Builder, x: ir.Value, dtype: np.dtype[Any]) -> ir.Value:
+    limits = np.iinfo(dtype)
     return b.cast(b("Clip", x, limits.min, limits.max), dtype)

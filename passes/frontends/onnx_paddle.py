@@ -1,4 +1,4 @@
-"""Reads the attributes of PaddlePaddle's quantizers, and brings the nodes to the form of their definitions."""
+"""Reads the attributes of PaddlePaddle's quantizers, and brings the nodes to their defined form."""
 
 import math
 from typing import Any

@@ -11,7 +11,7 @@ from onnx_ir.passes.common import NameFixPass
 from ..graph import op_name, optional_input
 
 # By op: the positions of each factor and its zero point, and of the result's zero point.
-_PRODUCTS = {
+_PRODUCTS: dict[str, tuple[tuple[tuple[int, int], ...], int | None]] = {
     "ConvInteger": (((0, 2), (1, 3)), None),
     "MatMulInteger": (((0, 2), (1, 3)), None),
     "QLinearConv": (((0, 2), (3, 5)), 7),
