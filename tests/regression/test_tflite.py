@@ -7,7 +7,6 @@ from support.tflite_inputs import FLOAT_MODELS, waves
 
 # Name: (input shape, centre and amplitude of the inputs).
 INT8_MODELS = {
-    "hello_world_int8": ((1, 1), 0, 100),
     "mlperf_ad_int8": ((1, 640), 20, 40),
     "mlperf_ic_int8": ((1, 32, 32, 3), 0, 20),
     "mlperf_kws_int8": ((1, 49, 10, 1), 83, 4),
@@ -47,3 +46,11 @@ def test_float_model(hilt, test_data, name):
     outputs = [hilt.check(path, sample(seed), calibration=calibration).outputs[0] for seed in range(3)]
 
     assert np.abs(outputs).max(axis=-1).min() < 0.99
+
+
+@pytest.mark.parametrize("angle", [1.0, 2.5, 4.0])
+def test_int8_sine(npu, test_data, angle):
+    result = npu.check(test_data / "models" / "hello_world_int8" / "model.tflite", [[angle]])
+
+    scale, zero_point = 0.00829, 5
+    assert (result.outputs[0].item() - zero_point) * scale == pytest.approx(np.sin(angle), abs=0.1)
