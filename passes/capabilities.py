@@ -24,11 +24,8 @@ class WindowLimits:
     pads_in_parts: bool = True
     """Whether an op keeps its padding when the compiler splits it up: by batch, size or dilation."""
 
-    upscaling: int | None = None
-    """If set, a transposed convolution has a stride of 1, or this stride along all its axes."""
-
-    transposes_int16: bool = True
-    """Whether TRANSPOSE_CONV2D takes 16-bit data."""
+    transposed: bool = True
+    """Whether to use TRANSPOSE_CONV2D, rather than one plain convolution for each phase of the stride."""
 
 
 @dataclass(frozen=True)

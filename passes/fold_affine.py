@@ -13,6 +13,7 @@ from .builder import Builder
 from .graph import attribute, constant_of, op_name, operands, produced_by, rank_of, shape_of, sole_consumer
 from .program import Array
 from .provenance import source_of
+from .quantization.predicates import SMALLEST_MASK
 from .rewrite import rewrite
 
 _CHANNEL_AXES = {"Conv": 1, "ConvTranspose": 1, "hilt.Linear": -1}
@@ -42,7 +43,7 @@ def _fold(b: Builder, node: ir.Node, first: ir.Value, second: ir.Value) -> ir.Va
 
 
 def _scaled(layer: ir.Node, weight: Array, factors: Array) -> Array:
-    """A transposed convolution's weights are [group, input, output, ...]; the others' start with the output."""
+    """Weights start with the output channel, or if transposed with the group, the input and the output."""
     groups, inputs = 1, 1
     if layer.op_type == "ConvTranspose":
         groups = attribute(layer, "group")
@@ -53,9 +54,10 @@ def _scaled(layer: ir.Node, weight: Array, factors: Array) -> Array:
 
 
 def _per_channel(value: ir.Value, data: ir.Value, axis: int) -> Array | None:
-    """One number per channel of `data`, if `value` is a finite constant that varies along no other axis."""
+    """One number per channel of `data`, if `value` is a constant that varies along no other axis."""
     array = constant_of(value)
-    if array is None or not np.isfinite(array).all():
+    # A mask stays a term of its own, which quantization can saturate.
+    if array is None or not (np.abs(array) < SMALLEST_MASK).all():
         return None
     shape = (1,) * (rank_of(data) - array.ndim) + array.shape
     return np.broadcast_to(array.reshape(-1), shape_of(data)[axis]) if array.size == shape[axis] else None

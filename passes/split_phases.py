@@ -37,14 +37,14 @@ def split_phases(model: ir.Model, capabilities: Capabilities) -> None:
 def _is_native(limits: WindowLimits, node: ir.Node) -> bool:
     kernel, strides = attribute(node, "kernel_shape"), attribute(node, "strides")
     return bool(
-        len(kernel) < 3
+        limits.transposed
+        and len(kernel) < 3
         and attribute(node, "group") == 1
         and set(attribute(node, "dilations")) == {1}
         and (np.reshape(attribute(node, "pads"), (2, -1)) < kernel).all()
         and np.less(attribute(node, "output_padding"), strides).all()
-        and max(kernel) <= limits.padding
+        and max(kernel) <= limits.reach
         and max(strides) <= limits.stride
-        and (limits.upscaling is None or set(strides) in ({1}, {limits.upscaling}))
     )
 
 

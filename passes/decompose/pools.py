@@ -10,7 +10,7 @@ from ..builder import Builder
 from ..errors import Refused
 from ..graph import attribute, dtype_of, rank_of, shape_of
 from ..rewrite import Rule
-from .movement import result_shape, take
+from .movement import take
 from .window_geometry import Axis, axes_of, has_exactly, spelt_out
 
 

@@ -11,13 +11,21 @@ import onnx_ir as ir
 from ..errors import Refused
 from ..graph import attribute, axis_of, integers_of, is_float, op_name, operands, shape_of
 from ..primitives import SELECTING
-from . import plain, windows
-from . import norms
-from .fixed_point import byte_planes
-from .fixed_point import centred, common_scale, on_grid, reciprocal, requantize, rescale, table16, to_grid
+from . import norms, plain, windows
+from .fixed_point import (
+    byte_planes,
+    centred,
+    common_scale,
+    on_grid,
+    reciprocal,
+    requantize,
+    rescale,
+    table16,
+    to_grid,
+)
 from .ops import Ops
-from .tensor import BOOL, storage_type
-from .tensor import INT8, INT16, INT32, Grid, Tensor, constant
+from .tensor import BOOL, INT8, INT16, INT32, Grid, Tensor, constant, storage_type
+from .twin_layers import told_apart
 
 Lowering = Callable[..., Tensor]
 """`lowering(ops, node, grid, *inputs)` returns the node's output on `grid`."""
@@ -73,7 +81,10 @@ def _matmul(t: Ops, node: ir.Node, grid: Grid, x: Tensor, y: Tensor) -> Tensor:
     if x.dtype == y.dtype and f"{x.dtype} MATMUL" not in t.capabilities.missing_forms:
         return to_grid(t, windows.matmul(t, x, y), x.scale * y.scale, grid)
     # Long multiplication in bytes. The partial products give up low bits so that their sum fits 32.
-    digits = [[(each, 1)] if each.dtype == INT8 else list(zip(byte_planes(t, each), (256, 1), strict=True)) for each in (x, y)]
+    digits = [
+        [(each, 1)] if each.dtype == INT8 else list(zip(byte_planes(t, each), (256, 1), strict=True))
+        for each in (x, y)
+    ]
     dropped = 2 ** max((x.shape[2] << 8 * (x.dtype.itemsize + y.dtype.itemsize)).bit_length() - 29, 0)
     terms = [
         rescale(t, windows.matmul(t, a, b), a_weight * b_weight / dropped, INT32)
@@ -142,9 +153,9 @@ LOWERINGS: dict[str, Lowering] = {
     "hilt.Normalize": norms.normalize_integers,
     "Sub": partial(_add, "SUB"),
     "hilt.AveragePool": _average_pool,
-    "hilt.Conv": partial(_layer, windows.conv),
-    "hilt.ConvTranspose": partial(_layer, windows.conv_transpose),
-    "hilt.Linear": partial(_layer, windows.linear),
+    "hilt.Conv": told_apart(partial(_layer, windows.conv)),
+    "hilt.ConvTranspose": told_apart(partial(_layer, windows.conv_transpose)),
+    "hilt.Linear": told_apart(partial(_layer, windows.linear)),
 }
 
 

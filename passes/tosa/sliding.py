@@ -1,12 +1,15 @@
 """Rearrange the input of a convolution or pool, so that its windows are within a target's limits."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..capabilities import WindowLimits
 from .ops import Ops, around
 from .tensor import Tensor
+
+_LONGEST_AXIS = 2**16
 
 
 @dataclass(frozen=True)
@@ -53,11 +56,26 @@ def fitted(
     Padding becomes a PAD where there is too much of it, or a window lies wholly in it.
     """
     pads = [(slide.before, slide.after(size)) for slide, size in zip(slides, x.shape[1:], strict=False)]
-    most = t.capabilities.windows.padding
-    if any(max(pair) > min(slide.reach - 1, most) for slide, pair in zip(slides, pads, strict=True)):
-        x, pads = t.pad(x, [(0, 0), *pads, (0, 0)], fill), [(0, 0)] * len(slides)
+    most = [min(slide.reach - 1, t.capabilities.windows.padding) for slide in slides]
+    too_much = any(max(pair) > limit for pair, limit in zip(pads, most, strict=True))
+    if too_much or (any(slide.before for slide in slides) and _loses_padding(t, x, slides)):
+        # A spare row, which the SLICE takes off again, keeps a compiler from folding the PAD back in.
+        (top, bottom), *others = pads
+        x, pads = t.pad(x, [(0, 0), (top, bottom + 1), *others, (0, 0)], fill), [(0, 0)] * len(slides)
     sizes = [slide.span - sum(pair) for slide, pair in zip(slides, pads, strict=True)]
     return t.slice(x, [0] * x.rank, (x.shape[0], *sizes, x.shape[-1])), [*itertools.chain(*pads)]
+
+
+def _loses_padding(t: Ops, x: Tensor, slides: Sequence[Slide]) -> bool:
+    """Vela 5.2 drops the top and left padding of an op that it splits up, if a SLICE feeds that op."""
+    is_split = x.shape[0] > 1 or max(x.shape) > _LONGEST_AXIS or any(slide.dilation > 2 for slide in slides)
+    return is_split and not t.capabilities.windows.pads_in_parts
+
+
+def repeated_channels(t: Ops, x: Tensor, times: int) -> Tensor:
+    *pixels, channels = x.shape
+    column = t.reshape(x, (math.prod(pixels), channels, 1))
+    return t.reshape(t.concat([column] * times, 2), (*pixels, channels * times))
 
 
 def unfolded(
@@ -102,10 +120,3 @@ def window_per_row(
     rows = x.shape[0] * slides[0].windows * slides[1].windows
     x, _ = unfolded(t, x, slides, (0, 1), fill)
     return t.reshape(x, (1, rows, taps, channels)), [Slide(rows, 1), Slide(1, taps)]
-
-
-def spread(t: Ops, x: Tensor, axis: int, stride: int) -> Tensor:
-    """`x` with stride - 1 zeros after each position along `axis`."""
-    outer, size, inner = around(x.shape, axis)
-    rows = t.pad(t.reshape(x, (outer, size, inner)), [(0, 0), (0, 0), (0, (stride - 1) * inner)])
-    return t.reshape(rows, (*x.shape[:axis], size * stride, *x.shape[axis + 1 :]))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -11,7 +10,7 @@ from ..errors import Refused
 from ..graph import attribute, shape_of
 from ..layout import permutation, spelt_for
 from .ops import Ops
-from .sliding import Slide, fitted, slides_of, spread, unfolded, window_per_row
+from .sliding import Slide, fitted, repeated_channels, slides_of, unfolded, window_per_row
 from .tensor import FP32, INT8, INT16, INT32, INT48, DType, Tensor, constant
 from .writer import PROPAGATE_NAN
 
@@ -86,6 +85,9 @@ def convolve(
     (x, weight, bias), limits = inputs, t.capabilities.windows
     is_depthwise = op == "DEPTHWISE_CONV2D"
     slides = _slides(shape, weight.shape[:2] if is_depthwise else weight.shape[1:-1], geometry)
+    if is_depthwise and weight.shape[-1] > 1 and not limits.depth_multiplier:
+        x = repeated_channels(t, x, weight.shape[-1])
+        weight = t.reshape(weight, (*weight.shape[:2], shape[-1], 1))
     flattens = len(slides) > limits.spatial_axes
     beyond = [i for i, slide in enumerate(slides) if not slide.is_within(limits) or (flattens and i == 0)]
     if beyond and is_depthwise:
@@ -116,22 +118,13 @@ def conv(t: Ops, node: ir.Node, x: Tensor, weight: Tensor, bias: Tensor) -> Tens
 
 
 def conv_transpose(t: Ops, node: ir.Node, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """One that `split_phases` left. Only now is it known whether its data has 16 bits."""
+    """One that `split_phases` left: dense, and without dilation."""
     x, weight, shape = _as_2d(t, x), _filters_first(t, node, weight), _result_shape(node)
     pads, strides, _ = _geometry(node)
     kernel, out_pad = weight.shape[1:3], []
-    if x.dtype == INT16 and not t.capabilities.windows.transposes_int16:
-        for axis, (side, stride, before) in enumerate(zip(kernel, strides, pads[::2], strict=True), start=1):
-            x, weight = spread(t, x, axis, stride), _reversed(t, weight, axis)
-            out_pad += [side - 1 - before, 0]
-        return convolve(t, "CONV2D", (x, weight, bias), shape, (out_pad, (1, 1), (1, 1)))
     for axis, (side, stride, before) in enumerate(zip(kernel, strides, pads[::2], strict=True), start=1):
         out_pad += [-before, shape[axis] + before - (x.shape[axis] - 1) * stride - side]
     return _accumulate(t, "TRANSPOSE_CONV2D", (x, weight, bias), shape, out_pad, strides)
-
-
-def _reversed(t: Ops, x: Tensor, axis: int) -> Tensor:
-    return t.move("REVERSE", [x], x.shape, axis) if x.data is None else replace(x, data=np.flip(x.data, axis))
 
 
 def linear(t: Ops, node: ir.Node, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

@@ -49,8 +49,9 @@ WINDOWS_BEFORE_U85 = WindowLimits(
     spatial_axes=2,
     depth_multiplier=False,
     pads_in_parts=False,
-    upscaling=2,
-    transposes_int16=False,
+    # Vela takes only int8 at strides of 1 and 2, miscompiles that after a SLICE, and puts it at several
+    # times the cycles of the phases.
+    transposed=False,
 )
 
 

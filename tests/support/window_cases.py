@@ -2,20 +2,38 @@
 
 import numpy as np
 
-from .graphs import model, normal
+from .graphs import model, normal, run
 
 OPS = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool")
 
 
-def window(op, shape, weight=None, **attributes):
-    """A model of one op and its input. `weight` is a shape; a layer gets a bias too."""
+# A compiler merges a slice into the op after it, and a concatenation into the op before it.
+_BEFORE = "cut = Slice(x, starts, ends) first = Transpose<perm={}>(cut)"
+_AFTER = "both = Concat<axis=1>(result, other) y = Transpose<perm={}>(both)"
+
+
+def window(op, shape, weight=None, *, surrounded=False, **attributes):
+    """A model of one op and its input. `weight` is a shape; a layer gets a bias too.
+
+    If `surrounded`, the model is channels-last, and has the op between a slice and a concatenation.
+    """
     x, constants = normal(*shape), {}
     if weight:
         filters = weight[0] if op == "Conv" else weight[1] * attributes.get("group", 1)
         constants = {"w": normal(*weight, seed=1), "bias": normal(filters, seed=2)}
     listed = ", ".join(f"{name}={value!r}".replace("'", '"') for name, value in attributes.items())
-    body = f"y = {op}{f'<{listed}>' if listed else ''}({', '.join(['x', *constants])})"
-    return model(body, {"x": x}, **constants), x
+    call = f"{op}{f'<{listed}>' if listed else ''}({', '.join(['{}', *constants])})"
+    if not surrounded:
+        return model(f"y = {call.format('x')}", {"x": x}, **constants), x
+    to_last = [0, *range(2, len(shape)), 1]
+    starts = [0, *range(1, len(shape))]
+    x = normal(*(shape[axis] + start + 1 for axis, start in zip(to_last, starts, strict=True)))
+    before = _BEFORE.format(np.argsort(to_last).tolist())
+    body = f"{before} result = {call.format('first')}"
+    constants |= {"starts": starts, "ends": [-1] * len(shape)}
+    (result,) = run(model(body, {"x": x}, "result", **constants), [x])
+    other = normal(*result.shape) * result.std()
+    return model(f"{body} {_AFTER.format(to_last)}", {"x": x}, other=other, **constants), x
 
 
 def random_geometry(seed):
@@ -62,4 +80,4 @@ def random_geometry(seed):
 
 def random_window(seed):
     op, shape, weight, attributes = random_geometry(seed)
-    return window(op, shape, weight, **attributes)
+    return window(op, shape, weight, surrounded=seed % 2 == 1, **attributes)

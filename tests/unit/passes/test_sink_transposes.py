@@ -1,7 +1,11 @@
 import numpy as np
 import pytest
 
-from support.graphs import checked_stages, model, normal, ops
+from hilt.passes.canonicalise import canonicalise
+from hilt.passes.frontends.load import load
+from hilt.passes.host import to_proto
+from hilt.passes.sink_transposes import sink_transposes
+from support.graphs import checked_stages, model, normal, ops, run
 
 X = normal(2, 4, 7, 5)
 BETWEEN_LAYERS = [
@@ -51,3 +55,19 @@ def test_any_run_of_transposes_becomes_at_most_one(seed):
     ]
     final = checked_stages(model(" ".join(steps), {"v0": X}, "v4"), [X])["sink_transposes"]
     assert ops(final)["Transpose"] <= 1
+
+
+@pytest.mark.parametrize(("shape", "transposes"), [((), 0), ((1,), 0), ((7,), 2)])
+def test_transposes_pass_quantizers_that_have_one_scale(shape, transposes):
+    body = """
+        a = Transpose<perm=[0,2,3,1]>(x)
+        q = QuantizeLinear(a, scale, zero)
+        d = DequantizeLinear(q, scale, zero)
+        y = Transpose<perm=[0,3,1,2]>(d)
+    """
+    proto = model(body, {"x": X}, scale=0.02 + normal(*shape) ** 2 / 50, zero=np.full(shape, 3, np.int8))
+    graph = load(proto).import_graph([X])
+    canonicalise(graph, [X])
+    sink_transposes(graph)
+    np.testing.assert_array_equal(run(to_proto(graph), [X]), run(proto, [X]))
+    assert ops(to_proto(graph))["Transpose"] == transposes
