@@ -37,8 +37,22 @@ def fix_inputs(model: ir.Model, inputs: Sequence[Array]) -> None:
         for index in _STATIC_INPUTS.get(op_name(node), ())
         if (value := optional_input(node, index))
     ]
-    static = ancestors(needed, stop_at=("Shape", "Size"))
+    static = _sources(needed)
     for value, array in zip(graph.inputs, inputs, strict=True):
         value.dtype, value.shape = ir.DataType.from_numpy(array.dtype), ir.Shape(array.shape)
         if array.size == 0 or (value in static and array.ndim <= 1 and array.size <= _LONGEST_PARAMETER):
             value.replace_all_uses_with(add_constant(graph, array))
+
+
+def _sources(values: list[ir.Value]) -> set[ir.Value]:
+    """`values` and all whose contents they depend on, through the bodies of branches and loops too."""
+    found: set[ir.Value] = set()
+    while values:
+        new = ancestors(values, stop_at=("Shape", "Size")) - found
+        found |= new
+        attributes = [
+            each for value in new if (node := value.producer()) for each in node.attributes.values()
+        ]
+        bodies = [each.value for each in attributes if each.type == ir.AttributeType.GRAPH]
+        values = [value for body in bodies for value in body.outputs]
+    return found

@@ -56,7 +56,7 @@ PRIMITIVES = (
     | REDUCTIONS
     | ALONG_AN_AXIS
     | MOVEMENT
-    | {"RMSNormalization", "hilt.Normalize"}
+    | {"DequantizeLinear", "QuantizeLinear", "RMSNormalization", "hilt.Normalize"}
     | {"AveragePool", "Conv", "ConvTranspose", "MatMul", "MaxPool", "hilt.Linear"}
 )
 """The layout pass later moves the convolutions and pools among these to the domain `hilt`."""

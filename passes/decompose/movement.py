@@ -41,6 +41,11 @@ def is_few_slices(indices: list[int]) -> bool:
     return len(_progressions(indices)) <= _MOST_SLICES
 
 
+def _only_constant(b: Builder, node: ir.Node, *_: ir.Value | None) -> None:
+    """For ops that are folded away if their inputs are known."""
+    raise Refused("the shape of its output depends on the model's data")
+
+
 def _as_reshape(b: Builder, node: ir.Node, x: ir.Value, *_: ir.Value | None) -> ir.Value:
     return b.reshape(x, result_shape(node))
 
@@ -199,6 +204,7 @@ def _run(b: Builder, x: ir.Value, axis: int, first: int, step: int, count: int) 
 
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("Flatten", "Squeeze", "Unsqueeze"), _as_reshape),
+    **dict.fromkeys(("ConstantOfShape", "Range"), _only_constant),
     "Concat": _concat,
     "DepthToSpace": _depth_to_space,
     "Expand": _expand,

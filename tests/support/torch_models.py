@@ -2,13 +2,13 @@
 
 import numpy as np
 import onnx
-import onnx_ir as ir
 import onnxruntime
 import torch
 
 from hilt.passes.frontends.inputs import conform_inputs
 from hilt.passes.frontends.load import load
 from hilt.passes.frontends.source import OPSET
+from hilt.passes.host import to_proto
 
 
 class Function(torch.nn.Module):
@@ -34,7 +34,7 @@ def assert_imports(model, *inputs, direct=True, expected=None):
     imported = source.import_graph(arrays)
     assert (imported.producer_name == "hilt") == direct
     assert imported.opset_imports[""] == OPSET
-    proto = ir.to_proto(imported)
+    proto = to_proto(imported)
     onnx.checker.check_model(proto, full_check=True)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -1,0 +1,61 @@
+"""Keep Vela from folding a copy into its neighbour where it then loses track of offsets or shapes.
+
+Vela 5.2 lets an operator read a SLICE's input in place, write into a CONCAT or PAD in place, and drops a
+RESHAPE. With a RESCALE beside these, or with a batch, the stream that it emits reads or writes the wrong
+part. A fence is an operator that changes no value and stands between the two. It costs one copy at most.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..capabilities import Capabilities
+from .emulation import EmulatingOps
+from .tensor import BOOL, INT8, INT32, DType, Tensor
+from .writer import Writer
+
+_ASSEMBLING = {"CONCAT", "PAD", "TILE"}
+_CONVOLUTIONS = {"CONV2D", "DEPTHWISE_CONV2D"}
+_ALIASES = {"IDENTITY", "RESHAPE"}
+
+
+class FencedOps(EmulatingOps):
+    def __init__(self, writer: Writer, capabilities: Capabilities) -> None:
+        super().__init__(writer, capabilities)
+        self._makers: dict[str, str] = {}
+
+    def write(
+        self,
+        op: str,
+        inputs: Sequence[Tensor | Sequence[int]],
+        shape: Sequence[int],
+        dtype: DType,
+        attributes: Sequence[Any],
+    ) -> Tensor:
+        fenced = [self._fence(x) if isinstance(x, Tensor) and self._is_unsafe(x, op) else x for x in inputs]
+        result = super().write(op, fenced, shape, dtype, attributes)
+        before = self._makers.get(inputs[0].name, "") if isinstance(inputs[0], Tensor) else ""
+        # A convolution takes in its RESCALE before any copy is folded.
+        merges = op in _ALIASES or (op == "RESCALE" and before in _CONVOLUTIONS and dtype != INT32)
+        self._makers[result.name] = before if merges else op
+        return self._fence(result) if op == "SLICE" and math.prod(inputs[0].shape[:-3]) > 1 else result
+
+    def _is_unsafe(self, x: Tensor, reader: str) -> bool:
+        maker = self._makers.get(x.name)
+        if reader == "RESCALE":
+            return maker == "SLICE" or maker in _ASSEMBLING
+        return maker == "RESCALE" and (reader in _ASSEMBLING or reader == "RESHAPE")
+
+    def _fence(self, x: Tensor) -> Tensor:
+        numbers = replace(x, dtype=INT8) if x.dtype == BOOL else x
+        limits = np.iinfo(numbers.dtype)
+        maker = self._makers.pop(x.name)  # so that the fence gets no fence of its own
+        if x.dtype == INT32:
+            fence = self.elementwise("MAXIMUM", numbers, limits.min)
+        else:
+            fence = self.clamp(numbers, limits.min, limits.max)
+        self._makers[x.name] = maker
+        return replace(x, name=fence.name)

@@ -1,0 +1,29 @@
+"""Random graphs agree with ONNX Runtime in float, and with the TOSA reference model on the NPU.
+
+HILT_RANDOM_GRAPHS sets how many; the default is a quick slice.
+"""
+
+import math
+import os
+
+import pytest
+
+from hilt.harness import Tolerance, connect
+from support.random_graphs import random_graph
+
+pytestmark = pytest.mark.filterwarnings("ignore::hilt.harness.WeakCheckWarning")
+
+SEEDS = range(int(os.environ.get("HILT_RANDOM_GRAPHS", "80")))
+
+# A random graph may magnify rounding without bound, so its accuracy says nothing.
+EXACT = Tolerance(max_steps=0, min_sqnr_db=-math.inf)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_graph(seed):
+    model, inputs = random_graph(seed)
+    with connect("tosa-fp") as target:
+        assert target.check(model, *inputs).compared_with == ("ONNX Runtime",)
+    with connect("corstone-300") as target:
+        for activations in ("int8", "int16"):
+            assert target.check(model, *inputs, tolerance=EXACT, activations=activations).max_steps == 0
