@@ -7,6 +7,9 @@ import onnx_ir as ir
 from ..builder import is_wide
 from ..graph import is_constant, is_float, op_name, operands, scalar_of, sole_consumer
 from ..primitives import SELECTING, WEIGHTED
+from ..tosa.tensor import Grid
+from .given import grid_of
+from .predicates import is_quantizable
 from .tables import is_fused_activation, tabulated_nodes
 
 _LINEAR = WEIGHTED | {"Add", "MatMul", "ReduceMean", "ReduceSum", "Sub", "hilt.AveragePool"}
@@ -23,21 +26,30 @@ class Annotation:
     groups: list[list[ir.Value]]
     """The activations, in sets that share a grid. The last of each is the one whose range counts."""
 
+    given: dict[ir.Value, Grid]
+    """The grids of the tensors that the model quantizes or dequantizes itself."""
+
 
 def annotate(graph: ir.Graph) -> Annotation:
     tabulated = tabulated_nodes(graph)
-    values = [*graph.inputs, *(node.outputs[0] for node in graph)]
+    given = {}
+    for node in graph:
+        if op_name(node) == "DequantizeLinear":
+            given[node.outputs[0]] = grid_of(node)
+        elif op_name(node) == "QuantizeLinear" and sole_consumer(x := operands(node)[0]):
+            given.setdefault(x, grid_of(node))
     activations = [
         value
-        for value in values
-        if is_float(value) and any(reads_quantized(user, value, tabulated) for user in value.consumers())
+        for value in [*graph.inputs, *(node.outputs[0] for node in graph)]
+        if is_quantizable(value)
+        and (value in given or any(reads_quantized(user, value, tabulated) for user in value.consumers()))
     ]
-    return Annotation(activations, tabulated, _groups(activations, tabulated))
+    return Annotation(activations, tabulated, _groups(activations, tabulated), given)
 
 
 def reads_quantized(node: ir.Node, value: ir.Value, tabulated: dict[ir.Node, ir.Value]) -> bool:
-    """Whether `node` takes its input `value` in quantized form."""
-    if not is_float(value):
+    """Whether `value` has to be rounded before `node` reads it."""
+    if not is_quantizable(value) or op_name(node) == "QuantizeLinear":
         return False
     if node in tabulated:
         return value is tabulated[node]

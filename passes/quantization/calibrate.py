@@ -9,6 +9,7 @@ import onnx_ir as ir
 from ..graph import dtype_of
 from ..host import HostRunner
 from ..program import Array
+from .predicates import is_enormous
 
 # A range is never cut below half of what was seen. That outer half is counted in this many bins.
 _TAIL_BINS = 32
@@ -47,7 +48,7 @@ class _Tail:
 
 @dataclass
 class Statistics:
-    """What calibration saw of one tensor's finite values."""
+    """What calibration saw of one tensor, less its enormous values."""
 
     _below: _Tail = field(default_factory=_Tail)
     _above: _Tail = field(default_factory=_Tail)
@@ -55,8 +56,8 @@ class Statistics:
 
     def add(self, array: Array) -> "Statistics":
         low, high = min(float(array.min()), 0.0), max(float(array.max()), 0.0)
-        if not np.isfinite([low, high]).all():
-            return self.add(np.where(np.isfinite(array), array, 0))
+        if is_enormous(np.array([low, high])).any():
+            return self.add(np.where(is_enormous(array), 0, array))
         self._below.add(-array[array < low / 2], -low)
         self._above.add(array[array > high / 2], high)
         self._nonzero += int(np.count_nonzero(array != 0))
@@ -74,6 +75,15 @@ class Statistics:
         return Range(-float(lows[low]), float(highs[high]))
 
 
+def in_graph_types(model: ir.Model, samples: Sequence[Sequence[Array]]) -> list[list[Array]]:
+    """The samples of a model whose floats may have been narrowed."""
+    types = [dtype_of(value) for value in model.graph.inputs]
+    return [
+        [array.astype(dtype, copy=False) for dtype, array in zip(types, sample, strict=True)]
+        for sample in samples
+    ]
+
+
 def calibrate(
     model: ir.Model, values: Sequence[ir.Value], samples: Sequence[Sequence[Array]]
 ) -> dict[ir.Value, Statistics]:
@@ -81,9 +91,7 @@ def calibrate(
     if not values:
         return statistics
     runner = HostRunner(model, values)
-    types = [dtype_of(value) for value in model.graph.inputs]
-    for sample in samples:
-        inputs = [array.astype(dtype, copy=False) for dtype, array in zip(types, sample, strict=True)]
-        for value, array in zip(values, runner.run(inputs), strict=True):
+    for sample in in_graph_types(model, samples):
+        for value, array in zip(values, runner.run(sample), strict=True):
             statistics[value].add(array)
     return statistics

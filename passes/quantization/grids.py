@@ -17,7 +17,7 @@ _FINEST_SCALE = 2.0**-60
 _HEADROOM = 2.0
 
 # The bias may take this much of a 32-bit accumulator.
-_LARGEST_BIAS = 2**30
+LARGEST_BIAS = 2**30
 
 
 def grid_for(span: Range, dtype: DType, headroom: float = 1.0) -> Grid:
@@ -39,7 +39,7 @@ def grid_of_constant(array: Array, dtype: DType) -> Grid:
 def choose_grids(
     annotation: Annotation, statistics: dict[ir.Value, Statistics], dtype: DType
 ) -> dict[ir.Value, Grid]:
-    grids: dict[ir.Value, Grid] = {}
+    grids = dict(annotation.given)
     for group in annotation.groups:
         seen, wide = statistics[group[-1]], dtype == INT16 or wants_16_bits(group)
         span = seen.best_range(255) if tolerates_clipping(group[-1]) and not wide else seen.whole_range()
@@ -47,7 +47,9 @@ def choose_grids(
         source = inherited_from(group, annotation.tabulated)
         pool = produced_by(group[0], "hilt.AveragePool")
         pooled = grids.get(operands(pool)[0]) if pool else None
-        if source is not None:
+        if group[-1] in annotation.given:
+            grid = annotation.given[group[-1]]
+        elif source is not None:
             grid = grids[source]
         elif pooled and _loses_at_most_one_bit(pooled, grid, span):
             grid = pooled
@@ -68,6 +70,6 @@ def weight_scales(weight: Array, axis: int, bias: Array, input_scale: float) -> 
     """One symmetric scale per output channel, coarse enough for its bias to fit the accumulator."""
     largest = np.abs(np.moveaxis(weight, axis, 0).reshape(weight.shape[axis], -1)).max(axis=1)
     scales = np.maximum(
-        largest.astype(np.float64) / 127, np.abs(bias, dtype=np.float64) / input_scale / _LARGEST_BIAS
+        largest.astype(np.float64) / 127, np.abs(bias, dtype=np.float64) / input_scale / LARGEST_BIAS
     )
     return np.where(scales > 0, np.maximum(scales, _FINEST_SCALE), _SCALE_OF_ZEROS).astype(np.float32)

@@ -5,41 +5,41 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from ..builder import Builder
-from ..graph import attribute, constant_of, is_float, op_name, operands
+from ..graph import attribute, constant_of, is_constant, is_float, op_name, operands
 from ..primitives import SELECTING, WEIGHTED
 from ..program import Array
 from ..provenance import source_of
 from ..tosa.tensor import INT8, INT16, Grid
 from .annotate import Annotation, reads_quantized
-from .grids import grid_of_constant, weight_scales
+from .given import given_grids
+from .grids import LARGEST_BIAS, grid_of_constant, weight_scales
+
+Grids = dict[ir.Value, Grid]
 
 
-def insert_quantizers(model: ir.Model, annotation: Annotation, grids: dict[ir.Value, Grid]) -> None:
-    dequantized: dict[ir.Value, ir.Value] = {}
-    readers = [
-        (
-            node,
-            [
-                i
-                for i, x in enumerate(node.inputs)
-                if x in grids and x and reads_quantized(node, x, annotation.tabulated)
-            ],
-        )
+def insert_quantizers(model: ir.Model, annotation: Annotation, grids: Grids) -> None:
+    """`grids` gains the values that are added."""
+    # Found first, since what a node reads depends on who else reads it.
+    reads = {
+        node: {
+            x for x in operands(node) if not is_constant(x) and reads_quantized(node, x, annotation.tabulated)
+        }
         for node in model.graph
-    ]
-    for node, indices in readers:
-        b = Builder(node)
-        if node not in annotation.tabulated and op_name(node) != "Clip":
-            _quantize_constants(b, node, grids)
-        for index in indices:
-            value = node.inputs[index]
-            assert value is not None
-            if value not in dequantized:
-                b.source = source_of(value.producer() or node)
-                dequantized[value] = _dequantize(
-                    b, b("QuantizeLinear", value, *_parameters(grids[value])), grids[value]
-                )
-            node.replace_input_with(index, dequantized[value])
+    }
+    rounded: dict[ir.Value, ir.Value] = {}
+    for node, values in reads.items():
+        for index, value in enumerate(node.inputs):
+            if value is not None and value in values:
+                if value not in rounded:
+                    rounded[value] = _round(node, value, grids[value])
+                    grids[rounded[value]] = grids[value]
+                node.replace_input_with(index, rounded[value])
+        if node not in annotation.tabulated and op_name(node) not in (
+            "Clip",
+            "QuantizeLinear",
+            "DequantizeLinear",
+        ):
+            _quantize_constants(Builder(node), node, grids)
     RemoveUnusedNodesPass()(model)
 
 
@@ -47,38 +47,51 @@ def _parameters(grid: Grid) -> tuple[Array, Array]:
     return np.array(grid.scale, np.float32), np.array(grid.zero_point, grid.dtype)
 
 
-def _dequantize(b: Builder, stored: ir.Value | Array, grid: Grid) -> ir.Value:
-    return b("DequantizeLinear", stored, *_parameters(grid))
+def _round(first_reader: ir.Node, value: ir.Value, grid: Grid) -> ir.Value:
+    b = Builder(first_reader)
+    b.source = source_of(value.producer() or first_reader)
+    return b("DequantizeLinear", b("QuantizeLinear", value, *_parameters(grid)), *_parameters(grid))
 
 
-def _quantize_constants(b: Builder, node: ir.Node, grids: dict[ir.Value, Grid]) -> None:
-    if op_name(node) in WEIGHTED:
-        _quantize_weights(b, node, grids)
-    widths = {grids[value].dtype for value in operands(node) if value in grids}
-    for index, value in enumerate(node.inputs):
+def _quantize_constants(b: Builder, node: ir.Node, grids: Grids) -> None:
+    """A constant is as wide as the tensor that it meets. A layer's weights and bias come last."""
+    dtype = INT16 if any(grids[value].dtype == INT16 for value in operands(node) if value in grids) else INT8
+    is_layer = op_name(node) in WEIGHTED
+    for index, value in enumerate(node.inputs[:1] if is_layer else node.inputs):
         if value is not None and is_float(value) and (array := constant_of(value)) is not None:
             shared = grids.get(node.outputs[0]) if op_name(node) in SELECTING else None
-            grid = shared or grid_of_constant(array, INT16 if INT16 in widths else INT8)
-            node.replace_input_with(index, _dequantize(b, grid.quantize(np.nan_to_num(array)), grid))
+            grid = shared or (given_grids(node, array) or [grid_of_constant(array, dtype)])[0]
+            quantized = b("DequantizeLinear", grid.quantize(np.nan_to_num(array)), *_parameters(grid))
+            node.replace_input_with(index, quantized)
+            grids[quantized] = grid
+    if is_layer:
+        _quantize_layer(b, node, grids)
 
 
-def _quantize_weights(b: Builder, node: ir.Node, grids: dict[ir.Value, Grid]) -> None:
+def _quantize_layer(b: Builder, node: ir.Node, grids: Grids) -> None:
     x, weight_value, bias_value = operands(node)
-    weight, bias = constant_of(weight_value), constant_of(bias_value)
-    if bias is None:
-        return
-    input_scale = (grids.get(x) or grid_of_constant(np.asarray(constant_of(x)), INT8)).scale
+    weight, bias = constant_of(weight_value), np.asarray(constant_of(bias_value))
     if weight is None:
         scales = np.full(bias.shape, grids[weight_value].scale, np.float32)
     else:
         axis = attribute(node, "kernel_layout", "O").index("O")
-        scales = weight_scales(weight, axis, bias, input_scale)
-        steps = np.moveaxis(np.moveaxis(weight, axis, -1) / scales, -1, axis)
-        node.replace_input_with(1, _per_channel(b, np.rint(steps).astype(np.int8), scales, axis))
-    bias_scales = scales * np.float32(input_scale)
-    steps = np.clip(np.rint(bias.astype(np.float64) / bias_scales), -(2**30), 2**30)
-    node.replace_input_with(2, _per_channel(b, steps.astype(np.int32), bias_scales, 0))
+        scales, zero_point = _weight_grid(node, weight, axis, bias, grids[x])
+        steps = np.rint(np.moveaxis(np.moveaxis(weight, axis, -1) / scales, -1, axis)) + zero_point
+        node.replace_input_with(1, _per_channel(b, steps.astype(np.int8), scales, zero_point, axis))
+    bias_scales = scales * np.float32(grids[x].scale)
+    steps = np.clip(np.rint(bias.astype(np.float64) / bias_scales), -LARGEST_BIAS, LARGEST_BIAS)
+    node.replace_input_with(2, _per_channel(b, steps.astype(np.int32), bias_scales, 0, 0))
 
 
-def _per_channel(b: Builder, stored: Array, scales: Array, axis: int) -> ir.Value:
-    return b("DequantizeLinear", stored, scales, np.zeros(scales.shape, stored.dtype), axis=axis)
+def _weight_grid(node: ir.Node, weight: Array, axis: int, bias: Array, data: Grid) -> tuple[Array, int]:
+    """A scale per channel and the one zero point that TOSA allows: the model's own, if it has such."""
+    given = given_grids(node, weight, axis) or []
+    if {(grid.dtype, grid.zero_point) for grid in given} == {(INT8, given[0].zero_point if given else 0)}:
+        scales = np.broadcast_to(np.array([grid.scale for grid in given], np.float32), bias.shape)
+        if (np.abs(bias) <= LARGEST_BIAS * data.scale * scales).all():
+            return scales.copy(), given[0].zero_point
+    return weight_scales(weight, axis, bias, data.scale), 0
+
+
+def _per_channel(b: Builder, stored: Array, scales: Array, zero_point: int, axis: int) -> ir.Value:
+    return b("DequantizeLinear", stored, scales, np.full(scales.shape, zero_point, stored.dtype), axis=axis)

@@ -13,13 +13,15 @@ import onnx_ir as ir
 from ..capabilities import Capabilities
 from ..errors import Refusal, Refused, UnsupportedModel
 from ..graph import constant_of, dtype_of, is_float, op_name, operands, produced_by, shape_of
-from ..program import Port, Program
+from ..program import Port, Program, Quantization
 from ..provenance import refusal, source_of
+from ..quantization.given import grid_of
 from ..quantization.tables import table_ending_at
 from . import plain, quantized
-from .fixed_point import on_grid, requantize, tabulate
-from .ops import Ops
-from .tensor import DType, Grid, Tensor, storage_type
+from .emulation import EmulatingOps
+from .fences import FencedOps
+from .fixed_point import centred, on_grid, requantize, rescale, tabulate
+from .tensor import INT8, INT32, DType, Grid, Tensor, storage_type
 from .writer import Writer
 
 Signature = Sequence[tuple[str, DType]]
@@ -44,13 +46,6 @@ def emit(model: ir.Model, capabilities: Capabilities, inputs: Signature, outputs
     return Program("tosa", emitter.writer.serialize(), input_ports, output_ports)
 
 
-def _grid_of(node: ir.Node) -> Grid:
-    """Of a QuantizeLinear, or of a DequantizeLinear with one scale."""
-    _, scale, zero_point = operands(node)
-    numbers = [array.item() for value in (scale, zero_point) if (array := constant_of(value)) is not None]
-    return Grid(dtype_of(zero_point), *numbers)
-
-
 def _lowered_with_their_quantizer(graph: ir.Graph) -> set[ir.Node]:
     """The float ops, and the conditions that are wanted only inside a table."""
     tables = [table_ending_at(operands(node)[0]) for node in graph if op_name(node) == "QuantizeLinear"]
@@ -67,9 +62,9 @@ def _lowered_with_their_quantizer(graph: ir.Graph) -> set[ir.Node]:
 
 class _Emitter:
     def __init__(self, graph: ir.Graph, capabilities: Capabilities) -> None:
-        self.writer = Writer()
+        self.writer = Writer(has_booleans=capabilities.has_booleans)
         self.refusals: list[Refusal] = []
-        self._ops = Ops(self.writer, capabilities)
+        self._ops = (FencedOps if capabilities.needs_fences else EmulatingOps)(self.writer, capabilities)
         self._is_quantized = capabilities.profile == "int"
         self._deferred = _lowered_with_their_quantizer(graph) if self._is_quantized else set()
         self._tensors: dict[ir.Value, Tensor] = {}
@@ -78,11 +73,18 @@ class _Emitter:
     def add_input(self, value: ir.Value, position: int, name: str, dtype: DType) -> Port:
         """The host quantizes a float input, so the program starts at its QuantizeLinear."""
         self.writer.source = name
-        grid = _grid_of(value.consumers()[0]) if self._is_quantized and is_float(value) else None
+        grid = grid_of(value.consumers()[0]) if self._is_quantized and is_float(value) else None
         tensor = self.writer.add_input(shape_of(value), grid.dtype if grid else storage_type(value))
         self._tensors[value] = on_grid(tensor, grid) if grid else tensor
         self._port_names.add(tensor.name)
-        return Port(name, position, tensor.shape, dtype, tensor.dtype, grid.quantization if grid else None)
+        return Port(
+            name,
+            position,
+            tensor.shape,
+            dtype,
+            self.writer.stored_type(tensor.dtype),
+            grid.quantization if grid else None,
+        )
 
     def add_output(self, value: ir.Value, position: int, name: str, dtype: DType) -> Port:
         self.writer.source = name
@@ -92,7 +94,11 @@ class _Emitter:
         self._port_names.add(tensor.name)
         self.writer.add_output(tensor)
         quantization = tensor.grid.quantization if self._is_quantized and is_float(value) else None
-        return Port(name, position, tensor.shape, dtype, tensor.dtype, quantization)
+        identity = value.producer()
+        if quantizer := identity and produced_by(identity.inputs[0], "QuantizeLinear"):
+            # The user gets the integers, but the check weighs their errors as those of real numbers.
+            quantization = Quantization(*(np.asarray(constant_of(x)).item() for x in operands(quantizer)[1:]))
+        return Port(name, position, tensor.shape, dtype, self.writer.stored_type(tensor.dtype), quantization)
 
     def lower(self, node: ir.Node) -> None:
         """After a refusal, go on with a stand-in for the output, so that every refusal is found."""
@@ -109,7 +115,7 @@ class _Emitter:
     def _lowered(self, node: ir.Node) -> Tensor | None:
         op, result = op_name(node), node.outputs[0]
         if op == "QuantizeLinear":
-            return replace(self._on_grid(operands(node)[0], _grid_of(node)), scale=1.0, zero_point=0)
+            return replace(self._on_grid(operands(node)[0], grid_of(node)), scale=1.0, zero_point=0)
         if op == "DequantizeLinear":
             return self._dequantized(node)
         if node in self._deferred:
@@ -121,11 +127,15 @@ class _Emitter:
         return quantized.DECISIONS[op](self._ops, node, *self._inputs(node))
 
     def _dequantized(self, node: ir.Node) -> Tensor:
-        stored, scale, _ = operands(node)
-        scales = constant_of(scale)
-        if scales is not None and scales.size > 1:
-            return replace(self._tensor(stored), channel_scales=scales.astype(np.float64))
-        return on_grid(self._tensor(stored), _grid_of(node))
+        stored, scale, zero_point = operands(node)
+        scales, zero_points = np.asarray(constant_of(scale)), np.asarray(constant_of(zero_point))
+        if scales.ndim:  # weights or a bias, whose channels share the zero point
+            tensor = self._tensor(stored)
+            return replace(tensor, channel_scales=scales.astype(np.float64), zero_point=int(zero_points[0]))
+        tensor = self._tensors.get(stored) or self._tensor(stored)
+        if dtype_of(stored) == np.uint8 and tensor.dtype == INT32:
+            tensor = rescale(self._ops, tensor, 1, INT8, -128)
+        return on_grid(tensor, grid_of(node))
 
     def _on_grid(self, value: ir.Value, grid: Grid) -> Tensor:
         """A float value, computed in integers and rounded to `grid`."""
@@ -148,4 +158,7 @@ class _Emitter:
     def _tensor(self, value: ir.Value) -> Tensor:
         if (array := constant_of(value)) is not None:
             return Tensor(array.shape, storage_type(value), data=array)
-        return self._tensors[value]
+        tensor = self._tensors[value]
+        if dtype_of(value) == np.uint8 and tensor.dtype == INT8:  # as a QuantizeLinear leaves it
+            return centred(self._ops, replace(tensor, zero_point=-128))
+        return tensor

@@ -118,8 +118,28 @@ def reciprocal(t: Ops, x: Tensor) -> tuple[Tensor, float]:
     return t.elementwise("LOGICAL_LEFT_SHIFT", mantissa, shift), 2.0**-30 / 32767
 
 
+def reciprocal_root(t: Ops, x: Tensor) -> tuple[Tensor, float]:
+    """1 / sqrt(x) for positive int32 values, and the scale that the result counts in."""
+    half = t.shift_right(t.elementwise("SUB", t.unary("CLZ", x), 2), 1, rounded=True)
+    shift = t.elementwise("ADD", half, half)
+    mantissa = _of_leading_bits(t, x, shift, lambda fraction: 0.5 / np.sqrt(np.maximum(fraction, 0.25)))
+    return t.elementwise("LOGICAL_LEFT_SHIFT", mantissa, half), 2.0**-14.5 / 32767
+
+
 def _of_leading_bits(t: Ops, x: Tensor, shift: Tensor, function: Function) -> Tensor:
     """32767 * function(x * 2**shift / 2**31), where `shift` brings the leading bits of `x` to the top."""
     leading = t.shift_right(t.elementwise("LOGICAL_LEFT_SHIFT", x, shift), 15, rounded=True)
     index = rescale(t, t.elementwise("SUB", leading, 32768), 1, INT16)
     return centred(t, table16(t, index, lambda stored: 32767 * function((stored + 32768) / 65536)))
+
+
+def byte_planes(t: Ops, x: Tensor) -> tuple[Tensor, Tensor]:
+    """An int16 tensor as two of int8: x = 256 * high + (low - its zero point)."""
+    if x.data is not None:
+        high, low = constant(x.data >> 8, INT8), constant((x.data & 255) - 128, INT8)
+    else:
+        lowered = t.elementwise("SUB", centred(t, x), 128)
+        quotient = t.shift_right(lowered, 8, rounded=True)
+        remainder = t.elementwise("SUB", lowered, t.elementwise("MUL", quotient, 256))
+        high, low = rescale(t, quotient, 1, INT8), rescale(t, remainder, 1, INT8)
+    return high, replace(low, zero_point=-128)

@@ -1,5 +1,6 @@
 """TOSA's operators as functions of tensors: they work out shapes, and skip what would do nothing."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,12 +21,41 @@ def around(shape: Sequence[int], axis: int) -> tuple[int, int, int]:
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 
 
+def _merged_axes(shapes: Sequence[Sequence[int]]) -> list[list[int]]:
+    """The shapes with neighbouring axes as one wherever they broadcast alike."""
+    columns = [column for column in zip(*shapes, strict=True) if max(column) > 1] or [(1,) * len(shapes)]
+    runs = itertools.groupby(columns, key=lambda column: [size > 1 for size in column])
+    merged = [[math.prod(sizes) for sizes in zip(*run, strict=True)] for _, run in runs]
+    return [list(shape) for shape in zip(*merged, strict=True)]
+
+
 class Ops:
     """Operators that only move values keep their input's quantization; the others return bare numbers."""
 
     def __init__(self, writer: Writer, capabilities: Capabilities) -> None:
-        self.emit = writer.add_operator
+        self._writer = writer
         self.capabilities = capabilities
+
+    def emit(
+        self,
+        op: str,
+        inputs: Sequence[Tensor | Sequence[int]],
+        shape: Sequence[int],
+        dtype: DType,
+        attributes: Sequence[Any] = (),
+    ) -> Tensor:
+        """Add an operator, or what stands for it on the target."""
+        return self.write(op, inputs, shape, dtype, attributes)
+
+    def write(
+        self,
+        op: str,
+        inputs: Sequence[Tensor | Sequence[int]],
+        shape: Sequence[int],
+        dtype: DType,
+        attributes: Sequence[Any],
+    ) -> Tensor:
+        return self._writer.add_operator(op, inputs, shape, dtype, attributes)
 
     def move(
         self, op: str, inputs: Sequence[Tensor | Sequence[int]], shape: Sequence[int], *attributes: Any
@@ -91,6 +121,10 @@ class Ops:
         tensors = [item if isinstance(item, Tensor) else constant(item, like.dtype) for item in inputs]
         tensors = self.same_rank(*tensors)
         shape = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
+        if len(shape) > 4 and len((views := _merged_axes([x.shape for x in tensors]))[0]) < len(shape):
+            # Vela misreads broadcasts among more than four axes.
+            viewed = [self.reshape(x, view) for x, view in zip(tensors, views, strict=True)]
+            return self.reshape(self.elementwise(op, *viewed, shift=shift), shape)
         if op == "MUL":
             dtype = INT32 if like.dtype.kind == "i" else like.dtype
             return self.emit(op, [*tensors, constant([shift], INT8)], shape, dtype)
@@ -105,7 +139,10 @@ class Ops:
         """Keeps the reduced axes, at size 1."""
         for axis in sorted(axes, reverse=True):
             shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
-            x = self.move(op, [x], shape, axis, *([PROPAGATE_NAN] if op in _WITH_NAN_MODE else []))
+            if x.rank > 4:  # Vela crashes on a REDUCE_MIN of more axes
+                x = self.reshape(self.reduce(op, self.reshape(x, around(x.shape, axis)), [1]), shape)
+            else:
+                x = self.move(op, [x], shape, axis, *([PROPAGATE_NAN] if op in _WITH_NAN_MODE else []))
         return x
 
     def clamp(self, x: Tensor, low: float, high: float) -> Tensor:

@@ -28,8 +28,9 @@ _TYPES = {
 class Writer:
     """Tensors are named "<source>#<number>", so that a compiler's messages lead back to the user's node."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, has_booleans: bool = True) -> None:
         self.source = ""
+        self._has_booleans = has_booleans
         self._serializer = tosa_serializer.TosaSerializer(
             "", targetMajor=1, targetMinor=0, targetPatch=0, targetDraft=False
         )
@@ -60,6 +61,9 @@ class Writer:
         self._add(op, names, result.name, [_TYPES[a] if isinstance(a, np.dtype) else a for a in attributes])
         return result
 
+    def stored_type(self, dtype: DType) -> DType:
+        return INT8 if dtype == BOOL and not self._has_booleans else dtype
+
     def serialize(self) -> bytes:
         return bytes(self._serializer.serialize())
 
@@ -68,19 +72,19 @@ class Writer:
 
     def _declare(self, shape: Shape, dtype: DType) -> Tensor:
         tensor = Tensor(tuple(map(int, shape)), dtype, self._fresh_name())
-        self._block.addTensor(tensor.name, tensor.shape, _TYPES[dtype])
+        self._block.addTensor(tensor.name, tensor.shape, _TYPES[self.stored_type(dtype)])
         return tensor
 
     def _name_of(self, tensor: Tensor) -> str:
         if tensor.data is None:
             return tensor.name
-        data = tensor.data.astype(tensor.dtype, order="C")
+        data = tensor.data.astype(self.stored_type(tensor.dtype), order="C")
         if data.dtype.kind == "i" and (data != tensor.data).any():
             raise Refused(
                 f"the constant {tensor.data[data != tensor.data].flat[0]} does not fit TOSA's int32"
             )
         name = self._fresh_name()
-        self._block.addTensor(name, tensor.shape, _TYPES[tensor.dtype], data)
+        self._block.addTensor(name, tensor.shape, _TYPES[data.dtype], data)
         self._add("CONST", [], name, [])
         return name
 

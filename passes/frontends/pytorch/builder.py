@@ -78,7 +78,8 @@ class Builder:
         while operands and operands[-1] is None:
             operands.pop()
         name = self._new_name()
-        node = ir.node(op_type, operands, attributes, outputs=[Value(name=name)], name=name)
+        domain, _, op_type = op_type.rpartition(".")
+        node = ir.node(op_type, operands, attributes, domain=domain, outputs=[Value(name=name)], name=name)
         set_source(node, *self._source)
         self._graph.append(node)
         return node.outputs[0]

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-import numpy as np
 import onnx_ir as ir
 
 from .builder import Builder, Unmapped, Value, dtype_of, maps, rank_of, shape_of
@@ -89,9 +88,4 @@ def vector_norm(g: Builder, x: Value, order: float, axes: _Axes, keep: bool, *_:
 
 @maps("cosine_similarity")
 def cosine_similarity(g: Builder, x: Value, y: Value, axis: int, eps: float) -> Value:
-    shape = np.broadcast_shapes(shape_of(x), shape_of(y))
-    axes, units = g.ints([axis]), []
-    for operand in (x, y):
-        operand = g.expand(g.cast(operand), shape)
-        units.append(g.op("Div", operand, g.op("Clip", g.op("ReduceL2", operand, axes), g.constant(eps))))
-    return g.op("ReduceSum", g.op("Mul", *units), axes, keepdims=0)
+    return g.op("hilt.CosineSimilarity", g.cast(x), g.cast(y), axes=[axis], epsilon=float(eps))
