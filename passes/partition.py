@@ -15,7 +15,7 @@ from onnx_ir.passes.common import NameFixPass
 
 from .canonicalise import canonicalise
 from .errors import Refusal
-from .graph import is_constant, is_static, op_name, operands
+from .graph import is_constant, is_static, op_name, operands, produced_by
 from .program import Array
 from .provenance import refusal, set_source, source_of
 
@@ -40,8 +40,8 @@ class Partition:
         NameFixPass()(model)
         self._model = model
         self.inputs = list(model.graph.inputs)
-        identities = {node: None for value in model.graph.outputs if (node := value.producer())}
-        self.outputs = [operands(node)[0] for node in identities]
+        identities = {value.producer() for value in model.graph.outputs}
+        self.outputs = [_behind_identities(value) for value in model.graph.outputs]
         self._reads = {node: _reads(node) for node in model.graph if node not in identities}
         self._left = dict.fromkeys(self._reads)
         self._refused: dict[ir.Node, str] = {}
@@ -193,6 +193,12 @@ class Partition:
             inputs=[value for value in reads if value in known and value.producer() not in members],
             outputs=[value for node in nodes for value in node.outputs if value in wanted],
         )
+
+
+def _behind_identities(value: ir.Value) -> ir.Value:
+    while node := produced_by(value, "Identity"):
+        value = operands(node)[0]
+    return value
 
 
 def _inner_nodes(node: ir.Node) -> list[ir.Node]:

@@ -175,6 +175,21 @@ def test_an_output_of_the_host_is_judged_by_what_it_was_computed_from():
         connect().check(proto, X, calibration=[X / 50], fallback="host")
 
 
+def test_outputs_that_are_inputs_constants_or_repeats():
+    body = "a = Tanh (x) y = Det (a) v = Identity (y) z = Identity (x) w = Identity (k)"
+    outputs = connect().check(model(body, {"x": X}, "y v z w", k=normal(7)), X, fallback="host").outputs
+    for actual, expected in zip(outputs[1:], [outputs[0], X, normal(7)], strict=True):
+        np.testing.assert_array_equal(actual, expected)
+
+
+def test_a_dynamically_quantized_layer_runs_on_the_host():
+    x, weight = normal(4, 20), (30 * normal(20, 3)).astype(np.int8)
+    body = """a = Tanh (x) q, s, z = DynamicQuantizeLinear (a) m = MatMulInteger (q, w, z)
+        c = Cast <to = 1> (m) y = Mul (c, s)"""
+    result = connect("corstone-300").check(model(body, {"x": x}, w=weight), x, fallback="host")
+    assert [each.op for each in result.host_nodes] == ["DynamicQuantizeLinear", "MatMulInteger"]
+
+
 def test_a_torch_model():
     torch = pytest.importorskip("torch")
 

@@ -1,5 +1,7 @@
 """ONNX's quantizers, its QLinear ops and its products of integers."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -30,6 +32,9 @@ def test_backend(name):
     if any(word in name for word in _NARROW_TYPES):
         with pytest.raises(UnsupportedModel):
             connect("tosa-fp").run(proto, *inputs)
+    elif re.search(r"qlinearmatmul_\dD_int8", name):
+        # The recorded outputs wrap around where the standard, and ONNX Runtime, saturate.
+        assert connect("tosa-fp").check(proto, *inputs).compared_with == ("ONNX Runtime",)
     else:
         onnx_backend.assert_outputs_match(connect("tosa-fp").run(proto, *inputs), expected)
 
