@@ -97,7 +97,9 @@ def open_model(
         _require_profile(source, capabilities)
         return Job(source, conform_inputs(source, inputs), source.program)
     arrays = conform_inputs(source, inputs)
-    samples = conform_calibration(source, calibration, arrays)
+    # A float target calibrates nothing, so its inputs may hold NaN.
+    needs_no_samples = calibration is None and capabilities.profile == "fp"
+    samples = [arrays] if needs_no_samples else conform_calibration(source, calibration, arrays)
     return Request(source, arrays, samples, calibration is not None, capabilities, activations)
 
 
