@@ -90,7 +90,7 @@ def test_float_defaults_pass_mobilenet_and_catch_one_wrong_layer(monkeypatch):
 
     with connect("tosa-fp") as target:
         assert target.check(case.model, *case.inputs).sqnr_db > 90
-        monkeypatch.setattr(pipeline, "lower", lambda *args: wrong_program)
+        monkeypatch.setattr(pipeline, "lower", lambda *args, **options: wrong_program)
         with pytest.raises(Mismatch, match="blame: a lowering pass"):
             target.check(case.model, *case.inputs)
 
