@@ -66,14 +66,14 @@ def _stacked(b: Builder, parts: Sequence[ir.Value], axis: int) -> ir.Value:
 
 def _scan(b: Builder, node: ir.Node, scope: Scope, *inputs: ir.Value) -> list[ir.Value]:
     carried = len(inputs) - attribute(node, "num_scan_inputs")
-    state, sequences, unset = list(inputs[:carried]), inputs[carried:], [0] * len(inputs + (*node.outputs,))
+    state, sequences, unset = list(inputs[:carried]), inputs[carried:], [0] * len([*inputs, *node.outputs])
     axes, backwards = (attribute(node, f"scan_input_{name}", unset) for name in ("axes", "directions"))
     steps = shape_of(sequences[0])[axes[0]]
     _limit_steps(steps)
     rows = []
     for time in range(steps):
         items = [
-            b("Gather", x, np.int64(steps - 1 - time if backward else time), axis=axis)
+            b("Gather", x, np.array(steps - 1 - time if backward else time), axis=axis)
             for x, axis, backward in zip(sequences, axes, backwards, strict=False)
         ]
         results = _written_out(b, attribute(node, "body"), state + items, scope)

@@ -172,7 +172,7 @@ def _top_k(b: Builder, node: ir.Node, x: ir.Value, k: ir.Value) -> list[ir.Value
     beaten = b("Or", b("Greater", *pair), b("And", b("GreaterOrEqual", *pair), earlier))
     places = b("ReduceSum", b.cast(beaten, np.int64), [1])
     # A NaN beats nothing and is beaten by nothing, so places may be shared: take one index, not their sum.
-    holders = b("Where", b("Equal", places, positions(wanted, 1, 4)), positions(size, 2, 4), np.int64(0))
+    holders = b("Where", b("Equal", places, positions(wanted, 1, 4)), positions(size, 2, 4), np.array(0))
     indices = b.reshape(b("ReduceMax", holders, [2]), result_shape(node))
     return [b("GatherElements", x, indices, axis=axis), indices]
 

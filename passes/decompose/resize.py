@@ -5,6 +5,7 @@ depthwise convolution. Any other interpolation is a product with a constant matr
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 
@@ -20,7 +21,7 @@ from .movement import is_few_slices, result_shape, take
 
 _LARGEST_MATRIX = 2**22
 _LARGEST_SMOOTHED_FACTOR = 8
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
     "floor": np.floor,
@@ -39,11 +40,11 @@ class _Taps:
     def reads_like(self, other: "_Taps") -> bool:
         """Whether both give the same result. Rows are short runs, so a few moments tell them apart."""
         origin = self.indices[:, :1]
-        moments = [
+        own, others = [
             [(taps.weights * (taps.indices - origin) ** power).sum(1) for power in range(5)]
             for taps in (self, other)
         ]
-        return np.allclose(*moments, rtol=0, atol=1e-6)
+        return np.allclose(own, others, rtol=0, atol=1e-6)
 
 
 def _resize(
@@ -96,19 +97,24 @@ def _scales(
 def _coordinates(node: ir.Node, size: int, count: int, scale: float, start: float, end: float) -> Array:
     """Where in the input each output position lies."""
     # Which neighbour wins a tie depends on rounding, and the frameworks round to float32.
-    at = np.arange(count, dtype=np.float32 if attribute(node, "mode") == "nearest" else np.float64)
+    at: Array = np.arange(count, dtype=np.float32 if attribute(node, "mode") == "nearest" else np.float64)
     mode, length = attribute(node, "coordinate_transformation_mode"), scale * size
     start, end = float(start), float(end)
     if mode == "asymmetric":
         return at / scale
     if mode in ("align_corners", "pytorch_half_pixel") and count == 1:
         return at
+    if mode in ("align_corners", "tf_crop_and_resize") and not math.isclose(length, count, rel_tol=1e-6):
+        raise Refused(
+            f"its scale gives a length of {length:g}, whose end the ONNX standard and ONNX Runtime place "
+            "differently; give it sizes instead"
+        )
     if mode == "align_corners":
-        return at * (size - 1) / (length - 1)
+        return at * (size - 1) / (count - 1)
     if mode == "tf_crop_and_resize":
         if count == 1:
             return at + (start + end) * (size - 1) / 2
-        return start * (size - 1) + at * (end - start) * (size - 1) / (length - 1)
+        return start * (size - 1) + at * (end - start) * (size - 1) / (count - 1)
     if mode not in ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel"):
         raise Refused(f"ONNX has no coordinate_transformation_mode '{mode}'")
     offset = size / 2 * (1 - count / length) if mode == "half_pixel_symmetric" else 0
