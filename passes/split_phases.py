@@ -48,10 +48,10 @@ def _is_native(limits: WindowLimits, node: ir.Node) -> bool:
     )
 
 
-def _split(limits: WindowLimits, b: Builder, node: ir.Node, x: ir.Value, *_: ir.Value) -> ir.Value | None:
+def _split(limits: WindowLimits, b: Builder, node: ir.Node, *inputs: ir.Value) -> ir.Value | None:
     if _is_native(limits, node):
         return None
-    _, weight, bias = operands(node)
+    x, weight, bias = inputs
     batch, filters, *sizes = shape_of(node.outputs[0])
     spatial = range(2, rank_of(x))
     to_channels_last = [0, *spatial, 1]

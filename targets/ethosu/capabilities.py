@@ -37,6 +37,8 @@ MISSING_FORMS_BEFORE_U85 = frozenset(
         "int16 ARGMAX",
         "int16 MATMUL",
         "int32 REDUCE_MAX",
+        "int8 REDUCE_MIN",
+        "int16 REDUCE_MIN",
         "int32 REDUCE_MIN",
         "narrowing CAST",
         "truncating ARITHMETIC_RIGHT_SHIFT",
