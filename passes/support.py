@@ -34,7 +34,9 @@ def why_not(node: ir.Node, capabilities: Capabilities) -> str | None:
     if op_name(node) not in PRIMITIVES or not is_static(node.outputs[0]):
         return "the shape of its output depends on the model's data"
     try:
-        for value in [*operands(node), *node.outputs]:
+        # The shape of a scalar is an empty list, and no tensor of the program.
+        data = operands(node)[:1] if op_name(node) == "Reshape" else operands(node)
+        for value in [*data, *node.outputs]:
             _check_tensor(value)
     except Refused as error:
         return str(error)

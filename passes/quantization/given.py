@@ -66,7 +66,7 @@ def _readers(value: ir.Value) -> Iterator[ir.Node]:
 
 
 def given_grids(node: ir.Node, array: Array, axis: int | None = None) -> list[Grid] | None:
-    """The model's own grids for a constant of `node`, one or one per index of `axis`, if they still fit it."""
+    """The model's own grids for a constant of `node`, one or one along `axis`, if they still fit it."""
     given: _Given = node.graph.meta.get(_KEY, {}) if node.graph is not None else {}
     for grids in given.get(source_of(node), []):
         if len(grids) == 1 or (axis is not None and len(grids) == array.shape[axis]):

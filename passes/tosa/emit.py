@@ -88,7 +88,7 @@ class _Emitter:
 
     def add_output(self, value: ir.Value, position: int, name: str, dtype: DType) -> Port:
         self.writer.source = name
-        tensor = self._tensor(value)
+        tensor = self._ops.as_output(self._tensor(value))
         if tensor.data is not None or tensor.name in self._port_names:
             tensor = self._ops.move("IDENTITY", [tensor], tensor.shape)
         self._port_names.add(tensor.name)

@@ -113,6 +113,17 @@ def _reduce_by_halves(op: str, t: Ops, dtype: DType, x: Tensor, axis: int, *_: A
     return x
 
 
+def _reduce_min(t: Ops, dtype: DType, x: Tensor, axis: int, *_: Any) -> Tensor:
+    """-1 - x reverses the order of a type's values, and stays within it."""
+    if dtype == INT32:
+        return _reduce_by_halves("MINIMUM", t, dtype, x, axis)
+    return _complement(t, dtype, t.reduce("REDUCE_MAX", _complement(t, dtype, x), [axis]))
+
+
+def _complement(t: Ops, dtype: DType, x: Tensor) -> Tensor:
+    return _narrow(t, t.elementwise("SUB", -1, _wide(t, x)), dtype)
+
+
 def _floor_shift(t: Ops, x: Tensor, bits: int) -> Tensor:
     return t.shift_right(t.elementwise("SUB", x, 1 << bits - 1), bits, rounded=True) if bits else x
 
@@ -183,7 +194,7 @@ _EMULATIONS: dict[str, Emulation] = {
     "ARGMAX": _argmax,
     "ARITHMETIC_RIGHT_SHIFT": _shift_right,
     "BITWISE_AND": _low_bits,
-    "BITWISE_NOT": lambda t, dtype, x: _narrow(t, t.elementwise("SUB", -1, _wide(t, x)), dtype),
+    "BITWISE_NOT": _complement,
     "CAST": _wrap,
     "EQUAL": _equal,
     "GATHER": _gather,
@@ -196,6 +207,6 @@ _EMULATIONS: dict[str, Emulation] = {
     "REDUCE_ALL": partial(_reduce_booleans, "REDUCE_MIN"),
     "REDUCE_ANY": partial(_reduce_booleans, "REDUCE_MAX"),
     "REDUCE_MAX": partial(_reduce_by_halves, "MAXIMUM"),
-    "REDUCE_MIN": partial(_reduce_by_halves, "MINIMUM"),
+    "REDUCE_MIN": _reduce_min,
     "SELECT": _select,
 }

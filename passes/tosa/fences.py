@@ -19,6 +19,7 @@ from .writer import Writer
 
 _ASSEMBLING = {"CONCAT", "PAD", "TILE"}
 _CONVOLUTIONS = {"CONV2D", "DEPTHWISE_CONV2D"}
+_BINARY = {"ADD", "MAXIMUM", "MINIMUM", "MUL", "SUB"}
 _ALIASES = {"IDENTITY", "RESHAPE"}
 
 
@@ -35,24 +36,38 @@ class FencedOps(EmulatingOps):
         dtype: DType,
         attributes: Sequence[Any],
     ) -> Tensor:
-        fenced = [self._fence(x) if isinstance(x, Tensor) and self._is_unsafe(x, op) else x for x in inputs]
+        tensors = [x for x in inputs if isinstance(x, Tensor)]
+        # Vela widens one side of a two-sided broadcast with a copy of its own.
+        copies = op in _BINARY and all(x.shape != tuple(shape) for x in tensors[:2])
+        reader = "TILE" if copies else op
+        fenced = [
+            self._fence(x) if isinstance(x, Tensor) and self._is_unsafe(x, reader) else x for x in inputs
+        ]
         result = super().write(op, fenced, shape, dtype, attributes)
-        before = self._makers.get(inputs[0].name, "") if isinstance(inputs[0], Tensor) else ""
+        first = tensors[0]
+        before = self._makers.get(first.name, "")
         # A convolution takes in its RESCALE before any copy is folded.
         merges = op in _ALIASES or (op == "RESCALE" and before in _CONVOLUTIONS and dtype != INT32)
         self._makers[result.name] = before if merges else op
-        return self._fence(result) if op == "SLICE" and math.prod(inputs[0].shape[:-3]) > 1 else result
+        return self._fence(result) if op == "SLICE" and math.prod(first.shape[:-3]) > 1 else result
+
+    def as_output(self, x: Tensor) -> Tensor:
+        """Vela gives no memory to an output that is only an input by another name, if it is read as well."""
+        is_input = x.data is None and not self._makers.get(x.name)
+        return self._fence(x) if is_input else x
 
     def _is_unsafe(self, x: Tensor, reader: str) -> bool:
         maker = self._makers.get(x.name)
         if reader == "RESCALE":
             return maker == "SLICE" or maker in _ASSEMBLING
+        if reader == "MATMUL":
+            return maker == "SLICE"
         return maker == "RESCALE" and (reader in _ASSEMBLING or reader == "RESHAPE")
 
     def _fence(self, x: Tensor) -> Tensor:
         numbers = replace(x, dtype=INT8) if x.dtype == BOOL else x
         limits = np.iinfo(numbers.dtype)
-        maker = self._makers.pop(x.name)  # so that the fence gets no fence of its own
+        maker = self._makers.pop(x.name, "")  # so that the fence gets no fence of its own
         if x.dtype == INT32:
             fence = self.elementwise("MAXIMUM", numbers, limits.min)
         else:

@@ -57,6 +57,9 @@ class Ops:
     ) -> Tensor:
         return self._writer.add_operator(op, inputs, shape, dtype, attributes)
 
+    def as_output(self, x: Tensor) -> Tensor:
+        return x
+
     def move(
         self, op: str, inputs: Sequence[Tensor | Sequence[int]], shape: Sequence[int], *attributes: Any
     ) -> Tensor:
@@ -139,10 +142,7 @@ class Ops:
         """Keeps the reduced axes, at size 1."""
         for axis in sorted(axes, reverse=True):
             shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
-            if x.rank > 4:  # Vela crashes on a REDUCE_MIN of more axes
-                x = self.reshape(self.reduce(op, self.reshape(x, around(x.shape, axis)), [1]), shape)
-            else:
-                x = self.move(op, [x], shape, axis, *([PROPAGATE_NAN] if op in _WITH_NAN_MODE else []))
+            x = self.move(op, [x], shape, axis, *([PROPAGATE_NAN] if op in _WITH_NAN_MODE else []))
         return x
 
     def clamp(self, x: Tensor, low: float, high: float) -> Tensor:

@@ -170,12 +170,19 @@ def arithmetic(g, x):
     return g(g.pick("Add", "Add", "Sub", "Mul", "Mul", "Max", "Min"), *operands)
 
 
+def outer(g, x):
+    """Both sides are broadcast."""
+    other = g.input(g.normal(*(g.pick(size, 1) for size in x.shape[:-1]), 1, g.number(2, 5)))
+    return g(g.pick("Add", "Sub", "Mul", "Max"), g("Unsqueeze", x, np.array([-1])), other)
+
+
 def divide(g, x):
     return g("Div", g.partner(x), g("Add", g("Abs", x), 0.5))
 
 
 def activation(g, x):
-    ops = "Relu Relu Sigmoid Tanh HardSwish HardSigmoid LeakyRelu Elu Selu Gelu Softplus Softsign Mish Neg Abs Erf"
+    ops = "Relu Relu Sigmoid Tanh HardSwish HardSigmoid LeakyRelu Elu Selu Gelu Softplus Softsign Mish Neg"
+    ops += " Abs Erf"
     return g(g.pick(*ops.split()), x)
 
 
@@ -303,6 +310,7 @@ STEPS = [
     *[pool, linear, function, reduction, reshape, transpose, concat, slice_] * 2,
     *[conv_transpose, matmul, divide, softmax, norm, pad, repeat, gather, resize, shuffle, where, argmax],
     masked_softmax,
+    outer,
 ]
 
 

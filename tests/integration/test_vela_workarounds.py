@@ -1,0 +1,57 @@
+"""Graphs that Vela 5.2 miscompiles when they are written to TOSA in the obvious way."""
+
+import numpy as np
+import pytest
+
+from hilt.harness import connect
+from support.graphs import model, normal
+
+CONSTANTS = {"zero": [0], "one": [1], "two": [2], "five": [5], "half": 0.5, "w": normal(6, 4, 3, 2)}
+
+CASES = {
+    "rescale_before_pad": (
+        "s = Softmax(x) y = Pad(s, pads, half)",
+        (1, 4, 9, 2),
+        {"pads": [0, 0, 2, 1, 0, 0, 0, 0]},
+    ),
+    "rescale_before_concat": ("s = Softmax(x) y = Concat<axis=1>(x, s)", (1, 4, 6, 5), {}),
+    "rescale_after_concat": (
+        "e = Exp(x) c = Concat<axis=0>(x, e) y = Mul(c, k)",
+        (3, 4, 6, 5),
+        {"k": normal(5)},
+    ),
+    "rescale_after_slice": ("s = Slice(x, zero, five, two) y = Mul(s, k)", (2, 3, 6, 4, 7), {"k": normal(7)}),
+    "slice_of_a_batch": ("s = Slice(x, zero, five, two) y = Conv<pads=[1,1,0,0]>(s, w)", (2, 4, 7, 8), {}),
+    "matmul_after_slice": (
+        "e = Exp(x) s = Slice(e, zero, two, one) r = Reshape(e, shape) y = MatMul(s, r)",
+        (1, 9, 1),
+        {"shape": [1, 1, 9]},
+    ),
+    "reshape_read_twice": (
+        "s = Softmax(x) r = Reshape(s, shape) a = Add(r, k) y = Sub(r, a)",
+        (1, 8, 3),
+        {"shape": [2, 4, 3], "k": normal(4, 3)},
+    ),
+    "both_sides_broadcast": (
+        "a = Unsqueeze(x, two) b = Unsqueeze(x, one) g = Greater(a, b) y = Where(g, a, half)",
+        (6, 4, 1),
+        {},
+    ),
+    "scalar_against_five_axes": (
+        "g = Greater(x, k) n = Not(g) y = Where(n, x, half)",
+        (1, 1, 3, 5, 4),
+        {"k": normal(4) + 9},
+    ),
+    "minimum_then_reshape": ("y = ReduceMin<keepdims=0>(x, two)", (2, 7, 9, 4), {}),
+    "output_is_an_input": ("z = Reshape(x, shape) y = Transpose(z)", (2, 1, 9, 6), {"shape": [1, 2, 9, 6]}),
+}
+
+
+@pytest.mark.parametrize("activations", ["int8", "int16"])
+@pytest.mark.parametrize("name", CASES)
+def test_the_npu_is_exact(name, activations):
+    body, shape, constants = CASES[name]
+    x = np.random.default_rng(0).permutation(np.linspace(-2, 2, np.prod(shape), dtype="f")).reshape(shape)
+    proto = model(body, {"x": x}, "y z" if "z =" in body else "y", **CONSTANTS, **constants)
+    with connect("corstone-300") as target:
+        assert target.check(proto, x, activations=activations).max_steps == 0
