@@ -104,7 +104,7 @@ def _lp_pool(b: Builder, node: ir.Node, x: ir.Value) -> ir.Value:
 
 
 def _padded_average_pool(b: Builder, node: ir.Node, x: ir.Value) -> ir.Value | None:
-    """An Ethos-U rounds the average of a partial window otherwise than TOSA does."""
+    """As a convolution it can change the scale, and is free of Vela's limits on padded pools."""
     axes = axes_of(node, x, tuple(attribute(node, "kernel_shape")))
     return _average_by_convolution(b, node, x, axes) if any(attribute(node, "pads")) else None
 
