@@ -1,6 +1,6 @@
 """Small situations that went wrong in other tools.
 
-Those of transposed convolutions, cosine similarity, RMS norm and the quantizer ops are with their passes' tests.
+The cases of transposed convolutions, cosine similarity, RMS norm and quantizers are with their passes.
 """
 
 import numpy as np
