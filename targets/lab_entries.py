@@ -1,0 +1,60 @@
+"""The devices that a lab file can describe, one class per engine."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Command = Annotated[list[Annotated[str, StringConstraints(min_length=1)]], Field(min_length=1)]
+"""A program and its arguments. No shell reads it."""
+
+
+class Entry(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+    platform: Text
+    engine: str
+
+
+class EthosUEntry(Entry):
+    system_config: Text | None = None
+    memory_mode: Text | None = None
+    """Sections of Vela's `Arm/vela.ini`."""
+
+
+class ModelEntry(EthosUEntry):
+    engine: Literal["model"]
+
+
+class FirmwareEntry(EthosUEntry):
+    timeout: Annotated[float, Field(gt=0, le=86_400)] = 600.0
+    """Seconds that one inference may take on the NPU."""
+
+
+class QemuEntry(FirmwareEntry):
+    engine: Literal["qemu"]
+    executable: Text | None = None
+
+
+class FvpEntry(FirmwareEntry):
+    engine: Literal["fvp"]
+    executable: Text | None = None
+    count_cycles: bool = False
+    parameters: dict[str, str | int] = Field(default_factory=dict)
+    """Passed with -C, after hilt's own."""
+
+
+class BoardEntry(FirmwareEntry):
+    engine: Literal["board"]
+    serial: Text
+    """UART0: a device path or a pyserial URL."""
+
+    mcc: Text | None = None
+    drive: Text | None = None
+    images: Text | None = None
+    """The `images.txt` to write, relative to the drive, where it has several."""
+
+    flash: Command | None = None
+    """Instead of the drive. `{elf}` and `{bin}` in an argument stand for the firmware's files."""
+
+    power_cycle: Command | None = None
