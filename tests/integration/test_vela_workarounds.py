@@ -43,6 +43,11 @@ CASES = {
         {"k": normal(4) + 9},
     ),
     "minimum_then_reshape": ("y = ReduceMin<keepdims=0>(x, two)", (2, 7, 9, 4), {}),
+    "output_between_transposes": (
+        "z = Transpose<perm=[0,2,1]>(x) y = Gather<axis=2>(z, many)",
+        (1, 400, 3),
+        {"many": np.random.default_rng(0).permutation(400)},
+    ),
     "output_is_an_input": ("z = Reshape(x, shape) y = Transpose(z)", (2, 1, 9, 6), {"shape": [1, 2, 9, 6]}),
 }
 
