@@ -46,8 +46,9 @@ class FencedOps(EmulatingOps):
         result = super().write(op, fenced, shape, dtype, attributes)
         first = tensors[0]
         before = self._makers.get(first.name, "")
+        is_alias = op in _ALIASES or (op.endswith("POOL2D") and attributes[0] == attributes[1] == [1, 1])
         # A convolution takes in its RESCALE before any copy is folded.
-        merges = op in _ALIASES or (op == "RESCALE" and before in _CONVOLUTIONS and dtype != INT32)
+        merges = is_alias or (op == "RESCALE" and before in _CONVOLUTIONS and dtype != INT32)
         self._makers[result.name] = before if merges else op
         return self._fence(result) if op == "SLICE" and math.prod(first.shape[:-3]) > 1 else result
 
