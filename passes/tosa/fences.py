@@ -63,7 +63,7 @@ class FencedOps(EmulatingOps):
             return maker == "SLICE" or maker in _ASSEMBLING
         if reader == "TRANSPOSE":  # Vela merges the two even if the first is an output
             return maker == "TRANSPOSE"
-        if reader == "MATMUL":
+        if reader in ("MATMUL", "REDUCE_MAX", "REDUCE_SUM"):
             return maker == "SLICE"
         return maker == "RESCALE" and (reader in _ASSEMBLING or reader == "RESHAPE")
 

@@ -27,6 +27,7 @@ CASES = {
         (1, 9, 1),
         {"shape": [1, 1, 9]},
     ),
+    "maximum_after_slice": ("s = Slice(x, two, five, one) y = ReduceMax(s, zero)", (2, 17, 7), {}),
     "reshape_read_twice": (
         "s = Softmax(x) r = Reshape(s, shape) a = Add(r, k) y = Sub(r, a)",
         (1, 8, 3),
