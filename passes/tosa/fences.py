@@ -27,6 +27,7 @@ class FencedOps(EmulatingOps):
     def __init__(self, writer: Writer, capabilities: Capabilities) -> None:
         super().__init__(writer, capabilities)
         self._makers: dict[str, str] = {}
+        self._read: set[str] = set()
 
     def write(
         self,
@@ -37,6 +38,7 @@ class FencedOps(EmulatingOps):
         attributes: Sequence[Any],
     ) -> Tensor:
         tensors = [x for x in inputs if isinstance(x, Tensor)]
+        self._read |= {x.name for x in tensors if x.data is None}
         # Vela widens one side of a two-sided broadcast with a copy of its own.
         copies = op in _BINARY and all(x.shape != tuple(shape) for x in tensors[:2])
         reader = "TILE" if copies else op
@@ -53,16 +55,14 @@ class FencedOps(EmulatingOps):
         return self._fence(result) if op == "SLICE" and math.prod(first.shape[:-3]) > 1 else result
 
     def as_output(self, x: Tensor) -> Tensor:
-        """Vela gives no memory to an output that is only an input by another name, if it is read as well."""
+        """Vela may optimise away an output that other operators read, or that is only an input renamed."""
         is_input = x.data is None and not self._makers.get(x.name)
-        return self._fence(x) if is_input else x
+        return self._fence(x) if is_input or x.name in self._read else x
 
     def _is_unsafe(self, x: Tensor, reader: str) -> bool:
         maker = self._makers.get(x.name)
         if reader == "RESCALE":
             return maker == "SLICE" or maker in _ASSEMBLING
-        if reader == "TRANSPOSE":  # Vela merges the two even if the first is an output
-            return maker == "TRANSPOSE"
         if reader in ("MATMUL", "REDUCE_MAX", "REDUCE_SUM"):
             return maker == "SLICE"
         return maker == "RESCALE" and (reader in _ASSEMBLING or reader == "RESHAPE")
