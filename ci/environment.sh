@@ -43,3 +43,21 @@ install() {
     fi
     export PATH=$PWD/.venv/bin:$PATH
 }
+
+# Installs the Debian packages of those programs that are missing: install_programs PROGRAM:PACKAGE...
+install_programs() {
+    local pair missing=() as_root=()
+    export PATH=$PATH:/usr/sbin
+    for pair in "$@"; do
+        command -v "${pair%%:*}" >/dev/null || missing+=("${pair#*:}")
+    done
+    ((${#missing[@]})) || return 0
+    if ! command -v apt-get >/dev/null; then
+        echo "The tests need ${missing[*]}, as Debian calls them. Install those and run this again." >&2
+        exit 1
+    fi
+    ((EUID == 0)) || as_root=(sudo)
+    echo "Installing ${missing[*]}"
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
