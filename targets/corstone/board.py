@@ -1,0 +1,83 @@
+"""An MPS3 or MPS4 FPGA board."""
+
+from collections import deque
+
+from ..errors import DeviceError
+from ..ethosu.npu import Npu
+from ..lab_entries import BoardEntry
+from .board_host import Host, LocalHost
+from .board_recovery import Recovery
+from .board_timing import Timing
+from .board_uart import Uart
+from .device import Device
+from .firmware.build import build_firmware
+from .images import MPS3, MPS4
+from .monitor import Monitor
+
+_LOG_CHARACTERS = 1 << 16
+
+
+class BoardDevice(Device):
+    counts_cycles = True
+
+    def __init__(
+        self, label: str, npu: Npu, entry: BoardEntry, host: Host | None = None, timing: Timing | None = None
+    ) -> None:
+        self.label = label
+        self._board = MPS4 if npu.family == "u85" else MPS3
+        self.system = self._board.system
+        self._entry = entry
+        self._host = host or LocalHost()
+        self._timing = timing or Timing()
+        self._uart = Uart(self._host, entry.serial, label, self._timing)
+        self._log: deque[str] = deque(maxlen=_LOG_CHARACTERS)
+        self._may_reset = True
+
+    def connect(self) -> Monitor:
+        self._recover(must_flash=False)
+        assert self._uart.monitor is not None
+        return self._uart.monitor
+
+    def flash(self) -> None:
+        """Flash it whatever it runs, check that the firmware answers, and let go of it."""
+        if not (self._entry.drive or self._entry.flash):
+            raise DeviceError(f"{self.label} cannot be flashed: set `drive` or `flash` in the lab file.")
+        self._recover(must_flash=True)
+        self.disconnect()
+
+    def disconnect(self) -> None:
+        self._uart.close()
+
+    def take_log(self) -> str:
+        text = "".join(self._log)
+        self._log.clear()
+        # The MCC overwrites its progress line by returning the carriage.
+        lines = (line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
+        return "".join(f"{line}\n" for line in lines if line.strip())
+
+    def _recover(self, *, must_flash: bool) -> None:
+        self.disconnect()
+        entry = self._entry
+        if entry.mcc and self._host.resolve(entry.mcc) == self._host.resolve(entry.serial):
+            raise DeviceError(
+                f"{self.label}: `serial` ({entry.serial}) and `mcc` ({entry.mcc}) are the same port. In the "
+                "lab file, set `mcc` to the first of the board's four ports and `serial` to the second."
+            )
+        recovery = Recovery(
+            entry=entry,
+            board=self._board,
+            firmware=build_firmware(self.system),
+            host=self._host,
+            uart=self._uart,
+            timing=self._timing,
+            log=self._log.extend,
+        )
+        try:
+            recovery.run(must_flash=must_flash, may_reset=self._may_reset)
+        except BaseException as error:
+            self.disconnect()
+            if isinstance(error, DeviceError):
+                raise DeviceError(f"{self.label}: {error}") from error
+            raise
+        # A reset is reported to leave an MPS4's DDR unusable at times, which only a reboot cures.
+        self._may_reset = not (self._board is MPS4 and recovery.cured_by_reset)
