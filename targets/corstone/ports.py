@@ -1,0 +1,104 @@
+"""Opens a serial port, local or remote, for this process alone."""
+
+import errno
+import os
+import socket
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import serial
+from serial.urlhandler import protocol_socket
+
+from ..errors import DeviceError
+
+# Fixed, because each change of it reconfigures the port, which over RFC 2217 takes many round trips.
+READ_TIMEOUT_S = 0.005
+_WRITE_TIMEOUT_S = 10
+_PSEUDO_TERMINALS = Path("/dev/pts")
+
+
+class _SocketPort(protocol_socket.Serial):
+    """pyserial's own counts at most one byte as waiting, delays small writes and sleeps when it closes."""
+
+    _socket: socket.socket
+
+    def open(self) -> None:
+        super().open()
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    @property
+    def in_waiting(self) -> int:
+        return len(self._socket.recv(1 << 16, socket.MSG_PEEK)) if super().in_waiting else 0
+
+    def close(self) -> None:
+        if self.is_open:
+            self.is_open = False
+            self._socket.close()
+
+
+def open_port(url: str, baud: int = 115200) -> serial.SerialBase:
+    """8N1 without flow control. A read returns what has come after `READ_TIMEOUT_S`."""
+    try:
+        if url.lower().startswith("socket://"):
+            return _SocketPort(url, baud, timeout=READ_TIMEOUT_S, write_timeout=_WRITE_TIMEOUT_S)
+        if "://" in url:  # RFC 2217 takes no write timeout: its socket has one.
+            return serial.serial_for_url(url, baud, timeout=READ_TIMEOUT_S)
+        return _open_device(url, baud)
+    except (OSError, ValueError) as error:
+        raise DeviceError(_explain(url, error)) from error
+
+
+def _open_device(path: str, baud: int) -> serial.Serial:
+    # Looked for first: opening a port discards the input that its holder has yet to read.
+    device = Path(os.path.realpath(path))
+    if holder := _other_holder(device):
+        raise DeviceError(f"The port {path} is busy: {holder} has it open. Close it there.")
+    port = serial.Serial(path, baud, timeout=READ_TIMEOUT_S, write_timeout=_WRITE_TIMEOUT_S, exclusive=True)
+    # This keeps out programs that take no lock. On a pseudo-terminal it would outlast a killed process.
+    if sys.platform != "win32" and device.parent != _PSEUDO_TERMINALS:
+        import fcntl
+        import termios
+
+        with suppress(OSError):
+            fcntl.ioctl(port.fileno(), termios.TIOCEXCL)
+    return port
+
+
+def _other_holder(device: Path) -> str | None:
+    """A process that has the device open, lock or no lock. Linux shows those of the same user."""
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            files = _open_files(process)
+            if process.name != str(os.getpid()) and device in files.values() and not _serves(process, device):
+                return f"process {process.name} ({(process / 'comm').read_text(errors='replace').strip()})"
+    return None
+
+
+def _open_files(process: Path) -> dict[str, Path]:
+    files = {}
+    for descriptor in (process / "fd").iterdir():
+        with suppress(OSError):
+            files[descriptor.name] = descriptor.readlink()
+    return files
+
+
+def _serves(process: Path, device: Path) -> bool:
+    """Whether it is the far end of this pseudo-terminal. Those, like socat, hold the near end open too."""
+    return device.parent == _PSEUDO_TERMINALS and any(
+        f"tty-index:\t{device.name}\n" in (process / "fdinfo" / descriptor).read_text()
+        for descriptor, file in _open_files(process).items()
+        if file.name == "ptmx"
+    )
+
+
+def _explain(url: str, error: OSError | ValueError) -> str:
+    match getattr(error, "errno", None):
+        case errno.EBUSY | errno.EAGAIN:
+            return f"The port {url} is busy: another program has it open. Close it there."
+        case errno.ENOENT:
+            return f"The port {url} does not exist. Check the cable, the power and the lab file."
+        case errno.EACCES:
+            return f"No permission to open the port {url}. Join the group that owns it, usually dialout."
+    hint = " The port may be busy with another client." if url.lower().startswith("rfc2217://") else ""
+    return f"Cannot open the port {url}: {error}{hint}"
