@@ -7,7 +7,6 @@ import sys
 import traceback
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from enum import IntEnum
 from importlib.metadata import version
 from pathlib import Path
@@ -18,9 +17,12 @@ from hilt.targets.registry import DEFAULT_TARGET, resolve, resolve_all
 
 from .activity import count_steps
 from .errors import Mismatch, WeakCheckWarning, naming_target
+from .lab_file import DEFAULT_NAME, find_lab
 from .tolerance import Tolerance
 
 if TYPE_CHECKING:
+    from hilt.targets.lab import Lab
+
     from .target import Result
 
 
@@ -54,7 +56,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _check(arguments: argparse.Namespace) -> Exit:
-    specs = resolve_all(arguments.target or [])
+    specs = resolve_all(arguments.target or [], _lab(arguments))
     tolerance = Tolerance(arguments.max_steps, arguments.min_sqnr_db, arguments.rtol, arguments.atol)
 
     from .cli_files import open_case
@@ -100,7 +102,7 @@ def _passed(result: Result, has_source: bool) -> list[str]:
 
 
 def _lower(arguments: argparse.Namespace) -> Exit:
-    spec = resolve(arguments.target)
+    spec = resolve(arguments.target, _lab(arguments))
 
     from .cli_files import open_case, write_stages
     from .job import prepare
@@ -113,14 +115,12 @@ def _lower(arguments: argparse.Namespace) -> Exit:
         )
     print(case.description)
     folder = arguments.output or Path("hilt-out", arguments.model.stem)
-    with closing(spec.open()) as engine:
-        capabilities = engine.capabilities
     with naming_target(spec.name), write_stages(folder, arguments.model) as stages:
         job = prepare(
             case.source,
             case.inputs,
             case.calibration,
-            capabilities,
+            spec.capabilities,
             stages.add_graph,
             activations=arguments.activations,
         )
@@ -136,7 +136,34 @@ def _lower(arguments: argparse.Namespace) -> Exit:
 def _doctor(arguments: argparse.Namespace) -> Exit:
     from .doctor import examine
 
-    return Exit.OK if examine(resolve_all(arguments.target) if arguments.target else None) else Exit.BROKEN
+    lab = _lab(arguments)
+    specs = resolve_all(arguments.target, lab) if arguments.target else None
+    return Exit.OK if examine(specs, lab) else Exit.BROKEN
+
+
+def _flash(arguments: argparse.Namespace) -> Exit:
+    from hilt.targets.engine_kinds import BOARD
+
+    lab = _lab(arguments)
+    boards = [name for name, entry in (lab.devices if lab else {}).items() if entry.engine == "board"]
+    # Only a device's own name will do: a platform could stand for somebody else's board.
+    if arguments.device.lower() not in map(str.lower, boards):
+        listed = f"{lab.path} has {', '.join(boards) or 'none'}" if lab else "there is no lab file; see --lab"
+        raise ConfigError(f"'{arguments.device}' is not a board of the lab: {listed}")
+    spec = resolve(arguments.device, lab)
+    board = BOARD.device(spec)
+    print(f"flashing {spec.description}", flush=True)
+    try:
+        board.flash()
+    finally:
+        board.disconnect()
+        print(board.take_log())
+    print(f"{spec.device} runs this version's firmware")
+    return Exit.OK
+
+
+def _lab(arguments: argparse.Namespace) -> Lab | None:
+    return find_lab(arguments.lab, Path.cwd())
 
 
 def _complain(error: HiltError) -> Exit:
@@ -163,9 +190,11 @@ def _parser() -> argparse.ArgumentParser:
             name, help=purpose, description=purpose, epilog=_EXIT_HELP, allow_abbrev=False
         )
         subparser.set_defaults(command=command)
+        lab_help = f"the lab file (default: {DEFAULT_NAME} in this folder, if it is there)"
+        subparser.add_argument("--lab", type=Path, metavar="FILE", help=lab_help)
         return subparser
 
-    target_help = f"PLATFORM[:ENGINE] (default: {DEFAULT_TARGET})"
+    target_help = f"PLATFORM[:ENGINE], or a device of the lab file (default: {DEFAULT_TARGET})"
     check = add("check", _check, "run a model on a target and compare it with its references")
     _add_model_arguments(check)
     check.add_argument("--target", action="append", help=f"{target_help}; repeat or separate by commas")
@@ -189,6 +218,9 @@ def _parser() -> argparse.ArgumentParser:
 
     doctor = add("doctor", _doctor, "show what is installed, and try the targets")
     doctor.add_argument("--target", action="append", help="try only these; repeat or separate by commas")
+
+    flash = add("flash", _flash, "put hilt's firmware on a board")
+    flash.add_argument("device", metavar="DEVICE", help="the board's name in the lab file")
     return parser
 
 

@@ -3,8 +3,14 @@
 import platform
 from collections.abc import Sequence
 from importlib.metadata import PackageNotFoundError, version
+from typing import TYPE_CHECKING
 
-from hilt.targets.registry import TargetSpec, platforms, resolve_all
+from hilt.passes.errors import ConfigError
+from hilt.targets.platforms import PLATFORMS
+from hilt.targets.registry import TargetSpec, resolve, resolve_all
+
+if TYPE_CHECKING:
+    from hilt.targets.lab import Lab
 
 _REQUIRED = ("pytest-hilt", "pytest", "numpy", "onnx", "onnx-ir", "onnxruntime", "tosa-tools", "ethos-u-vela")
 _OPTIONAL = {
@@ -12,11 +18,13 @@ _OPTIONAL = {
     "onnxscript": ("torch", "PyTorch's rarer operators"),
     "tflite-micro": ("tflite", "the reference for .tflite models"),
     "ai-edge-litert": ("tflite", "the .tflite reference where tflite-micro has no wheel"),
+    "ziglang": ("firmware", "boards, FVPs and QEMU, unless arm-none-eabi-gcc is on PATH"),
 }
-_TRIED_BY_DEFAULT = ("tosa-int", "tosa-fp", "corstone-300")
+_TRIED_BY_DEFAULT = ("tosa-int", "tosa-fp", "corstone-300:model")
+_SIMULATORS = ("corstone-300:qemu", "corstone-300:fvp", "corstone-320:fvp")
 
 
-def examine(specs: Sequence[TargetSpec] | None) -> bool:
+def examine(specs: Sequence[TargetSpec] | None, lab: "Lab | None") -> bool:
     """Print the findings, and say whether all that is required works."""
     print(f"Python {platform.python_version()} on {platform.system()} {platform.machine()}\n\nPackages")
     healthy = True
@@ -29,15 +37,32 @@ def examine(specs: Sequence[TargetSpec] | None) -> bool:
         print(f"  {name:<16}{_version(name) or absent}")
 
     print("\nTargets")
-    for spec in specs or resolve_all(_TRIED_BY_DEFAULT):
+    for spec in specs or [*resolve_all(_TRIED_BY_DEFAULT), *_installed_simulators()]:
         print(f"  {spec.name} ({spec.description})", flush=True)
         try:
             print(f"    ok: {_try(spec)}")
         except Exception as error:  # a broken install can raise anything
             healthy = False
             print(f"    FAILED: {type(error).__name__}: {error}")
-    print(f"\nPlatforms: {', '.join(platforms())}")
+    if lab and not specs:
+        # Trying a board may reflash it, so that waits until the user names it.
+        print(f"\nDevices in {lab.path}; try one with --target NAME")
+        for spec in resolve_all(lab.devices, lab) if lab.devices else []:
+            print(f"  {spec.name} ({spec.description})")
+    print(f"\nPlatforms: {', '.join(PLATFORMS)}")
     return healthy
+
+
+def _installed_simulators() -> list[TargetSpec]:
+    """Says what the others lack. None is required, so that is no failure."""
+    installed = []
+    for spec in map(resolve, _SIMULATORS):
+        try:
+            spec.require_tools()
+            installed.append(spec)
+        except ConfigError as error:
+            print(f"  {spec.name}\n    not available: {error}")
+    return installed
 
 
 def _version(package: str) -> str | None:

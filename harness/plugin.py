@@ -9,21 +9,37 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from itertools import pairwise
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
 
 from hilt.passes.errors import ConfigError, HiltError
-from hilt.targets.registry import DEFAULT_TARGET, TargetSpec, resolve, resolve_all
+from hilt.targets.engine_kinds import Connections
+from hilt.targets.registry import DEFAULT_TARGET, TargetSpec, resolve_all
 
 from .activity import Activity, summarize
+from .lab_file import DEFAULT_NAME, find_lab
 
 if TYPE_CHECKING:
+    from hilt.targets.engine import Engine
+
     from .target import Target
 
 _TARGET_HELP = (
-    f"PLATFORM[:ENGINE] to run hilt's tests on; repeat or separate by commas (default: {DEFAULT_TARGET})"
+    "PLATFORM[:ENGINE], or a device of the lab file, to run hilt's tests on; "
+    f"repeat or separate by commas (default: {DEFAULT_TARGET})"
 )
+_LAB_HELP = (
+    f"the file that lists the lab's devices (default: {DEFAULT_NAME} in the root folder, if it is there)"
+)
+
+_TARGETS = pytest.StashKey[list[TargetSpec]]()
+_CONNECTIONS = pytest.StashKey[Connections]()
+"""This process's simulators and boards, which stay up until the run ends."""
+
+_OPENED = pytest.StashKey[tuple[TargetSpec, "Engine"]]()
+"""On a test: what its fixture runs on."""
 
 _FOREIGN_TARGETS = pytest.StashKey[list[str]]()
 """The values of a `--target` that another plugin owns."""
@@ -35,6 +51,8 @@ _ACTIVITIES = pytest.StashKey[list[Activity]]()
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     _add_target_option(parser, "--hilt-target")
     parser.addini("hilt_target", _TARGET_HELP, type="args")
+    parser.getgroup("hilt").addoption("--hilt-lab", metavar="FILE", help=_LAB_HELP)
+    parser.addini("hilt_lab", _LAB_HELP)
     # A plugin that a conftest.py loads comes too late for the hook below.
     if any(name.endswith("conftest.py") for name, _ in pluginmanager.list_name_plugin()):
         _claim_short_option(parser)
@@ -60,8 +78,14 @@ def pytest_load_initial_conftests(
 
 def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(_Summary(), "hilt-summary")
-    if _requested(config):
-        _targets(config)  # a wrong one stops the run here
+    config.stash[_CONNECTIONS] = {}
+    if _requested(config) or config.getoption("hilt_lab"):
+        _targets(config)  # a wrong one, a wrong lab file or a missing tool stops the run here
+
+
+def pytest_unconfigure(config: pytest.Config) -> None:
+    for connection in config.stash.get(_CONNECTIONS, {}).values():
+        connection.close()
 
 
 def pytest_report_header(config: pytest.Config) -> list[str]:
@@ -99,7 +123,9 @@ def hilt(request: pytest.FixtureRequest, _hilt_target: TargetSpec) -> Iterator[T
     from .target import Target
 
     activities = request.node.stash.setdefault(_ACTIVITIES, [])
-    with Target(_hilt_target.open(), activities.append) as target:
+    engine = _hilt_target.open(request.config.stash[_CONNECTIONS])
+    request.node.stash[_OPENED] = (_hilt_target, engine)
+    with Target(engine, activities.append) as target:
         yield target
 
 
@@ -110,26 +136,34 @@ def pytest_runtest_makereport(
     if call.excinfo and isinstance(call.excinfo.value, HiltError) and not item.config.getoption("fulltrace"):
         _hide_own_frames(call.excinfo)
     report = yield
-    if activities := item.stash.get(_ACTIVITIES, None):
+    if _OPENED not in item.stash:
+        return report
+    spec, engine = item.stash[_OPENED]
+    if log := engine.take_log():
+        report.sections.append((f"Captured log of {spec.device or spec.name} {call.when}", log))
+    if activities := item.stash[_ACTIVITIES]:
         # An attribute of the report is what travels from a pytest-xdist worker to the controller.
+        report.__dict__["hilt_target"] = f"{spec.name} ({spec.description})"
         report.__dict__["hilt_activities"] = [asdict(activity) for activity in activities]
         activities.clear()
+    if call.when == "teardown":
+        del item.stash[_OPENED]
     return report
 
 
 class _Summary:
     def __init__(self) -> None:
-        self._by_engine: dict[str, list[Activity]] = {}
+        self._by_target: dict[str, list[Activity]] = {}
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         for fields in getattr(report, "hilt_activities", ()):
-            self._by_engine.setdefault(fields["engine"], []).append(Activity(**fields))
+            self._by_target.setdefault(report.__dict__["hilt_target"], []).append(Activity(**fields))
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self._by_engine:
+        if self._by_target:
             terminalreporter.section("hilt")
-        for engine, activities in sorted(self._by_engine.items()):
-            terminalreporter.line(f"{engine} ({resolve(engine).description})")
+        for target, activities in sorted(self._by_target.items()):
+            terminalreporter.line(target)
             for line in summarize(activities):
                 terminalreporter.line(f"  {line}")
 
@@ -158,6 +192,21 @@ def _requested(config: pytest.Config) -> list[str]:
 
 
 def _targets(config: pytest.Config) -> list[TargetSpec]:
+    if _TARGETS not in config.stash:
+        config.stash[_TARGETS] = _resolve_targets(config)
+    return config.stash[_TARGETS]
+
+
+def _lab_path(config: pytest.Config) -> Path | None:
+    """A path on the command line starts at the current folder, and one in the ini file at that file's."""
+    if (option := config.getoption("hilt_lab")) is not None:
+        return config.invocation_params.dir / Path(option).expanduser()
+    if setting := config.getini("hilt_lab"):
+        return (config.inipath.parent if config.inipath else config.rootpath) / Path(setting).expanduser()
+    return None
+
+
+def _resolve_targets(config: pytest.Config) -> list[TargetSpec]:
     # Names that are plainly ours count even in another plugin's option, or the default would stand in.
     borrowed = [
         name
@@ -166,9 +215,13 @@ def _targets(config: pytest.Config) -> list[TargetSpec]:
         if name.strip().lower().startswith(("corstone", "tosa"))
     ]
     try:
-        return resolve_all(config.getoption("hilt_target") or borrowed or config.getini("hilt_target"))
+        lab = find_lab(_lab_path(config), config.rootpath)
+        specs = resolve_all(config.getoption("hilt_target") or borrowed or config.getini("hilt_target"), lab)
+        for spec in specs:
+            spec.require_tools()
     except ConfigError as error:
         raise pytest.UsageError(f"hilt: {error}") from None
+    return specs
 
 
 def _header(config: pytest.Config) -> list[str]:

@@ -19,6 +19,7 @@ from .compare import Evidence, Expected, compare, compare_segment, doubts, requi
 from .errors import Mismatch, WeakCheckWarning, naming_target
 from .history import History
 from .job import Activations, Job, Request, open_model
+from .lab_file import find_lab
 from .references import TOSA, Reference, reference_for
 from .tolerance import Tolerance
 
@@ -224,6 +225,10 @@ class Target:
         if reference:
             outputs = self._history.expected(reference, program, inputs)
             expected = Expected(reference.name, outputs, reference.caveat)
+            stale = [
+                index for index in execution.unchanged if (execution.outputs[index] != outputs[index]).any()
+            ]
+            require_written(self.engine, program.outputs, {index: outputs[index].size for index in stale})
         evidence = Evidence(
             engine=self.engine,
             ports=program.outputs,
@@ -269,10 +274,8 @@ class Target:
 
 
 def connect(target: str = DEFAULT_TARGET, *, lab: str | os.PathLike[str] | None = None) -> Target:
-    """Open PLATFORM[:ENGINE]. Use the result in a `with` block, or `close` it."""
-    if lab is not None:
-        raise ConfigError(f"this version of hilt cannot use a lab file ({lab}); leave out `lab`")
-    return Target(resolve(target).open())
+    """Open PLATFORM[:ENGINE] or a device of the lab file. Use it in a `with` block, or `close` it."""
+    return Target(resolve(target, find_lab(lab)).open())
 
 
 def _whole_or_split(

@@ -19,6 +19,9 @@ class Execution:
     unwritten: Mapping[int, int] = field(default_factory=dict)
     """By output index, how many values the device never wrote. Outputs that are whole have no entry."""
 
+    unchanged: frozenset[int] = frozenset()
+    """Outputs that hold what lay there before the run, such as an input. If wrong, they were not written."""
+
 
 class Engine(ABC):
     """One way to run programs for one platform."""
@@ -38,6 +41,10 @@ class Engine(ABC):
         A program with state goes on from its last run on this engine, whatever else ran in between.
         A run that raises leaves the state as it was.
         """
+
+    def take_log(self) -> str:
+        """What its simulator or board has printed since the last call."""
+        return ""
 
     def close(self) -> None:  # noqa: B027  (engines that hold nothing need not override it)
         """Release the device."""

@@ -2,151 +2,115 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
 from hilt.passes.errors import ConfigError
 
-from .ethosu.npu import NPUS, Npu
+from .engine_kinds import KINDS, Connections
+from .platforms import PLATFORMS, Platform
 
 if TYPE_CHECKING:
+    from hilt.passes.capabilities import Capabilities
+
     from .engine import Engine
+    from .ethosu.npu import Npu
+    from .lab import Lab
+    from .lab_entries import Entry
 
 DEFAULT_TARGET = "tosa-int"
 
 
 @dataclass(frozen=True)
 class TargetSpec:
-    """A target that this version can run, not yet opened."""
+    """A target, not yet opened."""
 
     given: str
     """As the user named it."""
 
-    name: str
-    """The engine's name."""
-
-    system: str
-    npu: Npu | None
+    platform: Platform
     engine: str
+    device: str = ""
+    """Its name in the lab file, if it is from there."""
+
+    entry: Entry | None = field(default=None, compare=False)
+
+    @property
+    def name(self) -> str:
+        """The engine's name."""
+        return f"{self.platform.name}:{self.engine}" if self.engine else self.platform.name
+
+    @property
+    def npu(self) -> Npu | None:
+        return self.platform.npu
 
     @property
     def description(self) -> str:
-        return _ENGINES[self.system, self.engine].description.format(npu=self.npu and self.npu.name)
+        what = KINDS[self.engine].describe(self)
+        return f"{self.device}: {what}" if self.device else what
 
-    def open(self) -> Engine:
-        return _ENGINES[self.system, self.engine].open(self)
+    @property
+    def capabilities(self) -> Capabilities:
+        return KINDS[self.engine].capabilities(self)
 
+    def require_tools(self) -> None:
+        """Raise a ConfigError if a program that the engine needs is not installed. Starts nothing."""
+        KINDS[self.engine].require_tools(self)
 
-def _open_reference(spec: TargetSpec) -> Engine:
-    from .tosa_reference import ReferenceEngine
-
-    return ReferenceEngine(spec.name, "int" if spec.system == "tosa-int" else "fp")
-
-
-def _open_model(spec: TargetSpec) -> Engine:
-    from .ethosu.model_engine import ModelEngine
-
-    assert spec.npu is not None
-    return ModelEngine(spec.name, spec.npu)
+    def open(self, connections: Connections | None = None) -> Engine:
+        """With `connections`, the device stays connected there when the engine is closed."""
+        self.require_tools()
+        return KINDS[self.engine].open(self, connections)
 
 
-@dataclass(frozen=True)
-class _EngineEntry:
-    description: str
-    open: Callable[[TargetSpec], Engine]
-
-
-_ENGINES = {
-    ("tosa-int", ""): _EngineEntry("the TOSA reference model, integer profile", _open_reference),
-    ("tosa-fp", ""): _EngineEntry("the TOSA reference model, floating-point profile", _open_reference),
-    ("corstone-300", "model"): _EngineEntry(
-        "Vela's command stream on hilt's functional model of the {npu}; no FVP or board", _open_model
-    ),
-}
-"""By system and engine. A system's first entry is its default."""
-
-
-@dataclass(frozen=True)
-class _System:
-    engines: tuple[str, ...] = ()
-    """Names that are reserved for it, so that one that is not built is told apart from a typing error."""
-
-    default_npu: Npu | None = None
-    families: tuple[str, ...] = ()
-
-
-_SYSTEMS = {
-    "tosa-int": _System(),
-    "tosa-fp": _System(),
-    "corstone-300": _System(("board", "fvp", "qemu", "model"), Npu("u55", 128), ("u55", "u65")),
-    "corstone-320": _System(("board", "fvp"), Npu("u85", 256), ("u85",)),
-    "gpu": _System(("vulkan", "cuda", "onnxruntime")),
-}
-
-_PLATFORMS: dict[str, tuple[str, Npu | None]] = {
-    **{name: (name, system.default_npu) for name, system in _SYSTEMS.items()},
-    **{
-        f"{name}-{npu.family}-{npu.macs}": (name, npu)
-        for name, system in _SYSTEMS.items()
-        for npu in NPUS
-        if npu.family in system.families
-    },
-}
-
-
-def resolve(target: str) -> TargetSpec:
-    """The meaning of PLATFORM[:ENGINE], or a ConfigError."""
+def resolve(target: str, lab: Lab | None = None) -> TargetSpec:
+    """The meaning of PLATFORM[:ENGINE] or of a device's name, or a ConfigError."""
     if not isinstance(target, str):
         raise ConfigError(f"a target is a name such as 'corstone-300', not {target!r}")
-    given = target.strip().lower()
-    platform, colon, engine = given.partition(":")
-    if platform not in _PLATFORMS:
-        raise ConfigError(f"unknown target '{target}'{_suggestion(platform, platforms())}\n{_choices()}")
-    system, npu = _PLATFORMS[platform]
-    built = _engines_of(system)
-    if not built:
-        raise ConfigError(f"this version of hilt has no engine for {platform}\n{_choices()}")
-    engine = engine if colon else built[0]
-    if engine not in built:
-        cure = " or ".join(_engine_name(platform, other) for other in built)
-        reserved = _SYSTEMS[system].engines
-        if engine in reserved:
-            raise ConfigError(f"this version of hilt lacks the engine '{engine}' of {platform}; use {cure}")
-        raise ConfigError(f"{platform} has no engine '{engine}'; use {cure}")
-    return TargetSpec(given, _engine_name(platform, engine), system, npu, engine)
+    given, devices = target.strip().lower(), lab.devices if lab else {}
+    for device, entry in devices.items():
+        if device.lower() == given:
+            return TargetSpec(device, PLATFORMS[entry.platform], entry.engine, device, entry)
+
+    name, colon, engine = given.partition(":")
+    if name not in PLATFORMS:
+        close = get_close_matches(name, [*PLATFORMS, *devices], n=1, cutoff=0.5)
+        suggestion = "".join(f"; did you mean '{each}'?" for each in close)
+        raise ConfigError(
+            f"unknown target '{target}'{suggestion}\n  targets: {', '.join([*PLATFORMS, *devices])}"
+        )
+    platform = PLATFORMS[name]
+    if colon and engine not in platform.engines:
+        cure = " or ".join(f"{name}:{each}" for each in platform.engines) or name
+        raise ConfigError(f"{name} has no engine '{engine}'; use {cure}")
+
+    for device, entry in devices.items():
+        if PLATFORMS[entry.platform].is_like(platform) and engine in ("", entry.engine):
+            return TargetSpec(given, platform, entry.engine, device, entry)
+    if engine == "board":
+        where = f"{lab.path} lists none" if lab else "no lab file was found (see --hilt-lab)"
+        raise ConfigError(
+            f"{given} needs a board, and {where}; add a table [devices.NAME] with "
+            f'platform = "{name}", engine = "board" and its serial port'
+        )
+    return TargetSpec(given, platform, engine or _default_engine(platform))
 
 
-def resolve_all(values: Iterable[str]) -> list[TargetSpec]:
+def _default_engine(platform: Platform) -> str:
+    if "fvp" not in platform.engines:
+        return ""
+    has_fvp = KINDS["fvp"].is_installed(TargetSpec(platform.name, platform, "fvp"))
+    return "fvp" if has_fvp or "model" not in platform.engines else "model"
+
+
+def resolve_all(values: Iterable[str], lab: Lab | None = None) -> list[TargetSpec]:
     """The targets in comma-separated lists, each engine once. No list at all means the default."""
-    specs: dict[str, TargetSpec] = {}
+    specs: dict[tuple[str, str], TargetSpec] = {}
     for value in list(values) or [DEFAULT_TARGET]:
         # A stray comma is harmless, but an empty list is probably an unset shell variable.
         for name in [name for name in value.split(",") if name.strip()] or [value]:
-            spec = resolve(name)
-            specs.setdefault(spec.name, spec)
+            spec = resolve(name, lab)
+            specs.setdefault((spec.name, spec.device), spec)
     return list(specs.values())
-
-
-def platforms() -> list[str]:
-    """Those that this version has an engine for."""
-    return [name for name, (system, _) in _PLATFORMS.items() if _engines_of(system)]
-
-
-def _engines_of(system: str) -> list[str]:
-    return [engine for owner, engine in _ENGINES if owner == system]
-
-
-def _engine_name(platform: str, engine: str) -> str:
-    return f"{platform}:{engine}" if engine else platform
-
-
-def _suggestion(word: str, names: Iterable[str]) -> str:
-    return "".join(
-        f"; did you mean '{name}'?" for name in get_close_matches(word, list(names), n=1, cutoff=0.5)
-    )
-
-
-def _choices() -> str:
-    return f"  targets: {', '.join(platforms())}"

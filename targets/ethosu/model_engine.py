@@ -15,6 +15,7 @@ from .compiled import ARENA, CONSTANTS, FAST_ARENA, Compiled, Slot
 from .compiler import KEPT_PROGRAMS, compile_program
 from .npu import Npu
 from .payload import parse_payload
+from .settings import VelaSettings
 
 if TYPE_CHECKING:
     from .model import CommandStream
@@ -27,8 +28,9 @@ State = dict[Slot, bytes]
 
 
 class ModelEngine(Engine):
-    def __init__(self, name: str, npu: Npu) -> None:
+    def __init__(self, name: str, npu: Npu, settings: VelaSettings | None = None) -> None:
         self.name = name
+        self._settings = settings
         self.npu = npu
         self.description = f"Vela's command stream on hilt's functional model of the {npu.name}"
         self.capabilities = capabilities_of(npu, name)
@@ -36,7 +38,7 @@ class ModelEngine(Engine):
         """By the program's bytes. Kept here, since a crash in any tool replaces the worker."""
 
     def run(self, program: Program, inputs: Sequence[Array]) -> Execution:
-        compiled = compile_program(program, self.npu, self.name)
+        compiled = compile_program(program, self.npu, self.name, self._settings)
         state = self._states.setdefault(program.data, {}) if compiled.variables else None
         return run_compiled(compiled, program, inputs, state)
 

@@ -1,11 +1,9 @@
 """Calls Vela's compiler core. It can abort, so only the worker process imports this file."""
 
-import configparser
 import os
 import re
 from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
 
 from ethosu import regor
 from ethosu.vela import __version__
@@ -13,7 +11,7 @@ from ethosu.vela import __version__
 from hilt.passes.errors import ConfigError
 
 from .npu import Npu
-from .settings import VelaSettings
+from .settings import VelaSettings, parsed_vela_ini, vela_ini
 
 VERSION: str = __version__
 
@@ -49,7 +47,7 @@ def run_vela(data: bytes, model_format: str, npu: Npu, settings: VelaSettings) -
     log_start = os.fstat(1).st_size
     try:
         result = regor.compile(
-            f"Ethos{npu.family.upper()}", data, model_format.upper(), system + _config(), options, True
+            f"Ethos{npu.family.upper()}", data, model_format.upper(), system + vela_ini(), options, True
         )
     except (RuntimeError, ValueError) as error:
         raise Rejected(re.sub(r"^Compilation failed: ", "", str(error)).strip()) from None
@@ -60,15 +58,9 @@ def run_vela(data: bytes, model_format: str, npu: Npu, settings: VelaSettings) -
 
 
 @cache
-def _config() -> str:
-    return (files("ethosu") / "config_files" / "Arm" / "vela.ini").read_text(encoding="utf-8")
-
-
-@cache
 def _arena_limit(npu: Npu, settings: VelaSettings) -> int:
     """Also checks that Vela knows the settings."""
-    config = configparser.ConfigParser()
-    config.read_string(_config())
+    config = parsed_vela_ini()
     for kind, name in (("System_Config", settings.system_config), ("Memory_Mode", settings.memory_mode)):
         if f"{kind}.{name}" not in config:
             known = [section.partition(".")[2] for section in config if section.startswith(kind)]

@@ -2,7 +2,8 @@ import pytest
 
 from hilt.harness import ConfigError, connect
 from hilt.targets.ethosu.npu import Npu
-from hilt.targets.registry import platforms, resolve, resolve_all
+from hilt.targets.platforms import PLATFORMS
+from hilt.targets.registry import resolve, resolve_all
 
 
 @pytest.mark.parametrize(
@@ -21,7 +22,7 @@ def test_names(given, name, npu):
     assert (spec.name, spec.npu) == (name, npu)
 
 
-@pytest.mark.parametrize("platform", platforms())
+@pytest.mark.parametrize("platform", [name for name in PLATFORMS if "320" not in name])
 def test_every_listed_platform_opens_under_its_name(platform):
     with connect(platform) as target:
         assert target.engine == resolve(platform).name == resolve(target.engine).name
@@ -34,26 +35,19 @@ def test_every_listed_platform_opens_under_its_name(platform):
         ("corstone-300-u85-256", "unknown target"),
         ("", "unknown target ''"),
         ("xyzzy", "unknown target 'xyzzy'\n  targets: "),
-        ("corstone-300:fvp", "this version of hilt lacks the engine 'fvp' .* use corstone-300:model"),
-        ("corstone-300:board", "lacks the engine 'board'"),
-        ("corstone-300:qemu", "lacks the engine 'qemu'"),
-        ("corstone-300:modle", "no engine 'modle'; use corstone-300:model"),
+        ("corstone-300:fvp", "needs Arm's FVP, and none was found"),
+        ("corstone-300:board", "needs a board, and no lab file was found"),
+        ("corstone-300:modle", "no engine 'modle'; use .*corstone-300:model"),
         ("corstone-300:", "no engine ''"),
         ("tosa-int:model", "no engine 'model'; use tosa-int"),
-        ("corstone-320", "this version of hilt has no engine for corstone-320"),
-        ("corstone-320-u85-1024:fvp", "this version of hilt has no engine"),
-        ("gpu:cuda", "this version of hilt has no engine for gpu"),
+        ("corstone-320", "corstone-320:fvp needs Arm's FVP"),
+        ("corstone-320-u85-1024:model", "no engine 'model'"),
         (None, "a target is a name"),
     ],
 )
 def test_refusals(given, message):
     with pytest.raises(ConfigError, match=message):
         connect(given)
-
-
-def test_lab_file_is_refused_not_ignored():
-    with pytest.raises(ConfigError, match="cannot use a lab file"):
-        connect("corstone-300", lab="lab.toml")
 
 
 def test_lists_keep_their_order_and_hold_each_engine_once():

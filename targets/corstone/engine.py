@@ -1,0 +1,163 @@
+"""The engine behind boards, FVPs and QEMU: Vela's stream, run by the resident firmware."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hilt.passes.errors import ConfigError
+from hilt.passes.program import Array, Program
+
+from ..engine import Engine, Execution
+from ..errors import DeviceError
+from ..ethosu.capabilities import capabilities_of
+from ..ethosu.compiled import Compiled, Slot
+from ..ethosu.compiler import compile_program
+from ..ethosu.npu import Npu
+from ..ethosu.payload import parse_payload
+from ..ethosu.settings import VelaSettings
+from .connection import Connection
+from .device import Device
+from .monitor import Monitor, Restarted
+from .placement import Placement, place
+
+_FILL = 0xA5
+"""What the arena holds before a run, so that nothing of the last run can pass for a result."""
+
+# An output with this many such bytes in a row is run again on another fill, to see if they were written.
+_SUSPICIOUS_RUN = 8
+_ATTEMPTS = 5
+_GREETING_S = 10.0
+
+State = dict[Slot, bytes]
+
+
+@dataclass(frozen=True)
+class _Inference:
+    outputs: list[bytes]
+    before: list[bytes]
+    """What lay under each output when the NPU started."""
+
+    state: State
+    cycles: int
+
+
+class CorstoneEngine(Engine):
+    def __init__(
+        self, name: str, npu: Npu, device: Device | Connection, settings: VelaSettings, timeout_s: float
+    ) -> None:
+        """A Device is released on `close`. A Connection is its owner's, and stays up for the next engine."""
+        self._owns_device = isinstance(device, Device)
+        self._connection = Connection(device) if isinstance(device, Device) else device
+        self.name = name
+        self.description = f"hilt's firmware on {self._connection.device.label}"
+        self.capabilities = capabilities_of(npu, name)
+        self._npu, self._settings, self._timeout_s = npu, settings, timeout_s
+        self._states: dict[bytes, State] = {}
+        """By the program's bytes. Kept on the host, since other programs and restarts overwrite the arena."""
+
+    def run(self, program: Program, inputs: Sequence[Array]) -> Execution:
+        device = self._connection.device
+        compiled = compile_program(program, self._npu, self.name, self._settings)
+        placement = place(compiled, self._settings.memory_mode, device.system, self.name)
+        state = self._states.get(program.data, {})
+        contents = [(v.slot, state.get(v.slot, bytes([v.fill]) * v.slot.size)) for v in compiled.variables]
+        contents += [(slot, x.tobytes()) for slot, x in zip(compiled.inputs, inputs, strict=True) if slot]
+
+        result = self._infer(compiled, placement, contents, _FILL)
+        unwritten = {}
+        if any(map(_looks_unwritten, result.outputs)):
+            unwritten = _unwritten(program, result, self._infer(compiled, placement, contents, _FILL ^ 0xFF))
+        if compiled.variables:
+            self._states[program.data] = result.state
+
+        outputs = [
+            np.frombuffer(data, port.device_dtype).reshape(port.shape).copy()
+            for port, data in zip(program.outputs, result.outputs, strict=True)
+        ]
+        unchanged = {index for index, data in enumerate(result.outputs) if data == result.before[index]}
+        measured = {"cycles": result.cycles} if device.counts_cycles else {}
+        return Execution(outputs, measured | compiled.metrics, unwritten, frozenset(unchanged))
+
+    def take_log(self) -> str:
+        return self._connection.device.take_log()
+
+    def close(self) -> None:
+        self._states.clear()
+        if self._owns_device:
+            self._connection.close()
+
+    def _infer(
+        self, compiled: Compiled, placement: Placement, contents: list[tuple[Slot, bytes]], fill: int
+    ) -> _Inference:
+        """A device that was reset on the way starts over. After any other trouble it is connected anew."""
+        try:
+            monitor = self._connection.monitor()
+            for attempt in range(_ATTEMPTS):
+                try:
+                    if attempt:
+                        monitor.greet(_GREETING_S)
+                    self._require_npu(monitor, compiled)
+                    return _infer_once(monitor, compiled, placement, contents, fill, self._timeout_s)
+                except Restarted:
+                    continue
+            label = self._connection.device.label
+            raise DeviceError(
+                f"{label} was reset {_ATTEMPTS} times in one inference; check its power and watchdog"
+            )
+        except BaseException:
+            self._connection.close()
+            raise
+
+    def _require_npu(self, monitor: Monitor, compiled: Compiled) -> None:
+        identity = monitor.identity
+        assert identity is not None, "a device's connect() greets it"
+        if reason := parse_payload(compiled.payload).misfit(identity.npu_config, identity.npu_id):
+            raise ConfigError(
+                f"{self._connection.device.label} cannot run a program for {self.name}: {reason}"
+            )
+
+
+def _infer_once(
+    monitor: Monitor,
+    compiled: Compiled,
+    placement: Placement,
+    contents: list[tuple[Slot, bytes]],
+    fill: int,
+    timeout_s: float,
+) -> _Inference:
+    # Asking the device holds across resets, other programs and other processes, as no record here would.
+    if monitor.checksum(placement.image_address, len(placement.image)) != zlib.crc32(placement.image):
+        monitor.write(placement.image_address, placement.image)
+    arena = bytearray([fill]) * compiled.arena_size
+    monitor.fill(placement.arena_address, len(arena), fill)
+    for slot, data in contents:
+        arena[slot.span] = data
+        monitor.write(placement.arena_address + slot.offset, data)
+    cycles = monitor.run(placement.job, timeout_s)
+
+    def read(slot: Slot) -> bytes:
+        return monitor.read(placement.arena_address + slot.offset, slot.size)
+
+    return _Inference(
+        outputs=[read(slot) for slot in compiled.outputs],
+        before=[bytes(arena[slot.span]) for slot in compiled.outputs],
+        state={variable.slot: read(variable.slot) for variable in compiled.variables},
+        cycles=cycles,
+    )
+
+
+def _looks_unwritten(output: bytes) -> bool:
+    return bytes([_FILL]) * min(len(output), _SUSPICIOUS_RUN) in output
+
+
+def _unwritten(program: Program, first: _Inference, second: _Inference) -> dict[int, int]:
+    """By output, how many values hold a byte that follows the arena's fill from one run to the other."""
+    counts = {}
+    for index, port in enumerate(program.outputs):
+        one, other = (np.frombuffer(run.outputs[index], np.uint8) for run in (first, second))
+        follows = (one == _FILL) & (other == _FILL ^ 0xFF)
+        if follows.any():
+            counts[index] = int(follows.reshape(-1, port.device_dtype.itemsize).any(axis=1).sum())
+    return counts

@@ -1,0 +1,179 @@
+"""How each kind of engine is described and opened. The plugin loads this file, so engines import late."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Literal, TypeVar
+
+from hilt.passes.capabilities import Capabilities
+from hilt.passes.errors import ConfigError
+
+from .ethosu.capabilities import capabilities_of
+from .ethosu.npu import Npu
+from .ethosu.settings import VelaSettings, chosen_settings
+
+if TYPE_CHECKING:
+    from .corstone.board import BoardDevice
+    from .corstone.connection import Connection
+    from .corstone.device import Device
+    from .engine import Engine
+    from .lab_entries import Entry
+    from .registry import TargetSpec
+
+Connections = dict[str, "Connection"]
+"""Devices that stay up from one engine to the next. Whoever makes this closes each."""
+
+_Entry = TypeVar("_Entry", bound="Entry")
+
+
+class Kind(ABC):
+    @abstractmethod
+    def describe(self, spec: TargetSpec) -> str:
+        """What really runs, in a few words."""
+
+    @abstractmethod
+    def capabilities(self, spec: TargetSpec) -> Capabilities: ...
+
+    @abstractmethod
+    def open(self, spec: TargetSpec, connections: Connections | None) -> Engine: ...
+
+    def is_installed(self, spec: TargetSpec) -> bool:
+        """Whether the simulator that it drives, if any, is on this machine."""
+        return True
+
+    def require_tools(self, spec: TargetSpec) -> None:  # noqa: B027  (most need none)
+        """Raise a ConfigError, with the cure, for a missing program."""
+
+
+def _npu(spec: TargetSpec) -> Npu:
+    assert spec.npu is not None
+    return spec.npu
+
+
+def _entry(spec: TargetSpec, kind: type[_Entry]) -> _Entry:
+    """The lab file's entry, or one with all the defaults."""
+    if isinstance(spec.entry, kind):
+        return spec.entry
+    return kind.model_validate({"platform": spec.platform.name, "engine": spec.engine})
+
+
+def _settings(spec: TargetSpec) -> VelaSettings:
+    chosen = (getattr(spec.entry, key, None) for key in ("system_config", "memory_mode"))
+    return chosen_settings(_npu(spec), *chosen)
+
+
+class _Reference(Kind):
+    def _profile(self, spec: TargetSpec) -> Literal["int", "fp"]:
+        return "int" if spec.name == "tosa-int" else "fp"
+
+    def describe(self, spec: TargetSpec) -> str:
+        profile = {"int": "integer", "fp": "floating-point"}[self._profile(spec)]
+        return f"the TOSA reference model, {profile} profile"
+
+    def capabilities(self, spec: TargetSpec) -> Capabilities:
+        return Capabilities(spec.name, self._profile(spec))
+
+    def open(self, spec: TargetSpec, connections: Connections | None) -> Engine:
+        from .tosa_reference import ReferenceEngine
+
+        return ReferenceEngine(spec.name, self._profile(spec))
+
+
+class _EthosU(Kind):
+    def capabilities(self, spec: TargetSpec) -> Capabilities:
+        return capabilities_of(_npu(spec), spec.name)
+
+
+class _Model(_EthosU):
+    def describe(self, spec: TargetSpec) -> str:
+        return f"Vela's command stream on hilt's functional model of the {_npu(spec).name}; no FVP or board"
+
+    def open(self, spec: TargetSpec, connections: Connections | None) -> Engine:
+        from .ethosu.model_engine import ModelEngine
+
+        return ModelEngine(spec.name, _npu(spec), _settings(spec))
+
+
+class _Firmware(_EthosU):
+    @abstractmethod
+    def device(self, spec: TargetSpec) -> Device: ...
+
+    def require_tools(self, spec: TargetSpec) -> None:
+        from .corstone.firmware.build import require_compiler
+
+        require_compiler()
+
+    def open(self, spec: TargetSpec, connections: Connections | None) -> Engine:
+        from .corstone.connection import Connection
+        from .corstone.engine import CorstoneEngine
+        from .lab_entries import FirmwareEntry
+
+        fresh = self.device(spec)
+        device = fresh if connections is None else connections.setdefault(fresh.label, Connection(fresh))
+        timeout_s = _entry(spec, FirmwareEntry).timeout
+        return CorstoneEngine(spec.name, _npu(spec), device, _settings(spec), timeout_s)
+
+
+class _Qemu(_Firmware):
+    def describe(self, spec: TargetSpec) -> str:
+        return (
+            f"hilt's firmware on QEMU, with hilt's functional model of the {_npu(spec).name}; no FVP or board"
+        )
+
+    def require_tools(self, spec: TargetSpec) -> None:
+        from .corstone.qemu import find_qemu
+        from .lab_entries import QemuEntry
+
+        find_qemu(_entry(spec, QemuEntry))
+        super().require_tools(spec)
+
+    def device(self, spec: TargetSpec) -> Device:
+        from .corstone.qemu import QemuDevice
+        from .lab_entries import QemuEntry
+
+        return QemuDevice(spec.device or spec.name, _npu(spec), _entry(spec, QemuEntry))
+
+
+class _Fvp(_Firmware):
+    def describe(self, spec: TargetSpec) -> str:
+        from .corstone.fvp import find_fvp
+        from .lab_entries import FvpEntry
+
+        entry = _entry(spec, FvpEntry)
+        mode = "counting cycles" if entry.count_cycles else "in fast mode"
+        return f"hilt's firmware on {find_fvp(_npu(spec), entry) or 'an FVP'}, {_npu(spec).name} {mode}"
+
+    def is_installed(self, spec: TargetSpec) -> bool:
+        from .corstone.fvp import find_fvp
+        from .lab_entries import FvpEntry
+
+        return find_fvp(_npu(spec), _entry(spec, FvpEntry)) is not None
+
+    def require_tools(self, spec: TargetSpec) -> None:
+        from .corstone.fvp import HOW_TO_GET_AN_FVP
+
+        if not self.is_installed(spec):
+            raise ConfigError(f"{spec.name} needs Arm's FVP, and none was found. {HOW_TO_GET_AN_FVP}")
+        super().require_tools(spec)
+
+    def device(self, spec: TargetSpec) -> Device:
+        from .corstone.fvp import FvpDevice
+        from .lab_entries import FvpEntry
+
+        return FvpDevice(spec.device or spec.name, _npu(spec), _entry(spec, FvpEntry))
+
+
+class _Board(_Firmware):
+    def describe(self, spec: TargetSpec) -> str:
+        return f"hilt's firmware on a board with an {_npu(spec).name}, at {getattr(spec.entry, 'serial', '')}"
+
+    def device(self, spec: TargetSpec) -> BoardDevice:
+        from .corstone.board import BoardDevice
+        from .lab_entries import BoardEntry
+
+        return BoardDevice(spec.device, _npu(spec), _entry(spec, BoardEntry))
+
+
+BOARD = _Board()
+KINDS: dict[str, Kind] = {"": _Reference(), "board": BOARD, "fvp": _Fvp(), "model": _Model(), "qemu": _Qemu()}
+"""By the engine's name."""
