@@ -1,0 +1,103 @@
+"""A simulator's process: its output is kept, and neither it nor its children outlive hilt's."""
+
+import re
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+_SUPERVISOR = Path(__file__).with_name("process_supervisor.py")
+_KEPT_BYTES = 64 * 1024
+_QUOTED_LINES, _QUOTED_BYTES = 25, 4000
+_STOP_WAIT_S = 12
+
+
+class Log:
+    """The latest output of a device's processes."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._untaken = b""
+        self._dropped = 0
+
+    def add(self, data: bytes) -> None:
+        with self._lock:
+            self._dropped += max(0, len(self._untaken) + len(data) - _KEPT_BYTES)
+            self._untaken = (self._untaken + data)[-_KEPT_BYTES:]
+
+    def take(self) -> str:
+        with self._lock:
+            note = f"[{self._dropped} earlier bytes were dropped]\n" if self._dropped else ""
+            text = note + self._untaken.decode(errors="replace")
+            self._untaken, self._dropped = b"", 0
+        return text
+
+
+class Process:
+    def __init__(
+        self,
+        command: Sequence[str],
+        log: Log,
+        *,
+        environment: Mapping[str, str] | None = None,
+        descriptors: Sequence[int] = (),
+    ) -> None:
+        self._log = log
+        self._first = self._last = b""
+        self._output_ended = False
+        self._printed = threading.Condition()
+        self._supervisor = subprocess.Popen(
+            [sys.executable, "-I", "-S", str(_SUPERVISOR), *command],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=environment,
+            pass_fds=descriptors,
+            start_new_session=True,  # a signal to pytest's whole group must leave the supervisor its work
+        )
+        self._reader = threading.Thread(target=self._read, name="hilt simulator log", daemon=True)
+        self._reader.start()
+
+    def wait_for_start_up_line(self, pattern: bytes, timeout_s: float) -> re.Match[bytes] | None:
+        """None if the deadline passes or the process ends first."""
+        with self._printed:
+            self._printed.wait_for(lambda: self._output_ended or re.search(pattern, self._first), timeout_s)
+            return re.search(pattern, self._first)
+
+    def ending(self, wait_s: float = 0) -> str | None:
+        """How it ended, as a predicate for a sentence. None if it still runs after `wait_s`."""
+        try:
+            status = self._supervisor.wait(wait_s)
+        except subprocess.TimeoutExpired:
+            return None
+        self._reader.join(1)
+        return f"exited with status {status}" if status >= 0 else f"crashed ({signal.strsignal(-status)})"
+
+    def last_lines(self) -> list[str]:
+        lines = self._last.decode(errors="replace").splitlines()
+        return [line for line in lines if line.strip()][-_QUOTED_LINES:]
+
+    def stop(self) -> None:
+        assert self._supervisor.stdin is not None
+        self._supervisor.stdin.close()
+        self._supervisor.terminate()  # in case a fork of this process holds the pipe open
+        with suppress(subprocess.TimeoutExpired):
+            self._supervisor.wait(_STOP_WAIT_S)
+        self._supervisor.kill()
+        self._reader.join(1)
+
+    def _read(self) -> None:
+        assert self._supervisor.stdout is not None
+        with self._supervisor.stdout as output:
+            while not self._output_ended:
+                data = output.read(_KEPT_BYTES)
+                self._log.add(data)
+                with self._printed:
+                    self._first += data[: _KEPT_BYTES - len(self._first)]
+                    self._last = (self._last + data)[-_QUOTED_BYTES:]
+                    self._output_ended = not data
+                    self._printed.notify_all()

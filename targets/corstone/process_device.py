@@ -1,0 +1,133 @@
+"""What QEMU and an FVP have in common: hilt starts them, and reaches UART0 over TCP on loopback."""
+
+import os
+import shutil
+import time
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hilt.passes.errors import ConfigError
+
+from ..errors import DeviceError
+from .device import Device
+from .process import Log, Process
+
+if TYPE_CHECKING:
+    from serial import SerialBase
+
+    from .monitor import Monitor
+
+_EXIT_WAIT_S = 2.0
+_LOG_DELAY_S = 0.05
+
+
+def named_executable(name: str, what: str) -> Path:
+    """The `executable` of a lab file: a path, or a name on PATH."""
+    path = os.path.expanduser(name)  # noqa: PTH111  (Path would drop a leading "./")
+    if found := shutil.which(path):
+        return Path(found).absolute()
+    if Path(path).exists():
+        problem = "is not an executable file"
+    else:
+        problem = "does not exist" if os.sep in path else "is not on PATH"
+    raise ConfigError(f"the lab file's {what}, {name}, {problem}. Correct `executable`, or leave it out.")
+
+
+class SimulatorDevice(Device):
+    start_timeout_s = 60.0
+    """For each of the simulator's start and the firmware's first answer."""
+
+    def __init__(self, label: str) -> None:
+        self.label = label
+        self._log = Log()
+        self._held = ExitStack()
+        self._processes: dict[str, Process] = {}
+
+    def connect(self) -> "Monitor":
+        self.disconnect()
+        try:
+            with self.explaining():
+                return self._start()
+        except BaseException as error:
+            self.disconnect()
+            if isinstance(error, OSError):
+                raise DeviceError(f"{self.label} cannot be started: {error}") from error
+            raise
+
+    def disconnect(self) -> None:
+        self._processes = {}
+        with suppress(OSError):
+            self._held.close()
+
+    def take_log(self) -> str:
+        return self._log.take()
+
+    def check_alive(self, wait_s: float = 0) -> None:
+        """A simulator never ends of its own accord while all is well, so status 0 is a failure too."""
+        deadline = time.monotonic() + wait_s
+        while True:
+            for name, process in self._processes.items():
+                if ending := process.ending():
+                    cause = self._explain_ending(process.last_lines())
+                    raise DeviceError(f"{self.label}: {name} {ending}{cause}.")
+            if time.monotonic() >= deadline:
+                return
+            time.sleep(_LOG_DELAY_S)
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Adds the logs to a DeviceError, and names the process whose end has broken the link."""
+        try:
+            try:
+                yield
+            except DeviceError as error:
+                # A port closes a moment before the exit status is known.
+                self.check_alive(_EXIT_WAIT_S if isinstance(error.__cause__, OSError) else 0)
+                raise
+        except DeviceError as error:
+            time.sleep(_LOG_DELAY_S)
+            text = str(error)
+            for name, process in self._processes.items():
+                heading = f"\n  the log of {name} ends:"
+                if heading not in text and (lines := process.last_lines()):
+                    text += "\n    ".join([heading, *lines])
+            error.args = (text,)
+            raise
+
+    @abstractmethod
+    def _start(self) -> "Monitor":
+        """Whatever this holds is in `_held`."""
+
+    def _explain_ending(self, lines: list[str]) -> str:
+        return ""
+
+    def _launch(
+        self,
+        name: str,
+        command: Sequence[str],
+        *,
+        environment: Mapping[str, str] | None = None,
+        descriptors: Sequence[int] = (),
+    ) -> Process:
+        process = Process(command, self._log, environment=environment, descriptors=descriptors)
+        self._held.callback(process.stop)
+        self._processes[name] = process
+        return process
+
+    def _open_port(self, number: int) -> "SerialBase":
+        from .ports import open_port
+
+        port = open_port(f"socket://127.0.0.1:{number}")
+        self._held.callback(port.close)
+        return port
+
+    def _greet(self, monitor: "Monitor", build: str, npu_base: int | None = None) -> "Monitor":
+        found = monitor.greet(self.start_timeout_s, npu_base).build
+        if found != build:
+            raise DeviceError(
+                f"{self.label} answers as firmware build {found}, but was started with {build}."
+            )
+        return monitor

@@ -1,0 +1,87 @@
+"""QEMU's mps3-an547, a Corstone-300 without an NPU, with the functional model in the NPU's place."""
+
+import shutil
+import socket
+import sys
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hilt.passes.errors import ConfigError
+
+from ..ethosu.npu import Npu
+from ..worker import _startup_path
+from .process_device import SimulatorDevice, named_executable
+from .qemu_memory import NPU_PAGE, SIZE, SYSTEM
+from .systems import CORSTONE_300
+
+if TYPE_CHECKING:
+    from ..lab_entries import QemuEntry
+    from .monitor import Monitor
+
+_SERVE_NPU = (
+    "import sys; sys.path[:] = sys.argv[5:]; "
+    "from hilt.targets.corstone.qemu_npu import serve; serve(*sys.argv[1:5])"
+)
+
+
+def find_qemu(entry: "QemuEntry") -> Path:
+    if entry.executable:
+        return named_executable(entry.executable, "QEMU")
+    if found := shutil.which("qemu-system-arm"):
+        return Path(found).absolute()
+    raise ConfigError(
+        "qemu-system-arm is not on PATH. Install it (on Debian and Ubuntu: apt install qemu-system-arm), "
+        "or set `executable` in the lab file."
+    )
+
+
+class QemuDevice(SimulatorDevice):
+    system = SYSTEM
+    counts_cycles = False
+
+    def __init__(self, label: str, npu: Npu, entry: "QemuEntry") -> None:
+        super().__init__(label)
+        self._npu, self._entry = npu, entry
+
+    def _start(self) -> "Monitor":
+        from .firmware.build import build_firmware
+        from .qemu_monitor import QemuMonitor
+
+        executable = find_qemu(self._entry)
+        firmware = build_firmware(CORSTONE_300)
+        # Sparse, and without a name, so that nothing can leave it behind.
+        memory = self._held.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        memory.truncate(SIZE)
+        npu = self._start_npu(memory.fileno())
+        port = self._start_qemu(executable, firmware.elf, memory.fileno())
+        monitor = QemuMonitor(self._open_port(port), self, memory.fileno(), npu)
+        monitor.prepare_npu()  # the greeting reads its ID
+        return self._greet(monitor, firmware.build, NPU_PAGE)
+
+    def _start_npu(self, memory: int) -> socket.socket:
+        ours, theirs = socket.socketpair()
+        self._held.enter_context(ours)
+        with theirs:
+            descriptors = [memory, theirs.fileno()]
+            arguments = map(str, [self._npu.family, self._npu.macs, *descriptors, *_startup_path()])
+            command = [sys.executable, "-P", "-u", "-c", _SERVE_NPU, *arguments]
+            self._launch("the Ethos-U model", command, descriptors=descriptors)
+        return ours
+
+    def _start_qemu(self, executable: Path, elf: Path, memory: int) -> int:
+        """UART0's port. QEMU is given a socket that already listens, so no other process can take it first."""
+        with socket.create_server(("127.0.0.1", 0)) as uart:
+            options = {
+                "-machine": "mps3-an547,memory-backend=ddr",
+                "-object": f"memory-backend-file,id=ddr,size={SIZE},mem-path=/dev/fd/{memory},share=on",
+                "-chardev": f"socket,id=uart0,fd={uart.fileno()},server=on,wait=off,nodelay=on",
+                "-serial": "chardev:uart0",
+                "-nic": "none",
+                "-display": "none",
+                "-monitor": "none",
+                "-kernel": str(elf),
+            }
+            command = [str(executable), *(word for option in options.items() for word in option)]
+            self._launch("QEMU", command, descriptors=[memory, uart.fileno()])
+            return int(uart.getsockname()[1])
