@@ -53,7 +53,7 @@ class SequenceError(DeviceError):
 
 
 class NpuRegisters:
-    """`memory` has the bytes of `system.sram` and `system.ddr`. A started job runs when `finish` is called."""
+    """`memory` has the bytes of `system.sram` and `system.ddr`. A started job runs on `finish`."""
 
     def __init__(
         self, npu: Npu, system: System, memory: Mapping[Bank, Array], log: Callable[[str], None]

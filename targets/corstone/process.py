@@ -81,6 +81,11 @@ class Process:
         lines = self._last.decode(errors="replace").splitlines()
         return [line for line in lines if line.strip()][-_QUOTED_LINES:]
 
+    def send_signal(self, number: int) -> None:
+        assert self._supervisor.stdin is not None
+        with suppress(BrokenPipeError, ValueError):  # it has ended, or was stopped
+            self._supervisor.stdin.write(bytes([number]))
+
     def stop(self) -> None:
         assert self._supervisor.stdin is not None
         self._supervisor.stdin.close()

@@ -1,6 +1,7 @@
 """A script that runs a command, and kills it and all that it started once stdin closes or the command ends.
 
-Stdin closes however hilt's process ends, SIGKILL included. The script exits as the command did.
+Stdin closes however hilt's process ends, SIGKILL included. The script exits as the command did. A byte on
+stdin is the number of a signal for the command.
 """
 
 import ctypes
@@ -48,8 +49,13 @@ def _supervise(command: list[str]) -> int:
         # A fork of the parent holds stdin open too, hence the look at the parent itself.
         while child.poll() is None and os.getppid() == parent:
             ready = select.select([0, signals], [], [], _POLL_S)[0]
-            if 0 in ready or (ready and signal.SIGTERM in os.read(signals, 64)):
+            if signals in ready and signal.SIGTERM in os.read(signals, 64):
                 break
+            if 0 in ready:
+                if not (request := os.read(0, 1)):
+                    break
+                with suppress(ProcessLookupError):
+                    os.killpg(child.pid, request[0])
     finally:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(child.pid, signal.SIGKILL)

@@ -11,6 +11,7 @@ from hilt.passes.errors import ConfigError
 
 from ..ethosu.npu import Npu
 from ..worker import _startup_path
+from .process import Process
 from .process_device import SimulatorDevice, named_executable
 from .qemu_memory import NPU_PAGE, SIZE, SYSTEM
 from .systems import CORSTONE_300
@@ -54,8 +55,8 @@ class QemuDevice(SimulatorDevice):
         memory = self._held.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         memory.truncate(SIZE)
         npu = self._start_npu(memory.fileno())
-        port = self._start_qemu(executable, firmware.elf, memory.fileno())
-        monitor = QemuMonitor(self._open_port(port), self, memory.fileno(), npu)
+        qemu, port = self._start_qemu(executable, firmware.elf, memory.fileno())
+        monitor = QemuMonitor(self._open_port(port), self, qemu, memory.fileno(), npu)
         monitor.prepare_npu()  # the greeting reads its ID
         return self._greet(monitor, firmware.build, NPU_PAGE)
 
@@ -69,8 +70,8 @@ class QemuDevice(SimulatorDevice):
             self._launch("the Ethos-U model", command, descriptors=descriptors)
         return ours
 
-    def _start_qemu(self, executable: Path, elf: Path, memory: int) -> int:
-        """UART0's port. QEMU is given a socket that already listens, so no other process can take it first."""
+    def _start_qemu(self, executable: Path, elf: Path, memory: int) -> tuple[Process, int]:
+        """With UART0's port. It gets a socket that listens already, so nothing can take the port first."""
         with socket.create_server(("127.0.0.1", 0)) as uart:
             options = {
                 "-machine": "mps3-an547,memory-backend=ddr",
@@ -83,5 +84,5 @@ class QemuDevice(SimulatorDevice):
                 "-kernel": str(elf),
             }
             command = [str(executable), *(word for option in options.items() for word in option)]
-            self._launch("QEMU", command, descriptors=[memory, uart.fileno()])
-            return int(uart.getsockname()[1])
+            qemu = self._launch("QEMU", command, descriptors=[memory, uart.fileno()])
+            return qemu, int(uart.getsockname()[1])

@@ -1,13 +1,17 @@
 """The firmware's commands on QEMU, where the host shares DDR with the guest and must wake the NPU."""
 
 import os
+import signal
 import socket
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from serial import SerialBase
 
 from ..errors import DeviceError
 from .monitor import NpuJob
+from .process import Process
 from .process_device import SimulatorDevice
 from .process_monitor import SimulatorMonitor
 from .qemu_memory import offset_of
@@ -17,9 +21,11 @@ _LONGEST_WRITE_ON_THE_UART = 8 * 1024
 
 
 class QemuMonitor(SimulatorMonitor):
-    def __init__(self, port: SerialBase, device: SimulatorDevice, memory: int, npu: socket.socket) -> None:
+    def __init__(
+        self, port: SerialBase, device: SimulatorDevice, qemu: Process, memory: int, npu: socket.socket
+    ) -> None:
         super().__init__(port, device)
-        self._memory, self._npu = memory, npu
+        self._qemu, self._memory, self._npu = qemu, memory, npu
 
     def write(self, address: int, data: bytes) -> None:
         """QEMU's UART would take minutes over a network's weights, so long writes go straight to DDR."""
@@ -51,3 +57,13 @@ class QemuMonitor(SimulatorMonitor):
                     raise ConnectionResetError("it has hung up")
             except OSError as error:
                 raise DeviceError(f"{self.label}: the Ethos-U model does not answer: {error}.") from error
+
+    @contextmanager
+    def _exchanging(self) -> Iterator[None]:
+        """Between commands QEMU is paused, or the firmware's polling would take a whole core."""
+        self._qemu.send_signal(signal.SIGCONT)
+        try:
+            with self._device.explaining():
+                yield
+        finally:
+            self._qemu.send_signal(signal.SIGSTOP)

@@ -1,0 +1,178 @@
+"""The FVP engine, on the stand-in for Arm's executables."""
+
+import os
+import re
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+
+from hilt.harness.target import connect
+from hilt.passes.errors import ConfigError
+from hilt.passes.frontends.load import load
+from hilt.targets.corstone.fvp import FvpDevice, find_fvp
+from hilt.targets.errors import DeviceError
+from hilt.targets.ethosu.npu import Npu
+from hilt.targets.lab_entries import FvpEntry
+from support import fvp_stand_in
+from support.fvp_stand_in_checks import assert_copies, copy_job, descendants, survivors, write_lab
+
+U55, U85 = Npu("u55", 128), Npu("u85", 256)
+
+
+def entry(**keys):
+    return FvpEntry(platform="corstone-300", engine="fvp", **keys)
+
+
+@pytest.fixture
+def fvps(tmp_path):
+    return fvp_stand_in.install(tmp_path / "Arm's FVP" / "models" / "Linux64_GCC-9.3")
+
+
+@pytest.fixture
+def make_device(fvps):
+    with ExitStack() as stack:
+
+        def make_device(npu=U55, **keys):
+            device = FvpDevice("sim", npu, entry(executable=str(fvps.executable(npu.family)), **keys))
+            stack.callback(device.disconnect)
+            return device
+
+        yield make_device
+
+
+def test_fast_by_default_and_cycles_on_request(fvps, make_device):
+    fast, counting = make_device(), make_device(count_cycles=True)
+    assert (fast.counts_cycles, counting.counts_cycles) == (False, True)
+    fast.connect()
+    assert assert_copies(counting.connect(), counting.system) == fvp_stand_in.CYCLES
+    assert ["ethosu.extra_args=--fast" in arguments for _, arguments in fvps.starts()] == [True, False]
+    assert not make_device(count_cycles=True, parameters={"ethosu.extra_args": "--fast"}).counts_cycles
+
+
+def test_port_comes_from_the_start_up_line(make_device):
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        port = busy.getsockname()[1]
+        device = make_device(parameters={"mps3_board.telnetterminal0.start_port": port})
+        assert_copies(device.connect(), device.system)
+    assert int(re.search(r"telnetterminal0: .* port (\d+)", device.take_log())[1]) > port
+
+
+@pytest.mark.parametrize(
+    ("parameters", "complaint"),
+    [
+        ({"mps4_board.uart0.out_file": "-"}, "status 1.*parameter not found: mps4_board.uart0.out_file"),
+        ({"ethosu.num_macs": 100}, "status 1.*'100' is not a value"),
+        ({"mps3_board.telnetterminal0.mode": "telnet"}, "status 1.*negotiation is wrong"),
+        ({"mps3_board.uart0.shutdown_on_eot": 1}, "exited with status 0"),
+    ],
+)
+def test_parameter_that_breaks_it_is_reported_with_the_log(make_device, parameters, complaint):
+    device = make_device(parameters=parameters)
+    with pytest.raises(DeviceError, match=f"(?s){complaint}"):
+        assert_copies(device.connect(), device.system)
+
+
+@pytest.mark.parametrize(
+    ("how", "complaint"),
+    [("hang_at_start", "did not answer HELLO.*Ethos-U rev"), ("never_listen", "did not name UART0's port")],
+)
+def test_banner_then_a_child_and_a_hang(fvps, make_device, how, complaint):
+    device, others = make_device(), descendants(os.getpid())
+    device.start_timeout_s = 2
+    fvps.misbehave(how)
+    with pytest.raises(DeviceError, match=f"(?s){complaint}.*started child") as failure:
+        device.connect()
+    child = int(re.search(r"started child (\d+)", str(failure.value))[1])
+    assert not survivors({child, fvps.starts()[0][0]})
+    assert descendants(os.getpid()) <= others
+    assert "started child" in device.take_log()
+
+
+def test_time_limit_with_status_0_is_no_pass(fvps, make_device):
+    device = make_device()
+    monitor = device.connect()
+    fvps.misbehave("time_limit")
+    with pytest.raises(DeviceError, match=r"(?s)status 0 after it timed out.*CPU time has been exceeded"):
+        monitor.run(copy_job(monitor, device.system), 30)
+
+
+def test_one_simulator_until_a_failure_and_the_next_test_runs(fvps, pytester):
+    lab = write_lab(pytester.path, "corstone-300", "fvp", executable=str(fvps.executable("u55")), timeout=3)
+    pytester.makepyfile(f"""
+        import pathlib, numpy as np, onnx.parser, pytest
+
+        MODEL = onnx.parser.parse_model(
+            '<ir_version: 9, opset_import: ["" : 17]> g (float[3,5] x) => (float[3,5] y) {{ y = Tanh(x) }}'
+        )
+        STEPS = "work work fault work hang work crash work no_output work".split()
+
+        @pytest.mark.parametrize("how", STEPS)
+        def test_step(hilt, how):
+            pathlib.Path({str(fvps.folder / "misbehave")!r}).write_text(how)
+            hilt.check(MODEL, np.linspace(-2, 2, 15, dtype=np.float32).reshape(3, 5))
+    """)
+    result = pytester.runpytest_subprocess("--target=sim", f"--hilt-lab={lab}", timeout=120)
+    result.assert_outcomes(passed=6, failed=4)
+    result.stdout.fnmatch_lines(
+        [
+            "*NPU fault: bus fault on port AXI1, channel 2 (reading weights)*",
+            "*the NPU did not finish in 3 s*",
+            "*the FVP crashed (Aborted)*",
+            "*output 'y' not written*",
+        ]
+    )
+    assert len(fvps.starts()) == 4
+    assert not survivors(pid for pid, _ in fvps.starts())
+
+
+def test_u85_stand_in_replays_nothing_for_another_input(test_data, fvps, tmp_path):
+    model = test_data / "golden" / "kws_cnn_small-u85-256-alif" / "model.tflite"
+    (port,) = load(model).program.inputs
+    lab = write_lab(tmp_path, "corstone-320", "fvp", executable=str(fvps.executable("u85")))
+    with connect("sim", lab=lab) as target, pytest.raises(DeviceError, match="memory lacks the input"):
+        target.run(model, np.zeros(port.shape, port.device_dtype))
+
+
+def test_corstone_320_gets_its_own_libpython(fvps, make_device, monkeypatch):
+    libraries = fvps.folder.parents[1] / "python" / "lib"
+    fvps.executable("u85").write_text(
+        '#!/bin/sh\necho "[$LD_LIBRARY_PATH] libpython3.9.so.1.0: cannot open shared object file"; exit 127\n'
+    )
+    monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
+    with pytest.raises(DeviceError, match=r"(?s)add the python/lib folder.*\[\]"):
+        make_device(U85).connect()
+    libraries.mkdir(parents=True)
+    (libraries / "libpython3.9.so.1.0").touch()
+    with pytest.raises(DeviceError, match=re.escape(f"[{libraries}]")):
+        make_device(U85).connect()
+
+
+def test_search_order(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    installed = fvp_stand_in.install(tmp_path / "FVP_Corstone_SSE-320" / "models" / "Linux64_GCC-9.3")
+    assert find_fvp(U85, entry()) == installed.executable("u85")
+    on_path = fvp_stand_in.install(tmp_path / "bin", "VHT")
+    assert find_fvp(U85, entry()) == on_path.executable("u85", "VHT")
+    assert find_fvp(U55, entry(executable=str(installed.executable("u65")))) == installed.executable("u65")
+
+
+@pytest.mark.parametrize(
+    ("name", "problem"),
+    [("./absent", "does not exist"), ("absent", "is not on PATH"), ("./", "is not an executable file")],
+)
+def test_named_executable_must_be_there(name, problem):
+    with pytest.raises(ConfigError, match=problem):
+        find_fvp(U55, entry(executable=name))
+
+
+def test_finding_a_simulator_loads_nothing_heavy():
+    code = (
+        "import sys, hilt.targets.corstone.fvp, hilt.targets.corstone.qemu; "
+        "print({'numpy', 'serial', 'pydantic'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True, timeout=60) == "set()\n"
