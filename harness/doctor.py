@@ -47,7 +47,7 @@ def examine(specs: Sequence[TargetSpec] | None, lab: "Lab | None") -> bool:
     if lab and not specs:
         # Trying a board may reflash it, so that waits until the user names it.
         print(f"\nDevices in {lab.path}; try one with --target NAME")
-        for spec in resolve_all(lab.devices, lab) if lab.devices else []:
+        for spec in resolve_all(lab.devices, lab):
             print(f"  {spec.name} ({spec.description})")
     print(f"\nPlatforms: {', '.join(PLATFORMS)}")
     return healthy

@@ -48,7 +48,7 @@ def read_lab(file: str | os.PathLike[str]) -> Lab:
     table, devices, problems = _parse(path), {}, []
     if (version := table.pop("version", VERSION)) != VERSION or isinstance(version, bool):
         raise ConfigError(
-            f"{path}: version: this hilt reads version {VERSION}, not {version!r}; upgrade hilt"
+            f"{path}: version: this hilt reads version {VERSION}, not {version!r}; correct it, or upgrade hilt"
         )
     listed = table.pop("devices", {})
     problems += [f"{key}: unknown key; a device is a table such as [devices.mps3-a]" for key in table]
@@ -60,6 +60,8 @@ def read_lab(file: str | os.PathLike[str]) -> Lab:
             devices[name] = _entry(keys, path.parent)
         except _Problem as problem:
             problems += [f"devices.{name}{each}" for each in problem.args]
+    if not listed and not problems:  # or a file that was cut short would put the model in a board's place
+        problems.append("it lists no device; add a table such as [devices.mps3-a], or remove the file")
     if problems:
         raise ConfigError("\n".join(f"{path}: {problem}" for problem in problems))
     return Lab(path, devices)
@@ -99,9 +101,13 @@ def _entry(keys: object, folder: Path) -> Entry:
         entry = ENTRIES[engine].model_validate(keys)
     except ValidationError as error:
         raise _Problem(*(_explain(each, ENTRIES[engine]) for each in error.errors())) from None
-    if isinstance(entry, EthosUEntry) and platform.npu:
-        if problem := settings_problem(platform.npu, entry.system_config, entry.memory_mode):
-            raise _Problem(f".{problem}")
+    npu = platform.npu
+    if (
+        isinstance(entry, EthosUEntry)
+        and npu
+        and (problem := settings_problem(npu, entry.system_config, entry.memory_mode))
+    ):
+        raise _Problem(f".{problem}")
     return entry
 
 

@@ -75,6 +75,8 @@ def resolve(target: str, lab: Lab | None = None) -> TargetSpec:
             return TargetSpec(device, PLATFORMS[entry.platform], entry.engine, device, entry)
 
     name, colon, engine = given.partition(":")
+    if name == "gpu":
+        raise ConfigError(f"this version of hilt has no engine for gpu\n  targets: {', '.join(PLATFORMS)}")
     if name not in PLATFORMS:
         close = get_close_matches(name, [*PLATFORMS, *devices], n=1, cutoff=0.5)
         suggestion = "".join(f"; did you mean '{each}'?" for each in close)

@@ -39,8 +39,8 @@ class Payload:
         # The architecture's major version must be the same, and its minor one no older.
         if differs or identifier >> 28 != self.identifier >> 28 or identifier >> 20 < self.identifier >> 20:
             return (
-                f"the program is for CONFIG {self.config:#010x} and ID {self.identifier:#010x}, but its NPU has "
-                f"{config:#010x} and {identifier:#010x}; compile with a Vela that supports this NPU"
+                f"the program is for CONFIG {self.config:#010x} and ID {self.identifier:#010x}, but its "
+                f"NPU has {config:#010x} and {identifier:#010x}; compile with a Vela that supports this NPU"
             )
         return None
 

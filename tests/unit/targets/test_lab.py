@@ -1,4 +1,5 @@
 import re
+from importlib.resources import files
 
 import pytest
 
@@ -68,6 +69,7 @@ def test_a_file_as_users_save_it_reads_the_same(write, text):
         (BOARD.replace("devices.", "device."), "device: unknown key; a device is a table"),
         (BOARD.replace('"board"', "\u201cboard\u201d"), "is not valid TOML: Invalid value (at line 4"),
         ("version = 2", "this hilt reads version 1, not 2"),
+        ("", "it lists no device"),
         ("devices = 3", "devices: must be tables"),
         pytest.param("a = " + "[" * 5000, "is not valid TOML", id="deep"),
         pytest.param("#" * 2**21, "is larger than 1,048,576 bytes", id="large"),
@@ -106,3 +108,11 @@ def test_two_devices_of_one_kind_are_two_targets(write):
     assert [spec.device for spec in resolve_all(["mps3-b,mps3-a", "mps3-b"], lab)] == ["mps3-b", "mps3-a"]
     with pytest.raises(ConfigError, match="did you mean 'mps3-"):
         resolve("mps3a", lab)
+
+
+def test_the_example_is_valid():
+    assert list(read_lab(files("hilt.fixtures") / "labs" / "corstone.toml").devices) == [
+        "mps3-a",
+        "mps4-a",
+        "timed-fvp",
+    ]
