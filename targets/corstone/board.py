@@ -1,12 +1,13 @@
 """An MPS3 or MPS4 FPGA board."""
 
+import time
 from collections import deque
 
 from ..errors import DeviceError
 from ..ethosu.npu import Npu
 from ..lab_entries import BoardEntry
 from .board_host import Host, LocalHost
-from .board_recovery import Recovery
+from .board_recovery import GaveUp, Recovery
 from .board_timing import Timing
 from .board_uart import Uart
 from .device import Device
@@ -15,6 +16,7 @@ from .images import MPS3, MPS4
 from .monitor import Monitor
 
 _LOG_CHARACTERS = 1 << 16
+_ATTEMPTS = 2
 
 
 class BoardDevice(Device):
@@ -32,6 +34,8 @@ class BoardDevice(Device):
         self._uart = Uart(self._host, entry.serial, label, self._timing)
         self._log: deque[str] = deque(maxlen=_LOG_CHARACTERS)
         self._may_reset = True
+        self._defeats: deque[str] = deque(maxlen=_ATTEMPTS)
+        self._rest_ends = 0.0
 
     def connect(self) -> Monitor:
         self._recover(must_flash=False)
@@ -73,11 +77,18 @@ class BoardDevice(Device):
             log=self._log.extend,
         )
         try:
-            recovery.run(must_flash=must_flash, may_reset=self._may_reset)
+            if must_flash or len(self._defeats) < _ATTEMPTS or time.monotonic() >= self._rest_ends:
+                recovery.run(must_flash=must_flash, may_reset=self._may_reset)
+            elif not recovery.is_needless():
+                raise DeviceError(f"still down, and left alone for now. Last time: {self._defeats[-1]}")
         except BaseException as error:
             self.disconnect()
+            if isinstance(error, GaveUp):
+                self._defeats.append(str(error))
+                self._rest_ends = time.monotonic() + self._timing.rest_s
             if isinstance(error, DeviceError):
                 raise DeviceError(f"{self.label}: {error}") from error
             raise
+        self._defeats.clear()
         # A reset is reported to leave an MPS4's DDR unusable at times, which only a reboot cures.
         self._may_reset = not (self._board is MPS4 and recovery.cured_by_reset)

@@ -16,6 +16,10 @@ from .images import Board
 from .mcc import Command, Mcc
 
 
+class GaveUp(DeviceError):
+    """Every remedy that the lab file allows was tried."""
+
+
 class Recovery:
     """One attempt. Each remedy returns whether the board then runs the firmware."""
 
@@ -50,7 +54,7 @@ class Recovery:
         self._must_flash = must_flash
         try:
             if not self._try_all(may_reset and not must_flash):
-                raise DeviceError(self._report(self._advice()))
+                raise GaveUp(self._report(self._advice()))
         except NotOurs as error:
             if not self._steps:
                 raise
@@ -59,9 +63,12 @@ class Recovery:
             if self._mcc:
                 self._mcc.close()
 
+    def is_needless(self) -> bool:
+        return self._greet(reopen_s=0)
+
     def _try_all(self, may_reset: bool) -> bool:
         try:
-            if self._greet(reopen_s=0):
+            if self.is_needless():
                 return True
             self.cured_by_reset = may_reset and self._silent and self._reset()
             if self.cured_by_reset or self._load():

@@ -23,3 +23,6 @@ class Timing:
 
     command_s: float = 300.0
     """For the lab file's `flash` and `power_cycle`."""
+
+    rest_s: float = 600.0
+    """How long a board that could not be revived twice is only greeted. Each attempt takes minutes."""

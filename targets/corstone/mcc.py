@@ -41,7 +41,7 @@ def is_mcc_output(heard: bytes) -> bool:
 
 
 def read_some(port: serial.SerialBase) -> bytes:
-    return port.read(max(1, port.in_waiting))
+    return port.read(max(1, port.in_waiting))  # type: ignore[attr-defined]  # only subclasses declare it
 
 
 class Mcc:

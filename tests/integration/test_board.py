@@ -1,8 +1,6 @@
-"""Models on a board's stand-in, reached as users reach a board: by a lab file, directly or through ser2net."""
+"""Models on a board's stand-in, reached by a lab file, directly or through ser2net."""
 
 import socket
-import subprocess
-import sys
 from contextlib import ExitStack
 from functools import partial
 from urllib.parse import urlsplit
@@ -11,12 +9,15 @@ import numpy as np
 import pytest
 
 from hilt.harness import DeviceError, connect
+from hilt.harness.cli import main
 from hilt.passes.frontends.load import load
 from hilt.targets.corstone.board_timing import Timing
 from hilt.targets.corstone.monitor import Monitor
 from hilt.targets.ethosu.npu import Npu
 from support.board_stand_in import USERS_IMAGE_LIST, BoardStandIn, write_lab
 from support.ser2net import ser2net
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:serial.rfc2217")
 
 
 @pytest.fixture
@@ -87,18 +88,17 @@ def test_board_is_silent_in_one_test_and_healthy_in_the_next(test_data, tmp_path
         assert board.commands == ["RESET"]
 
 
-def test_only_the_named_board_is_flashed(tmp_path, stack):
+def test_only_the_named_board_is_flashed(tmp_path, stack, impatient):
     a, b = (stack.enter_context(BoardStandIn(tmp_path / name, name=name, flashed=False)) for name in "ab")
     lab = write_lab(tmp_path / "lab.toml", {"a": a.keys(), "b": b.keys()})
-    script = "import sys; from hilt.harness.cli import main; sys.exit(main())"
-    command = [sys.executable, "-c", script, "flash", "b", "--lab", lab]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert main(["flash", "b", "--lab", str(lab)]) == 0
     assert (b.commands, b.machine is not None) == (["REBOOT"], True)
     assert (a.uart.received, a.mcc.received, a.image_list.read_bytes()) == (b"", b"", USERS_IMAGE_LIST)
     assert not any((a.drive / "SOFTWARE").iterdir())
 
 
+# pyserial's reader thread dies noisily if the server hangs up while they negotiate.
+@pytest.mark.filterwarnings("ignore:Exception in thread pySerial")
 @pytest.mark.parametrize("scheme", ["socket", "rfc2217"])
 def test_board_that_ser2net_serves_to_another_is_not_touched(test_data, tmp_path, stack, scheme):
     board = stack.enter_context(BoardStandIn(tmp_path, flashed=False))

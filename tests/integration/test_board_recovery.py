@@ -1,5 +1,6 @@
 """Flashing and reviving a board, on a stand-in that runs the real firmware."""
 
+import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -9,7 +10,9 @@ import pytest
 
 from hilt.targets.corstone.board import BoardDevice
 from hilt.targets.corstone.board_timing import Timing
+from hilt.targets.corstone.drive import Drive
 from hilt.targets.corstone.firmware.build import build_firmware
+from hilt.targets.corstone.ports import open_port
 from hilt.targets.errors import DeviceError
 from hilt.targets.ethosu.npu import Npu
 from hilt.targets.lab_entries import BoardEntry
@@ -17,7 +20,6 @@ from support.board_stand_in import U55, USERS_IMAGE_LIST, BoardStandIn
 
 U85 = Npu("u85", 1024)
 QUICK = Timing(key_s=0.02, prompt_s=0.05, quiet_s=0.3, greet_s=0.4, usb_s=3, boot_s=10)
-OTHER_BUILD = "0123456789abcdef"
 
 
 @pytest.fixture
@@ -53,8 +55,9 @@ def device_for(stack):
 
 
 def install_other_build(board):
-    firmware = build_firmware(board.system)
-    board.install(firmware.bin.read_bytes().replace(firmware.build.encode(), OTHER_BUILD.encode()))
+    firmware = build_firmware(replace(board.system, name="another"))
+    board.install(firmware.bin.read_bytes())
+    return firmware.build
 
 
 def assert_connects(device):
@@ -85,11 +88,11 @@ def test_blank_board_is_flashed(start, device_for, npu):
 
 def test_other_build_is_flashed_at_a_real_mccs_pace(start, device_for):
     board = start(key_s=0.05)
-    install_other_build(board)
+    other_build = install_other_build(board)
     device = device_for(board, replace(QUICK, key_s=Timing().key_s, greet_s=3))
     assert_connects(device)
     assert board.commands == ["REBOOT"]
-    assert OTHER_BUILD in device.take_log()
+    assert other_build in device.take_log()
 
 
 def test_other_software_is_flashed_from_the_debug_menu_with_the_drive_off(start, device_for):
@@ -181,6 +184,41 @@ def test_giving_up_says_what_was_tried_and_frees_the_ports(start, device_for):
     for words in ("mps3-a", "RESET through the MCC failed", "REBOOT through", "`drive`", "`power_cycle`"):
         assert words in str(caught.value)
     assert_connects(device_for(board, drive=None, power_cycle=board.power_cycle))
+
+
+def test_interrupt_frees_both_ports(start, device_for, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    board = start(flashed=False)
+    device = device_for(board)
+    monkeypatch.setattr(Drive, "install", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        device.connect()
+    assert board.commands == ["RESET"]
+    for port in (board.uart, board.mcc):
+        open_port(str(port.path)).close()
+
+
+def test_dead_board_is_not_treated_for_every_test(start, device_for):
+    board = start(flashed=False)
+    device = device_for(board, mcc=None, flash=["false"])
+    for message in ("status 1", "status 1", "(?s)still down.*status 1"):
+        with pytest.raises(DeviceError, match=message):
+            device.connect()
+    assert device.take_log().count("hilt: flash\n") == 2
+    board.install(build_firmware(board.system).bin.read_bytes())
+    assert_connects(device)
+
+
+def test_drive_of_another_board_is_found_out(start, device_for, tmp_path):
+    board = start()
+    other_build = install_other_build(board)
+    shutil.copytree(board.drive, tmp_path / "another")
+    device = device_for(board, drive=str(tmp_path / "another"), power_cycle=board.power_cycle)
+    with pytest.raises(DeviceError, match=f"REBOOT.*\n.*{other_build}.*\n.*name the same MPS3"):
+        device.connect()
+    assert board.power_cycles == 0
 
 
 def test_nothing_is_typed_into_a_boot_that_began_before_the_port_was_open(start, device_for):
