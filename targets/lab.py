@@ -48,7 +48,7 @@ def read_lab(file: str | os.PathLike[str]) -> Lab:
     table, devices, problems = _parse(path), {}, []
     if (version := table.pop("version", VERSION)) != VERSION or isinstance(version, bool):
         raise ConfigError(
-            f"{path}: version: this hilt reads version {VERSION}, not {version!r}; correct it, or upgrade hilt"
+            f"{path}: version: this hilt reads version {VERSION}, not {version!r}; fix it or upgrade hilt"
         )
     listed = table.pop("devices", {})
     problems += [f"{key}: unknown key; a device is a table such as [devices.mps3-a]" for key in table]

@@ -77,7 +77,7 @@ class _Worker:
             descriptor = child_end.fileno()
             self._process = subprocess.Popen(
                 # -u also unbuffers C's stdout, so that a tool's last words outlive its abort.
-                [sys.executable, "-P", "-u", "-c", _BOOTSTRAP, str(descriptor), *_startup_path()],
+                [sys.executable, "-P", "-u", "-c", _BOOTSTRAP, str(descriptor), *startup_path()],
                 stdin=subprocess.PIPE,  # never written: the child ends when this closes
                 stdout=self._log,
                 stderr=self._log,
@@ -145,7 +145,7 @@ def _import_path() -> list[str]:
     return sorted(map(str, sys.path), key=lambda entry: Path(here, entry) == Path(here))
 
 
-def _startup_path() -> list[str]:
+def startup_path() -> list[str]:
     """Without the working directory unless hilt is in it: a `hilt.py` wins even from the last place."""
     here = Path(_working_directory())
     holds_hilt = here == Path(__file__).parents[2]

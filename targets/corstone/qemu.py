@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from hilt.passes.errors import ConfigError
 
 from ..ethosu.npu import Npu
-from ..worker import _startup_path
+from ..worker import startup_path
 from .process import Process
 from .process_device import SimulatorDevice, named_executable
 from .qemu_memory import NPU_PAGE, SIZE, SYSTEM
@@ -65,7 +65,7 @@ class QemuDevice(SimulatorDevice):
         self._held.enter_context(ours)
         with theirs:
             descriptors = [memory, theirs.fileno()]
-            arguments = map(str, [self._npu.family, self._npu.macs, *descriptors, *_startup_path()])
+            arguments = map(str, [self._npu.family, self._npu.macs, *descriptors, *startup_path()])
             command = [sys.executable, "-P", "-u", "-c", _SERVE_NPU, *arguments]
             self._launch("the Ethos-U model", command, descriptors=descriptors)
         return ours
