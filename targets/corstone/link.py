@@ -20,7 +20,7 @@ _HEARD_SIZE = 80
 _CHECK_EVERY_S = 0.05
 _GREET_EVERY_S = 0.25
 _MAX_BACKOFF = 8
-_WAITS_BEFORE_GIVING_UP = 3
+_PATIENCE_PER_EXPECTED = 10
 
 
 class Silent(DeviceError):
@@ -58,30 +58,31 @@ class Link:
         self._sequence = (self._sequence + 1) & 0xFFFF
         request = encode(Frame(command, self._sequence, self._run, payload), REQUEST_MARK)
         cost = len(request) + _EMPTY_REPLY_SIZE + work + (data_size if command is Command.READ else 0)
-        if command is Command.HELLO:
-            wait_s = _GREET_EVERY_S
-        else:
-            wait_s = self.pacing.wait_s(command, cost)
-            patience_s = max(patience_s, _WAITS_BEFORE_GIVING_UP * (wait_s - self.pacing.wait_s(command, 0)))
+        is_greeting = command is Command.HELLO
+        wait_s = _GREET_EVERY_S if is_greeting else self.pacing.wait_s(command, cost)
+        if not is_greeting:
+            patience_s = max(patience_s, _PATIENCE_PER_EXPECTED * self.pacing.expected_s(command, cost))
         began = asked = time.monotonic()
-        deadline, backoff = began + patience_s, 1
+        deadline, backoff, repeated = began + patience_s, 1, False
         self._heard = b""
         while True:
             self._send(request)
             outcome = self._await_reply(wait_s * backoff, deadline)
             now = time.monotonic()
             if isinstance(outcome, Frame):
-                self.pacing.answered(command, cost, now - asked)
+                self.pacing.answered(command, cost, now - asked, repeated)
                 return outcome
             if now >= deadline:
                 raise self._silent(command, now - began)
+            repeated = True
             if outcome is _Loss.SILENCE:
                 backoff = min(2 * backoff, _MAX_BACKOFF)
             # After a silence the first copy may yet be answered, so its clock runs on. But a greeting's
             # silence is the time that the device takes to boot, and its noise is the banner.
-            if outcome is _Loss.DAMAGE or command is Command.HELLO:
-                asked, backoff = now, backoff if outcome is _Loss.SILENCE else 1
-            if outcome is _Loss.DAMAGE and command is not Command.HELLO:
+            if is_greeting:
+                asked = now
+            elif outcome is _Loss.DAMAGE:
+                asked = now
                 self.pacing.damaged(data_size)
                 if data_size > self.pacing.data_limit:
                     raise FrameTooLong
@@ -98,14 +99,12 @@ class Link:
             if data := self._receive():
                 last_byte = time.monotonic()
             for frame in self._parser.feed(data):
-                if frame is None:
-                    # It may be only the first part of a reply: let the firmware finish.
+                if frame is None or frame.code == Status.DAMAGED:
+                    # More may follow. A request sent into it would be damaged in turn, and so on for ever.
                     loss, wait_s = _Loss.DAMAGE, self.pacing.pause_s
-                elif frame.code == Status.DAMAGED:
-                    loss, wait_s = _Loss.DAMAGE, 0
                 elif (frame.run, frame.sequence) == (self._run, self._sequence):
                     return frame
-            if now >= deadline or wait_s == 0 or now - last_byte >= wait_s:
+            if now >= deadline or now - last_byte >= wait_s:
                 return loss
 
     def _send(self, request: bytes) -> None:

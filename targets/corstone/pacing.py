@@ -24,20 +24,22 @@ class Pacing:
         self._latest_seconds_per_cost = 0.0
         self._noisy_for = 0
 
+    def expected_s(self, command: Command, cost: int) -> float:
+        return cost * self._seconds_per_cost.get((command, cost.bit_length()), self._latest_seconds_per_cost)
+
     def wait_s(self, command: Command, cost: int) -> float:
         """How long a silence means that the request or its reply was lost."""
-        known = self._seconds_per_cost.get((command, cost.bit_length()))
-        if known is None:
-            return _CLEAN_WAIT_S + _MARGIN * cost * self._latest_seconds_per_cost
-        return (_NOISY_WAIT_S if self._noisy_for else _CLEAN_WAIT_S) + _MARGIN * cost * known
+        in_a_hurry = self._noisy_for and (command, cost.bit_length()) in self._seconds_per_cost
+        return (_NOISY_WAIT_S if in_a_hurry else _CLEAN_WAIT_S) + _MARGIN * self.expected_s(command, cost)
 
-    def answered(self, command: Command, cost: int, seconds: float) -> None:
+    def answered(self, command: Command, cost: int, seconds: float, repeated: bool) -> None:
         kind, rate = (command, cost.bit_length()), seconds / cost
         # Believes a slow exchange at once, and fast ones by degrees.
         self._seconds_per_cost[kind] = max(rate, (self._seconds_per_cost.get(kind, rate) + rate) / 2)
         if command in (Command.HELLO, Command.WRITE, Command.READ):
             self._latest_seconds_per_cost = rate
-        self.pause_s = min(self.pause_s, seconds)
+        if not repeated:  # Else the reply may be to an earlier copy, and seem faster than the link is.
+            self.pause_s = min(self.pause_s, seconds)
         self._noisy_for = max(0, self._noisy_for - 1)
         if command in (Command.WRITE, Command.READ) and cost >= self.data_limit:
             self.data_limit = min(MAX_DATA, self.data_limit + self.data_limit // 8)

@@ -47,9 +47,7 @@ static void serve_new(const Frame *request)
     }
     answer.size = 0;
     executing = true;
-    Status status = execute(request, &answer);
-    __sync_synchronize(); /* Lets a buffered write fault before it is acknowledged. */
-    send_reply(status);
+    send_reply(execute(request, &answer));
 }
 
 static void serve(const Frame *request)

@@ -1,0 +1,49 @@
+/*
+ * The firmware's frames, session and commands on the host, between stdin and stdout, for sanitizers to watch.
+ * With an argument, each whole request is sent straight back instead.
+ */
+#define _GNU_SOURCE
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "crc.h"
+#include "frame.h"
+#include "npu.h"
+#include "session.h"
+#include "uart.h"
+
+static NpuReport report;
+
+void uart_put(uint8_t byte) { putchar(byte); }
+void npu_attach(uint32_t base) { (void)base; }
+uint32_t npu_id(void) { return 1; }
+uint32_t npu_config(void) { return 0; }
+bool npu_start(const NpuJob *job) { return job->base_count <= NPU_REGIONS; }
+void npu_step(void) {}
+const NpuReport *npu_report(void) { return &report; }
+void npu_abort(void) {}
+
+/* Nothing is mapped beside a bank, so an access past its edge ends the process. */
+static void map(uintptr_t base, size_t size)
+{
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
+    if (mmap((void *)base, size, PROT_READ | PROT_WRITE, flags, -1, 0) != (void *)base)
+        abort();
+}
+
+int main(int count, char **arguments)
+{
+    (void)arguments;
+    map(SRAM_BASE, SRAM_SIZE);
+    map(DDR_BASE, DDR_SIZE);
+    crc_init();
+    for (int byte; (byte = getchar()) != EOF;) {
+        Frame frame;
+        if (count == 1)
+            session_receive((uint8_t)byte);
+        else if (frame_receive((uint8_t)byte, &frame) == FRAME_WHOLE)
+            frame_send(&frame);
+    }
+    return 0;
+}
