@@ -114,7 +114,8 @@ class Link:
 
     def _receive(self) -> bytes:
         with self._port_errors():
-            data = self._port.read(max(1, self._port.in_waiting))
+            waiting = self._port.in_waiting  # type: ignore[attr-defined]  # Every subclass has it.
+            data = self._port.read(max(1, waiting))
         self.bytes_received += len(data)
         self._heard = (self._heard + data)[-_HEARD_SIZE:]
         if not data and time.monotonic() >= self._next_check:
