@@ -22,10 +22,16 @@ class _SocketPort(protocol_socket.Serial):
     """pyserial's own counts at most one byte as waiting, delays small writes and sleeps when it closes."""
 
     _socket: socket.socket
+    _opened = False
 
     def open(self) -> None:
         super().open()
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._opened = True
+
+    def reset_input_buffer(self) -> None:
+        if self._opened:  # Opening would discard a server's first words, which may be that it is busy.
+            super().reset_input_buffer()
 
     @property
     def in_waiting(self) -> int:
