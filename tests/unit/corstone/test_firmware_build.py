@@ -56,7 +56,6 @@ def test_an_unusable_cache_names_the_cure(cache):
         build_firmware(CORSTONE_300)
 
 
-@pytest.mark.may_skip
 @pytest.mark.skipif(not shutil.which("arm-none-eabi-gcc"), reason="arm-none-eabi-gcc is not installed")
 def test_gcc_makes_the_same_build(tmp_path, monkeypatch):
     from_zig = build_firmware(CORSTONE_300)
