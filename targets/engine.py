@@ -34,6 +34,9 @@ class Engine(ABC):
 
     capabilities: Capabilities
 
+    def prepare(self, program: Program) -> None:  # noqa: B027
+        """Do what `run` will need and the device is not needed for, such as compiling. Safe to skip."""
+
     @abstractmethod
     def run(self, program: Program, inputs: Sequence[Array]) -> Execution:
         """Compile `program` if it needs that, and run it once.

@@ -90,7 +90,7 @@ def _check_name(name: str, earlier: dict[str, Entry]) -> None:
 def _entry(keys: object, folder: Path) -> Entry:
     if not isinstance(keys, dict):
         raise _Problem(": must be a table with a platform and an engine")
-    platform = PLATFORMS[_choice(keys, "platform", [name for name, each in PLATFORMS.items() if each.npu])]
+    platform = PLATFORMS[_choice(keys, "platform", [name for name, each in PLATFORMS.items() if each.engines])]
     engine = _choice(keys, "engine", list(platform.engines))
     keys = keys | {"platform": platform.name, "engine": engine}
     for key in _PATH_KEYS:

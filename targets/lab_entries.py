@@ -16,6 +16,16 @@ class Entry(BaseModel):
     engine: str
 
 
+class Hosted(BaseModel):
+    """The keys of a device that may be on another machine."""
+
+    ssh: Text | None = None
+    """[USER@]HOST[:PORT], or an alias of ~/.ssh/config. Default: this machine."""
+
+    python: Text | None = None
+    """The interpreter there that runs hilt's agent. Default: python3, and on this machine hilt's own."""
+
+
 class EthosUEntry(Entry):
     system_config: Text | None = None
     memory_mode: Text | None = None
@@ -44,7 +54,7 @@ class FvpEntry(FirmwareEntry):
     """Passed with -C, after hilt's own."""
 
 
-class BoardEntry(FirmwareEntry):
+class BoardEntry(FirmwareEntry, Hosted):
     engine: Literal["board"]
     serial: Text
     """UART0: a device path or a pyserial URL."""
@@ -58,3 +68,8 @@ class BoardEntry(FirmwareEntry):
     """Instead of the drive. `{elf}` and `{bin}` in an argument stand for the firmware's files."""
 
     power_cycle: Command | None = None
+
+
+class GpuEntry(Entry, Hosted):
+    timeout: Annotated[float, Field(gt=0, le=86_400)] = 600.0
+    """Seconds that preparing or running one program may take."""

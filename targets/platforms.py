@@ -29,5 +29,6 @@ PLATFORMS = {
         Platform("tosa-fp", "tosa-fp"),
         *_corstone("corstone-300", Npu("u55", 128), ("u55", "u65"), "board", "fvp", "qemu", "model"),
         *_corstone("corstone-320", Npu("u85", 256), ("u85",), "board", "fvp"),
+        Platform("gpu", "gpu", engines=("vulkan", "cuda", "onnxruntime")),
     )
 }

@@ -1,0 +1,1 @@
+"""Other machines: SSH, and the agent that hilt runs there."""
