@@ -20,6 +20,8 @@ class Activity:
     host_nodes: Sequence[str] = ()
     """Those that ran on the host in the device's place, each as "name (op)"."""
 
+    device: str = ""
+
 
 _MAX_NODES_SHOWN = 8
 _OUTCOMES = {
@@ -37,6 +39,7 @@ def summarize(activities: Sequence[Activity]) -> list[str]:
         f"{count} {_OUTCOMES[outcome][count > 1]}" for outcome, count in sorted(counts.items(), key=_order)
     ]
     lines = [", ".join(tally) or "nothing was run"]
+    lines += [f"ran on {device}" for device in sorted({each.device for each in activities} - {""})]
     if references := sorted({name for activity in activities for name in activity.compared_with}):
         lines.append(f"compared with {', '.join(references)}")
     figures = []

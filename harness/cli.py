@@ -97,6 +97,8 @@ def _passed(result: Result, has_source: bool) -> list[str]:
         lines.insert(
             1, f"  largest difference: {count_steps(result.max_steps)} from {result.compared_with[0]}"
         )
+    if result.device:
+        lines.append(f"  ran on: {result.device}")
     lines += [f"  on the host: {each.node} ({each.op}): {each.reason}" for each in result.host_nodes]
     return lines + [f"  {name}: {value:,.10g}" for name, value in result.metrics.items()]
 

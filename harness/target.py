@@ -57,6 +57,9 @@ class Result:
     host_nodes: tuple[Refusal, ...] = ()
     """With `fallback="host"`, the nodes that ran on the host: each one's `node`, `op` and `reason`."""
 
+    device: str = ""
+    """On `gpu:*`, the device's name and driver, with "software" or "CPU" where it was no GPU."""
+
 
 @dataclass(frozen=True)
 class _Gathered:
@@ -75,6 +78,7 @@ class Target:
         self._record = record
         self._history = History()
         self._closed = False
+        self._last_device = ""
 
     @property
     def engine(self) -> str:
@@ -93,7 +97,7 @@ class Target:
         with self._recording_failure():
             opened = self._open(model, inputs, calibration, activations, fallback)
             outputs, host_nodes = _whole_or_split(opened, fallback, self._run_whole, self._run_split)
-        self._record(Activity(self.engine, "ran", host_nodes=_labels(host_nodes)))
+        self._record(Activity(self.engine, "ran", host_nodes=_labels(host_nodes), device=self._last_device))
         return outputs
 
     def check(
@@ -131,6 +135,7 @@ class Target:
                 steps,
                 agreement.sqnr_db if source else None,
                 _labels(gathered.host_nodes),
+                device=self._last_device,
             )
         )
         return Result(
@@ -142,6 +147,7 @@ class Target:
             metrics=dict(gathered.metrics),
             compared_with=compared_with,
             host_nodes=gathered.host_nodes,
+            device=self._last_device,
         )
 
     def close(self) -> None:
@@ -253,6 +259,7 @@ class Target:
 
     def _execute(self, program: Program, inputs: Sequence[Array]) -> Execution:
         execution = self._engine.run(program, inputs)
+        self._last_device = execution.device
         self._history.add(program, inputs)
         given = [f"{array.dtype}{list(array.shape)}" for array in execution.outputs]
         declared = [f"{port.device_dtype}{list(port.shape)}" for port in program.outputs]
@@ -265,11 +272,13 @@ class Target:
     def _recording_failure(self) -> Iterator[None]:
         if self._closed:
             raise ConfigError(f"{self.engine} is closed; use it inside its `with` block, or connect again")
+        self._last_device = ""
         try:
             with naming_target(self._engine.capabilities.target):
                 yield
         except Exception as error:
-            self._record(Activity(self.engine, "mismatched" if isinstance(error, Mismatch) else "error"))
+            outcome: Literal["mismatched", "error"] = "mismatched" if isinstance(error, Mismatch) else "error"
+            self._record(Activity(self.engine, outcome, device=self._last_device))
             raise
 
 

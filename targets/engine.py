@@ -22,6 +22,9 @@ class Execution:
     unchanged: frozenset[int] = frozenset()
     """Outputs that hold what lay there before the run, such as an input. If wrong, they were not written."""
 
+    device: str = ""
+    """The name and driver of a GPU that ran it, with "software" or "CPU" where it was no GPU."""
+
 
 class Engine(ABC):
     """One way to run programs for one platform."""
