@@ -11,6 +11,7 @@ from hilt.passes.errors import ConfigError
 from .ethosu.capabilities import capabilities_of
 from .ethosu.npu import Npu
 from .ethosu.settings import VelaSettings, chosen_settings
+from .gpu.vulkan_capabilities import vulkan_capabilities
 
 if TYPE_CHECKING:
     from .corstone.board import BoardDevice
@@ -174,6 +175,37 @@ class _Board(_Firmware):
         return BoardDevice(spec.device, _npu(spec), _entry(spec, BoardEntry))
 
 
+class _Vulkan(Kind):
+    def describe(self, spec: TargetSpec) -> str:
+        profile = {"int": "integer", "fp": "floating-point"}[self.capabilities(spec).profile]
+        host = getattr(spec.entry, "ssh", None) or "this machine"
+        return f"TOSA's {profile} profile on Vulkan, through Arm's emulation layers, on {host}"
+
+    def capabilities(self, spec: TargetSpec) -> Capabilities:
+        return vulkan_capabilities(spec.name, getattr(spec.entry, "profile", "int"))
+
+    def require_tools(self, spec: TargetSpec) -> None:
+        from importlib.util import find_spec
+
+        if not all(map(find_spec, ("model_converter", "vgf_lib"))):
+            raise ConfigError(f"{spec.name} needs Arm's VGF tools; run: pip install 'pytest-hilt[vulkan]'")
+
+    def open(self, spec: TargetSpec, connections: Connections | None) -> Engine:
+        from .gpu.vulkan import VulkanEngine
+        from .lab_entries import VulkanEntry
+
+        return VulkanEngine(
+            spec.name, self.describe(spec), self.capabilities(spec), _entry(spec, VulkanEntry)
+        )
+
+
 BOARD = _Board()
-KINDS: dict[str, Kind] = {"": _Reference(), "board": BOARD, "fvp": _Fvp(), "model": _Model(), "qemu": _Qemu()}
+KINDS: dict[str, Kind] = {
+    "": _Reference(),
+    "board": BOARD,
+    "fvp": _Fvp(),
+    "model": _Model(),
+    "qemu": _Qemu(),
+    "vulkan": _Vulkan(),
+}
 """By the engine's name."""

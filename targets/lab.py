@@ -14,7 +14,7 @@ from pydantic_core import ErrorDetails
 from hilt.passes.errors import ConfigError
 
 from .ethosu.settings import settings_problem
-from .lab_entries import BoardEntry, Entry, EthosUEntry, FvpEntry, ModelEntry, QemuEntry
+from .lab_entries import BoardEntry, Entry, EthosUEntry, FvpEntry, ModelEntry, QemuEntry, VulkanEntry
 from .platforms import PLATFORMS
 
 VERSION = 1
@@ -25,6 +25,7 @@ ENTRIES: dict[str, type[Entry]] = {
     "fvp": FvpEntry,
     "qemu": QemuEntry,
     "model": ModelEntry,
+    "vulkan": VulkanEntry,
 }
 
 # It is typed on command lines, in lists with commas, and must not look like PLATFORM:ENGINE.
@@ -91,7 +92,9 @@ def _check_name(name: str, earlier: dict[str, Entry]) -> None:
 def _entry(keys: object, folder: Path) -> Entry:
     if not isinstance(keys, dict):
         raise _Problem(": must be a table with a platform and an engine")
-    platform = PLATFORMS[_choice(keys, "platform", [name for name, each in PLATFORMS.items() if each.engines])]
+    platform = PLATFORMS[
+        _choice(keys, "platform", [name for name, each in PLATFORMS.items() if each.engines])
+    ]
     engine = _choice(keys, "engine", list(platform.engines))
     keys = keys | {"platform": platform.name, "engine": engine}
     for key in _PATH_KEYS:

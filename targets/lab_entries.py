@@ -73,3 +73,10 @@ class BoardEntry(FirmwareEntry, Hosted):
 class GpuEntry(Entry, Hosted):
     timeout: Annotated[float, Field(gt=0, le=86_400)] = 600.0
     """Seconds that preparing or running one program may take."""
+
+
+class VulkanEntry(GpuEntry):
+    engine: Literal["vulkan"]
+    profile: Literal["int", "fp"] = "int"
+    device: Text | None = None
+    """Part of a Vulkan device's name, in any letter case. Default: the best device there."""

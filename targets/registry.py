@@ -75,8 +75,6 @@ def resolve(target: str, lab: Lab | None = None) -> TargetSpec:
             return TargetSpec(device, PLATFORMS[entry.platform], entry.engine, device, entry)
 
     name, colon, engine = given.partition(":")
-    if name == "gpu":
-        raise ConfigError(f"this version of hilt has no engine for gpu\n  targets: {', '.join(PLATFORMS)}")
     if name not in PLATFORMS:
         close = get_close_matches(name, [*PLATFORMS, *devices], n=1, cutoff=0.5)
         suggestion = "".join(f"; did you mean '{each}'?" for each in close)
@@ -102,7 +100,7 @@ def resolve(target: str, lab: Lab | None = None) -> TargetSpec:
 
 def _default_engine(platform: Platform) -> str:
     if "fvp" not in platform.engines:
-        return ""
+        return platform.engines[0] if platform.engines else ""
     has_fvp = KINDS["fvp"].is_installed(TargetSpec(platform.name, platform, "fvp"))
     return "fvp" if has_fvp or "model" not in platform.engines else "model"
 

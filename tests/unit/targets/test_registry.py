@@ -42,7 +42,6 @@ def test_every_listed_platform_opens_under_its_name(platform):
         ("tosa-int:model", "no engine 'model'; use tosa-int"),
         ("corstone-320", "corstone-320:fvp needs Arm's FVP"),
         ("corstone-320-u85-1024:model", "no engine 'model'"),
-        ("gpu:cuda", "this version of hilt has no engine for gpu"),
         (None, "a target is a name"),
     ],
 )

@@ -1,0 +1,40 @@
+"""Which of a host's Vulkan devices runs the programs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..errors import DeviceError
+
+_PREFERENCE = ("discrete", "integrated", "virtual", "cpu", "other")
+"""The scenario runner's own order."""
+
+
+@dataclass(frozen=True)
+class VulkanDevice:
+    name: str
+    type: str
+    id: str
+    driver: str
+
+    def __str__(self) -> str:
+        note = {"cpu": " (software)", "other": " (no GPU)"}.get(self.type, "")
+        # What follows llvmpipe's name is its compiler's version, which the driver's repeats.
+        name = "llvmpipe" if self.name.startswith("llvmpipe ") else self.name
+        return f"{name}{note}, {self.driver}"
+
+
+def choose(devices: Sequence[VulkanDevice], wanted: str | None, host: str) -> VulkanDevice:
+    """The best device with `wanted` in its name."""
+    if not devices:
+        raise DeviceError(
+            f"Vulkan has no device on {host}; install the GPU's Vulkan driver, "
+            "or Debian's mesa-vulkan-drivers for a software device"
+        )
+    matching = [device for device in devices if (wanted or "").casefold() in device.name.casefold()]
+    if not matching:
+        names = ", ".join(f"'{device.name}'" for device in devices)
+        raise DeviceError(
+            f"Vulkan has no device named '{wanted}' on {host}, only {names}; "
+            "install its driver, or change `device` in the lab file"
+        )
+    return min(matching, key=lambda device: _PREFERENCE.index(device.type))
