@@ -1,0 +1,136 @@
+"""The agent's children. Each leads a process group, and none outlasts the agent."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+MAX_OUTPUT = 256 << 20
+_GRACE_S = 1.0
+_TAIL = 4096
+
+_running: set[subprocess.Popen[bytes]] = set()
+_changing = threading.RLock()
+_janitor: subprocess.Popen[bytes] | None = None
+
+
+def start_janitor() -> None:
+    global _janitor
+    _janitor = subprocess.Popen(
+        [sys.executable, "-I", "-S", str(Path(__file__).with_name("janitor.py"))],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        bufsize=0,
+        start_new_session=True,
+    )
+
+
+def start(argv: list[str], env: dict[str, str] | None, **streams: Any) -> subprocess.Popen[bytes]:
+    """`env` adds to the agent's own."""
+    with _changing:
+        process = subprocess.Popen(argv, env={**os.environ, **(env or {})}, start_new_session=True, **streams)
+        _running.add(process)
+        _tell_janitor(f"+{process.pid}\n")
+    return process
+
+
+def end(process: subprocess.Popen[bytes]) -> None:
+    """With its group, and with the descendants that have left the group."""
+    if process not in _running:
+        return
+    strays = _descendants(process.pid) if process.poll() is None else []
+    with suppress(OSError, subprocess.TimeoutExpired):
+        os.killpg(process.pid, signal.SIGTERM)  # First, so that a debugger lets go of its probe.
+        process.wait(_GRACE_S)
+    for victim in (-process.pid, *strays):
+        with suppress(OSError):
+            os.kill(victim, signal.SIGKILL)
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(_GRACE_S)
+    with _changing:
+        _running.discard(process)
+        _tell_janitor(f"-{process.pid}\n")
+
+
+def end_all() -> None:
+    """The last thing that the agent does. The lock stays taken, so that nothing new starts."""
+    _changing.acquire()
+    for process in list(_running):
+        end(process)
+    if _janitor:
+        _janitor.kill()
+        _janitor.wait(_GRACE_S)
+
+
+def run(
+    argv: list[str], stdin: bytes, env: dict[str, str] | None, timeout_s: float, setting: str | None
+) -> list[Any]:
+    """Status, stdout and stderr. `setting` is the lab file's key that names the program."""
+    # Files, not pipes: they never fill up, and nothing that the command leaves behind holds them open.
+    with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        given.write(stdin)
+        given.seek(0)
+        try:
+            process = start(argv, env, stdin=given, stdout=out, stderr=err)
+        except (OSError, ValueError) as error:
+            raise RuntimeError(_cannot_start(argv[0], error, env, setting)) from error
+        try:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(timeout_s)
+            status = process.poll()
+        finally:
+            end(process)
+        if status is None:
+            said = "".join(f"\n{text}" for text in (tail(out), tail(err)) if text)
+            raise RuntimeError(f"`{argv[0]}` did not end within {timeout_s:g} s, and was killed{said}")
+        return [status, _whole(out, argv[0]), _whole(err, argv[0])]
+
+
+def tail(file: IO[bytes]) -> str:
+    size = os.fstat(file.fileno()).st_size
+    return os.pread(file.fileno(), _TAIL, max(0, size - _TAIL)).decode(errors="replace").strip()
+
+
+def _whole(file: IO[bytes], program: str) -> bytes:
+    if file.seek(0, os.SEEK_END) > MAX_OUTPUT:
+        raise RuntimeError(f"`{program}` wrote more than the limit of {MAX_OUTPUT >> 20} MiB")
+    file.seek(0)
+    return file.read()
+
+
+def _cannot_start(program: str, error: Exception, env: dict[str, str] | None, setting: str | None) -> str:
+    where = f" in the lab file's `{setting}`" if setting else ""
+    if isinstance(error, FileNotFoundError) and "/" not in program:
+        path = {**os.environ, **(env or {})}.get("PATH", "")
+        return (
+            f"`{program}` is not on the PATH ({path}), which can be shorter than a login shell's. "
+            f"Install it, or give its full path{where}."
+        )
+    return f"`{program}` cannot start ({error}). Correct it{where}."
+
+
+def _tell_janitor(line: str) -> None:
+    if _janitor and _janitor.stdin:
+        with suppress(OSError):
+            _janitor.stdin.write(line.encode())
+
+
+def _descendants(ancestor: int) -> list[int]:
+    """Empty where there is no /proc."""
+    children: dict[int, list[int]] = {}
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError, IndexError):
+            parent = int((process / "stat").read_bytes().rpartition(b")")[2].split()[1])
+            children.setdefault(parent, []).append(int(process.name))
+    found = children.pop(ancestor, [])
+    for each in found:
+        found.extend(children.pop(each, []))
+    return found
