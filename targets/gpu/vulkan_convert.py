@@ -14,8 +14,10 @@ from hilt.passes.errors import Refusal, UnsupportedModel
 from hilt.passes.program import Program
 
 from ..errors import ToolError
+from ..worker import run_isolated
 
 _WHOLE = "the whole model"
+_VGF = "graph.vgf"
 _LOG_LINES = 15
 
 
@@ -47,17 +49,48 @@ def log_tail(log: str) -> str:
 @lru_cache(maxsize=16)
 def _convert(tosa: bytes, target: str, timeout_s: float) -> Converted:
     with tempfile.TemporaryDirectory(prefix="hilt-") as name:
-        source, vgf = Path(name, "graph.tosa"), Path(name, "graph.vgf")
-        source.write_bytes(tosa)
-        # Few drivers have VK_EXT_shader_replicated_composites.
-        arguments = ["--disable-replicated-composites", "--require-static-shape", "-i", source, "-o", vgf]
-        done = _run("model_converter", "model-converter", arguments, timeout_s)
-        if refusals := done.returncode and _refusals(done.stderr):
-            raise UnsupportedModel(target, refusals)
+        folder = Path(name)
+        if reason := _compile(tosa, folder, timeout_s):
+            raise UnsupportedModel(target, _refusals(tosa, reason, folder, timeout_s))
+        done = _run("vgf_lib", "vgf_dump", ["--scenario-template", "-i", folder / _VGF, "-o", "-"], timeout_s)
         _require_success(done)
-        done = _run("vgf_lib", "vgf_dump", ["--scenario-template", "-i", vgf, "-o", "-"], timeout_s)
-        _require_success(done)
-        return Converted(vgf.read_bytes(), json.loads(done.stdout))
+        return Converted((folder / _VGF).read_bytes(), json.loads(done.stdout))
+
+
+def _compile(tosa: bytes, folder: Path, timeout_s: float) -> str | None:
+    """Write the VGF file in `folder`, or return why the converter refuses to."""
+    source = folder / "graph.tosa"
+    source.write_bytes(tosa)
+    # Few drivers have VK_EXT_shader_replicated_composites.
+    arguments = ["--disable-replicated-composites", "-i", source, "-o", folder / _VGF]
+    done = _run("model_converter", "model-converter", arguments, timeout_s)
+    if done.returncode > 0 and (error := re.search(r"error: (.*)", done.stderr)):
+        return f"Arm's model converter says: {error[1][:400]}"
+    _require_success(done)
+    return None
+
+
+def _refusals(tosa: bytes, reason: str, folder: Path, timeout_s: float) -> list[Refusal]:
+    """The converter stops at the first operator and names no tensor, so try each of that kind alone."""
+    named = re.search(r"'(?:spirv\.Tosa|tosa)\.(\w+)'", reason)
+    pieces = run_isolated(_pieces, tosa, named[1], tool="the TOSA serializer") if named else []
+    refusals = [
+        Refusal(op, re.sub(r"#\d+$", "", tensor), why)
+        for op, tensor, graph in pieces
+        if (why := _compile(graph, folder, timeout_s))
+    ]
+    return list(dict.fromkeys(refusals)) or [Refusal("TOSA", _WHOLE, reason)]
+
+
+def _pieces(tosa: bytes, kind: str) -> list[tuple[str, str, bytes]]:
+    """(operator, output, a graph of just that). `kind` is in MLIR's spelling. Runs in the worker."""
+    from ..ethosu.tosa_file import TosaFile
+
+    return [
+        (operator.op, operator.outputs[0], graphs[-1])
+        for operator, graphs in TosaFile(tosa).pieces()
+        if operator.op.replace("_", "") == kind.replace("_", "").upper()
+    ]
 
 
 def _run(
@@ -81,14 +114,3 @@ def _require_success(done: "subprocess.CompletedProcess[str]") -> None:
     if done.returncode:
         tool = Path(done.args[0]).name
         raise ToolError(f"Arm's {tool} failed with status {done.returncode}{log_tail(done.stderr)}")
-
-
-def _refusals(log: str) -> list[Refusal]:
-    """From MLIR's diagnostics."""
-    refusals = []
-    for place, reason in re.findall(r"^(.*?)error: (.*)$", log, re.MULTILINE):
-        op = re.search(r"'tosa\.(\w+)'", reason)
-        refusals.append(
-            Refusal(op[1].upper() if op else "TOSA", _WHOLE, f"Arm's converter says: {place}{reason[:400]}")
-        )
-    return list(dict.fromkeys(refusals))
