@@ -1,0 +1,123 @@
+"""A real OpenSSH server on loopback, with throwaway keys and a home folder of its own."""
+
+import getpass
+import os
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+
+@dataclass
+class Server:
+    folder: Path
+    port: int
+    alias: str
+
+    def __post_init__(self):
+        self.home = self.folder / "home"
+        self.config = self.folder / "config"
+        self.known_hosts = self.folder / "known_hosts"
+        self.key = self.folder / "user_key"
+        self.log = self.folder / "sshd.log"
+        self.env = {"HILT_SSH_CONFIG": str(self.config)}
+
+    def host_key(self, name="host_key"):
+        return " ".join((self.folder / f"{name}.pub").read_text().split()[:2])
+
+    def section(self, alias=None, **changes):
+        """A Host section that leads here. An option that is set to None is left out."""
+        options = {
+            "HostName": "127.0.0.1",
+            "Port": self.port,
+            "User": getpass.getuser(),
+            "IdentityFile": f'"{self.key}"',
+            "IdentityAgent": "none",
+            "UserKnownHostsFile": f'"{self.known_hosts}"',
+            "GlobalKnownHostsFile": "none",
+        } | changes
+        lines = [f"  {key} {value}\n" for key, value in options.items() if value is not None]
+        return f"Host {alias or self.alias}\n{''.join(lines)}"
+
+    def logins(self):
+        return self.log.read_text().count("Accepted publickey")
+
+
+def make_key(path, kind="ed25519", passphrase=""):
+    subprocess.run(["ssh-keygen", "-q", "-t", kind, "-N", passphrase, "-f", path], check=True, timeout=30)
+    return path
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def sshd(folder):
+    program = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin:/usr/local/sbin")
+    if not program:
+        pytest.skip("needs OpenSSH's server (Debian: openssh-server)")
+    if os.getuid() == 0:  # Its service makes this folder, and no service runs in a container.
+        Path("/run/sshd").mkdir(mode=0o755, exist_ok=True)
+    port = free_port()
+    server = Server(Path(folder).absolute(), port, f"lab-host-{port}")
+    server.home.mkdir(parents=True)
+    _write_files(server)
+    command = [program, "-D", "-f", server.folder / "sshd_config", "-E", server.log]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL) as process:
+        try:
+            _await_listening(server, process)
+            yield server
+        finally:
+            _close_agents(server)
+            process.kill()
+
+
+def _write_files(server):
+    folder = server.folder
+    make_key(server.key)
+    make_key(folder / "host_key")
+    make_key(folder / "other_host_key", "ecdsa")
+    shutil.copy(f"{server.key}.pub", folder / "authorized_keys")
+    server.known_hosts.write_text(f"[127.0.0.1]:{server.port} {server.host_key()}\n")
+    server.config.write_text(server.section())
+    (folder / "sshd_config").write_text(
+        f"""ListenAddress 127.0.0.1:{server.port}
+HostKey "{folder}/host_key"
+HostKey "{folder}/other_host_key"
+AuthorizedKeysFile "{folder}/authorized_keys"
+SetEnv "HOME={server.home}"
+PidFile none
+StrictModes no
+UsePAM no
+PermitUserRC no
+PasswordAuthentication no
+KbdInteractiveAuthentication no
+MaxStartups 100
+"""
+    )
+
+
+def _await_listening(server, process):
+    deadline = time.monotonic() + 20
+    while process.poll() is None and time.monotonic() < deadline:
+        with suppress(FileNotFoundError):
+            if "Server listening" in server.log.read_text():
+                return
+        time.sleep(0.01)
+    raise RuntimeError(f"sshd did not start:\n{server.log.read_text()}")
+
+
+def _close_agents(server):
+    """A connection outlives the listener that accepted it."""
+    from hilt.targets.remote import session
+
+    for (ssh, _), agent in list(session._agents.items()):
+        if ssh == server.alias:
+            agent.close()
