@@ -77,7 +77,7 @@ class Stages:
         self._add(f"{self._stem}.{len(self.files):02}-{name}.onnx", to_proto(graph).SerializeToString())
 
     def add_program(self, program: Program) -> None:
-        self._add(f"{self._stem}.tosa", program.data)
+        self._add(f"{self._stem}.{'program.onnx' if program.format == 'onnx' else 'tosa'}", program.data)
 
     def _add(self, name: str, data: bytes) -> None:
         (self._scratch / name).write_bytes(data)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from hilt.passes.capabilities import Precision
 from hilt.passes.program import Array, Port
 
 from . import differences
@@ -14,6 +15,8 @@ from .errors import Mismatch
 from .tolerance import Tolerance
 
 DEFAULT_MIN_SQNR_DB = 20.0
+_REDUCED_MIN_SQNR_DB: dict[Precision, float] = {"tf32": 44.0, "fp16": 44.0, "bf16": 26.0}
+"""At these precisions the limit for a single value is wide, and alone would pass a small error in all."""
 
 _MAX_OUTPUTS_SHOWN = 5
 _LAYOUT_SLIPS: dict[tuple[int, ...], str] = {
@@ -54,6 +57,8 @@ class Evidence:
 
     after_quantization: frozenset[int] = frozenset()
     """The positions of the outputs that the host has computed from quantized values."""
+
+    precision: Precision = "fp32"
 
 
 @dataclass(frozen=True)
@@ -124,7 +129,7 @@ def weakness(port: Port, stored: Array) -> str | None:
 
 def _compare_device(evidence: Evidence, reference: Expected, tolerance: Tolerance, blame: str = "") -> int:
     pairs = list(zip(evidence.ports, evidence.device, reference.outputs, strict=True))
-    found = [_device_difference(*pair, evidence.allowed_steps, tolerance) for pair in pairs]
+    found = [_device_difference(*pair, evidence, tolerance) for pair in pairs]
     if any(found):
         hints = _hints(evidence, reference, found)
         raise Mismatch(
@@ -135,16 +140,16 @@ def _compare_device(evidence: Evidence, reference: Expected, tolerance: Toleranc
 
 
 def _device_difference(
-    port: Port, actual: Array, expected: Array, allowed_steps: int, tolerance: Tolerance
+    port: Port, actual: Array, expected: Array, evidence: Evidence, tolerance: Tolerance
 ) -> Difference | None:
     side = "reference"
     if actual.dtype.kind == "b":
         return differences.unequal(actual, expected, side)
     if actual.dtype.kind in "iu":
-        default = allowed_steps if port.quantization else 0
+        default = evidence.allowed_steps if port.quantization else 0
         allowed = default if tolerance.max_steps is None else tolerance.max_steps
         return differences.beyond_steps(actual, expected, allowed, side)
-    limits = differences.float_limits(expected, actual.dtype, tolerance)
+    limits = differences.float_limits(expected, actual.dtype, tolerance, evidence.precision)
     return differences.non_finite(actual, expected, side) or differences.not_close(
         actual, expected, *limits, side
     )
@@ -153,19 +158,18 @@ def _device_difference(
 def _accuracy_differences(
     evidence: Evidence, stored: Sequence[Array], truth: Expected, tolerance: Tolerance
 ) -> list[Difference | None]:
-    has_source = truth is evidence.source
     return [
-        _accuracy_difference(
-            port, actual, expected, tolerance, has_source, port.position in evidence.after_quantization
-        )
+        _accuracy_difference(port, actual, expected, evidence, tolerance)
         for port, actual, expected in zip(evidence.ports, stored, truth.outputs, strict=True)
     ]
 
 
 def _accuracy_difference(
-    port: Port, stored: Array, truth: Array, tolerance: Tolerance, has_source: bool, after_quantization: bool
+    port: Port, stored: Array, truth: Array, evidence: Evidence, tolerance: Tolerance
 ) -> Difference | None:
     """Without a source the reference stands in, and only the limits that the user gave apply."""
+    has_source = evidence.source is not None
+    after_quantization = port.position in evidence.after_quantization
     side = "source" if has_source else "reference"
     if stored.shape != truth.shape:
         return Difference(f"the device gives shape {list(stored.shape)}, the {side} {list(truth.shape)}")
@@ -183,7 +187,9 @@ def _accuracy_difference(
             step = port.quantization.scale if port.quantization else 0
             limits = (tolerance.rtol or 0, step if tolerance.atol is None else tolerance.atol)
     elif actual.dtype.kind == "f":
-        limits = differences.float_limits(expected, _coarsest_float(port), tolerance)
+        limits = differences.float_limits(expected, _coarsest_float(port), tolerance, evidence.precision)
+        if minimum_db is None and not given_limits:
+            minimum_db = _REDUCED_MIN_SQNR_DB.get(evidence.precision)
     elif has_source or given_limits:
         limits = (tolerance.rtol or 0, tolerance.atol or 0)
 
@@ -274,6 +280,8 @@ def _report(
         lines.append(f"and {len(failures) - _MAX_OUTPUTS_SHOWN} more outputs")
     lines += [f"  hint: {hint}" for hint in hints]
     lines.append(f"  blame: {blame}")
+    if evidence.precision != "fp32":
+        lines.append(f"  next: if it passes in fp32, it is the rounding or the range of {evidence.precision}")
     if passing := _passing_tolerance([difference for _, difference in failures]):
         lines.append(f"  this comparison would pass with Tolerance({passing})")
     return "\n".join(lines)

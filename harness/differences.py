@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from hilt.passes.capabilities import Precision
 from hilt.passes.program import Array
 
 from .activity import count_steps
 from .tolerance import Tolerance
 
-_FLOAT16_TOLERANCE = 1e-2
-_FLOAT32_TOLERANCE = 1e-4
+_TOLERANCES: dict[Precision, float] = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 8e-2}
 _MASK_MAGNITUDE = 1e9
 _MAX_PERMUTED_RANK = 5
 
@@ -45,9 +45,11 @@ def sqnr_db(actual: Array, expected: Array) -> float:
     return 20 * math.log10(ratio) if ratio > 0 else -math.inf
 
 
-def float_limits(expected: Array, dtype: np.dtype[Any], tolerance: Tolerance) -> tuple[float, float]:
+def float_limits(
+    expected: Array, dtype: np.dtype[Any], tolerance: Tolerance, precision: Precision = "fp32"
+) -> tuple[float, float]:
     """rtol and atol. The default atol follows the output's size, or tiny outputs would always pass."""
-    default = _FLOAT16_TOLERANCE if dtype.itemsize == 2 else _FLOAT32_TOLERANCE
+    default = max(_TOLERANCES["fp16" if dtype.itemsize == 2 else "fp32"], _TOLERANCES[precision])
     magnitudes = np.abs(expected[np.isfinite(expected)].astype(np.float64))
     # Masks such as -1e9 say nothing of the size of the values beside them.
     peak = magnitudes[magnitudes < _MASK_MAGNITUDE].max(initial=0) or magnitudes.max(initial=0)

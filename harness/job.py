@@ -118,6 +118,13 @@ def prepare(
 
 def _require_profile(source: ProgramSource, capabilities: Capabilities) -> None:
     program = source.program
+    if capabilities.format == "onnx":
+        is_tosa = program.format == "tosa"
+        kind, where = ("TOSA", "gpu:vulkan or tosa-fp") if is_tosa else ("quantized TFLite", "corstone-300")
+        refusal = Refusal(
+            kind, source.name, "this engine runs float graphs, and this file is deployed as it is"
+        )
+        raise UnsupportedModel(capabilities.target, [refusal], f"Pass the float model, or run it on {where}.")
     if program.format != "tosa" or capabilities.profile != "int":
         return
     reason = "integer targets take no floats, and hilt does not quantize a .tosa; run it on tosa-fp"

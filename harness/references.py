@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hilt.passes.errors import ConfigError
+from hilt.passes.errors import ConfigError, InputError, Refusal, UnsupportedModel
 from hilt.passes.frontends.tflite import litert
 from hilt.passes.program import Array, Program
 from hilt.targets import tosa_reference
@@ -44,6 +44,8 @@ def reference_for(program: Program, model_name: str) -> Reference:
         )
     if program.format == "tosa":
         return TOSA
+    if program.format == "onnx":
+        return ONNX_RUNTIME
     if not _computes_in_uint8(program):
         return tflite_reference()
     if not find_spec("ai_edge_litert"):
@@ -135,6 +137,24 @@ def _tflite(name: str, open_model: Opener, allowed_steps: int, caveat: str | Non
     return Reference(name, run, allowed_steps, caveat, open_model)
 
 
+def _run_onnx(program: Program, inputs: Sequence[Array]) -> list[Array]:
+    from onnxruntime.capi import onnxruntime_pybind11_state as errors
+
+    from hilt.passes.host import open_session
+
+    try:
+        session = open_session(program.data)
+        return list(session.run(None, {x.name: a for x, a in zip(session.get_inputs(), inputs, strict=True)}))
+    except errors.NotImplemented as error:
+        reason = f"ONNX Runtime's CPU provider, the reference, lacks a kernel: {error}"
+        raise UnsupportedModel("hilt", [Refusal("ONNX", "the whole model", reason)]) from None
+    except errors.InvalidArgument as error:
+        raise InputError(f"ONNX Runtime rejects these inputs: {error}") from None
+    except (errors.Fail, errors.InvalidGraph, errors.RuntimeException) as error:
+        raise ToolError(f"ONNX Runtime could not run the lowered graph: {error}") from None
+
+
+ONNX_RUNTIME = Reference("the lowered graph on ONNX Runtime's CPU provider", _run_onnx, allowed_steps=0)
 TOSA = Reference(tosa_reference.TOOL, tosa_reference.run_tosa, allowed_steps=0)
 # Vela multiplies a fully connected layer's scales in float32 and TFLite in float64, which can move a step.
 TFLITE_MICRO = _tflite("TFLite Micro", _open_tflite_micro, allowed_steps=1)

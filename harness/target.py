@@ -20,7 +20,7 @@ from .errors import Mismatch, WeakCheckWarning, naming_target
 from .history import History
 from .job import Activations, Job, Request, open_model
 from .lab_file import find_lab
-from .references import TOSA, Reference, reference_for
+from .references import ONNX_RUNTIME, TOSA, Reference, reference_for
 from .tolerance import Tolerance
 
 Fallback = Literal["host"] | None
@@ -196,12 +196,15 @@ class Target:
         from .fallback import SegmentRun, run_split
 
         has_reference, steps = not isinstance(self._engine, ReferenceEngine), [0]
+        capabilities = self._engine.capabilities
+        reference = ONNX_RUNTIME if capabilities.format == "onnx" else TOSA
 
         def run_segment(program: Program, inputs: Sequence[Array]) -> SegmentRun:
             execution = self._execute(program, inputs)
-            expected = Expected(TOSA.name, TOSA.run(program, inputs)) if has_reference else None
+            expected = Expected(reference.name, reference.run(program, inputs)) if has_reference else None
             ports, device = program.outputs, execution.outputs
-            steps.append(compare_segment(Evidence(self.engine, ports, device, expected, None), tolerance))
+            segment = Evidence(self.engine, ports, device, expected, None, precision=capabilities.precision)
+            steps.append(compare_segment(segment, tolerance))
             return SegmentRun(ports, device, expected.outputs if expected else device, execution.metrics)
 
         split = run_split(request, run_segment)
@@ -209,10 +212,11 @@ class Target:
             engine=self.engine,
             ports=split.whole.ports,
             device=split.whole.device,
-            reference=Expected(TOSA.name, split.whole.reference) if has_reference else None,
+            reference=Expected(reference.name, split.whole.reference) if has_reference else None,
             source=Expected(request.source.framework, request.source.run(request.inputs)),
             quantized=self._engine.capabilities.profile == "int",
             after_quantization=split.after_quantization,
+            precision=capabilities.precision,
         )
         weak = all(
             weakness(*pair) for run in split.segments for pair in zip(run.ports, run.device, strict=True)
@@ -243,6 +247,7 @@ class Target:
             source=job.run_source(),
             allowed_steps=reference.allowed_steps if reference else 0,
             quantized=self._engine.capabilities.profile == "int",
+            precision=self._engine.capabilities.precision,
         )
         return _Gathered(evidence, execution.metrics)
 

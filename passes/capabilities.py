@@ -5,6 +5,8 @@ from typing import Literal
 
 _LEVEL_8K = 8192
 
+Precision = Literal["fp32", "tf32", "fp16", "bf16"]
+
 
 @dataclass(frozen=True)
 class WindowLimits:
@@ -46,6 +48,12 @@ class Capabilities:
 
     needs_fences: bool = False
     """Whether its compiler must be kept from folding slices and concatenations into their neighbours."""
+
+    format: Literal["tosa", "onnx"] = "tosa"
+    """With "onnx", a target of the profile "fp" runs the graph after the float passes, and gets no TOSA."""
+
+    precision: Precision = "fp32"
+    """What it computes float32 tensors in. Default tolerances follow this."""
 
     @property
     def has_booleans(self) -> bool:

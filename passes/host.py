@@ -26,6 +26,15 @@ def to_proto(model: ir.Model) -> onnx.ModelProto:
     return proto
 
 
+def open_session(model: bytes) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = _FATAL_ONLY
+    # One thread: the sums, and so the calibrated ranges, are then the same whatever the core count.
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
 class HostRunner:
     """A graph on ONNX Runtime, run as written. It returns `values`, or else the graph's outputs."""
 
@@ -35,14 +44,7 @@ class HostRunner:
         self._inputs = [value.name for value in model.graph.inputs]
         self._outputs = [value.name for value in (model.graph.outputs if values is None else values)]
         proto.graph.output.extend(onnx.ValueInfoProto(name=n) for n in self._outputs if n not in declared)
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.log_severity_level = _FATAL_ONLY
-        # One thread: the sums, and so the calibrated ranges, are then the same whatever the core count.
-        options.intra_op_num_threads = 1
-        self._session = onnxruntime.InferenceSession(
-            proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
-        )
+        self._session = open_session(proto.SerializeToString())
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         return list(self._session.run(self._outputs, dict(zip(self._inputs, inputs, strict=True))))

@@ -1,4 +1,4 @@
-"""The pass stack, from an imported graph to a TOSA program."""
+"""The pass stack, from an imported graph to a program in TOSA or, for a float engine, ONNX."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +13,7 @@ from .decompose import decompose
 from .decompose.paddle import hold_bfloat16_in_float32
 from .errors import HiltError, LoweringError
 from .expand_qlinear import expand_qlinear
+from .float_graph import emit_graph
 from .fold_affine import fold_affine
 from .fold_padding import fold_padding
 from .fuse_rms_norm import fuse_rms_norm
@@ -68,9 +69,10 @@ def lower(
     check_support(graph, capabilities)
     apply(fold_affine)
     apply(fold_padding)
-    apply(split_phases, capabilities)
-    apply(convert_layout)
-    apply(sink_transposes)
+    if capabilities.format == "tosa":
+        apply(split_phases, capabilities)
+        apply(convert_layout)
+        apply(sink_transposes)
     if capabilities.profile == "int":
         apply(saturate_masks, calibration, capabilities)
         apply(quantize, calibration, np.dtype(activations))
@@ -78,6 +80,8 @@ def lower(
         (name, dtype.numpy()) for name, dtype in zip(output_names, output_types, strict=True) if dtype
     ]
     with _blaming("emit"):
+        if capabilities.format == "onnx":
+            return emit_graph(graph, input_signature, output_signature)
         return emit(graph, capabilities, input_signature, output_signature)
 
 

@@ -72,8 +72,8 @@ class Port:
 class Program:
     """Engines take one array per input port and return one per output port, in `device_dtype` and `shape`."""
 
-    format: Literal["tosa", "tflite", "vela"]
-    """A TOSA flatbuffer, a quantized TFLite model, or a TFLite model that Vela has compiled."""
+    format: Literal["tosa", "tflite", "vela", "onnx"]
+    """A TOSA flatbuffer, a quantized TFLite model, one that Vela has compiled, or a float ONNX graph."""
 
     data: bytes
     inputs: tuple[Port, ...]

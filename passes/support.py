@@ -6,6 +6,7 @@ import onnx_ir as ir
 from .capabilities import Capabilities
 from .decompose import is_known
 from .errors import Refused, UnsupportedModel
+from .float_graph import OPS, TYPES
 from .graph import constant_of, is_constant, is_float, is_static, op_name, operands, rank_of, shape_of
 from .primitives import PRIMITIVES
 from .provenance import refusal
@@ -31,13 +32,14 @@ def why_not(node: ir.Node, capabilities: Capabilities) -> str | None:
         if not is_static(value):
             # The node that lost the shape is the one to blame.
             return None if value.producer() else f"its input '{value.name}' is not a tensor"
-    if op_name(node) not in PRIMITIVES or not is_static(node.outputs[0]):
+    is_tosa = capabilities.format == "tosa"
+    if op_name(node) not in (PRIMITIVES if is_tosa else OPS) or not is_static(node.outputs[0]):
         return "the shape of its output depends on the model's data"
     try:
         # The shape of a scalar is an empty list, and no tensor of the program.
         data = operands(node)[:1] if op_name(node) == "Reshape" else operands(node)
         for value in [*data, *node.outputs]:
-            _check_tensor(value)
+            (_check_tensor if is_tosa else _check_type)(value)
     except Refused as error:
         return str(error)
     if capabilities.profile == "int" and op_name(node) in _HAVE_WEIGHTS:
@@ -47,6 +49,11 @@ def why_not(node: ir.Node, capabilities: Capabilities) -> str | None:
         if not all(np.isfinite(array).all() for array in parameters if array is not None):
             return "its weights hold NaN or infinity, which have no quantized value"
     return None
+
+
+def _check_type(value: ir.Value) -> None:
+    if value.dtype not in TYPES:
+        raise Refused(f"this engine has no tensors of {str(value.dtype).lower()}")
 
 
 def _check_tensor(value: ir.Value) -> None:

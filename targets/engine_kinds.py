@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from .corstone.connection import Connection
     from .corstone.device import Device
     from .engine import Engine
-    from .lab_entries import Entry
+    from .lab_entries import CudaEntry, Entry, OnnxRuntimeEntry
     from .registry import TargetSpec
 
 Connections = dict[str, "Connection"]
@@ -37,6 +37,10 @@ class Kind(ABC):
 
     @abstractmethod
     def open(self, spec: TargetSpec, connections: Connections | None) -> Engine: ...
+
+    def layout(self, spec: TargetSpec) -> object:
+        """Equal for devices that get the same compiled program, and so can take over each other's state."""
+        return spec.engine
 
     def is_installed(self, spec: TargetSpec) -> bool:
         """Whether the simulator that it drives, if any, is on this machine."""
@@ -83,6 +87,9 @@ class _Reference(Kind):
 class _EthosU(Kind):
     def capabilities(self, spec: TargetSpec) -> Capabilities:
         return capabilities_of(_npu(spec), spec.name)
+
+    def layout(self, spec: TargetSpec) -> object:
+        return _settings(spec)
 
 
 class _Model(_EthosU):
@@ -199,6 +206,49 @@ class _Vulkan(Kind):
         )
 
 
+class _Float(Kind):
+    @abstractmethod
+    def entry(self, spec: TargetSpec) -> CudaEntry | OnnxRuntimeEntry: ...
+
+    @abstractmethod
+    def runtime(self, spec: TargetSpec) -> str: ...
+
+    def describe(self, spec: TargetSpec) -> str:
+        precision, host = self.capabilities(spec).precision, self.entry(spec).ssh or "this machine"
+        return f"the float graph in {precision} on {self.runtime(spec)}, on {host}"
+
+    def capabilities(self, spec: TargetSpec) -> Capabilities:
+        from .gpu.float_settings import precision_of
+
+        return Capabilities(spec.name, "fp", format="onnx", precision=precision_of(self.entry(spec)))
+
+    def open(self, spec: TargetSpec, connections: Connections | None) -> Engine:
+        from .gpu.float_engine import FloatEngine
+
+        return FloatEngine(self.describe(spec), self.capabilities(spec), self.entry(spec))
+
+
+class _Cuda(_Float):
+    def entry(self, spec: TargetSpec) -> CudaEntry:
+        from .lab_entries import CudaEntry
+
+        return _entry(spec, CudaEntry)
+
+    def runtime(self, spec: TargetSpec) -> str:
+        device = self.entry(spec).device
+        return "PyTorch's CPU device, no GPU" if device == "cpu" else f"PyTorch's device {device}"
+
+
+class _OnnxRuntime(_Float):
+    def entry(self, spec: TargetSpec) -> OnnxRuntimeEntry:
+        from .lab_entries import OnnxRuntimeEntry
+
+        return _entry(spec, OnnxRuntimeEntry)
+
+    def runtime(self, spec: TargetSpec) -> str:
+        return f"ONNX Runtime's {self.entry(spec).provider} provider"
+
+
 BOARD = _Board()
 KINDS: dict[str, Kind] = {
     "": _Reference(),
@@ -207,5 +257,7 @@ KINDS: dict[str, Kind] = {
     "model": _Model(),
     "qemu": _Qemu(),
     "vulkan": _Vulkan(),
+    "cuda": _Cuda(),
+    "onnxruntime": _OnnxRuntime(),
 }
 """By the engine's name."""

@@ -14,7 +14,17 @@ from pydantic_core import ErrorDetails
 from hilt.passes.errors import ConfigError
 
 from .ethosu.settings import settings_problem
-from .lab_entries import BoardEntry, Entry, EthosUEntry, FvpEntry, ModelEntry, QemuEntry, VulkanEntry
+from .lab_entries import (
+    BoardEntry,
+    CudaEntry,
+    Entry,
+    EthosUEntry,
+    FvpEntry,
+    ModelEntry,
+    OnnxRuntimeEntry,
+    QemuEntry,
+    VulkanEntry,
+)
 from .platforms import PLATFORMS
 
 VERSION = 1
@@ -26,6 +36,8 @@ ENTRIES: dict[str, type[Entry]] = {
     "qemu": QemuEntry,
     "model": ModelEntry,
     "vulkan": VulkanEntry,
+    "cuda": CudaEntry,
+    "onnxruntime": OnnxRuntimeEntry,
 }
 
 # It is typed on command lines, in lists with commas, and must not look like PLATFORM:ENGINE.

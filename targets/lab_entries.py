@@ -1,12 +1,17 @@
 """The devices that a lab file can describe, one class per engine."""
 
-from typing import Annotated, Literal
+import re
+from typing import Annotated, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Command = Annotated[list[Annotated[str, StringConstraints(min_length=1)]], Field(min_length=1)]
 """A program and its arguments. No shell reads it."""
+Provider = Literal["CUDA", "TensorRT", "OpenVINO", "CPU"]
+
+
+DEFAULT_RETRIES = 2
 
 
 class Entry(BaseModel):
@@ -14,6 +19,8 @@ class Entry(BaseModel):
 
     platform: Text
     engine: str
+    retries: Annotated[int, Field(ge=0, le=10)] = DEFAULT_RETRIES
+    """How often a program is run again after a DeviceError."""
 
 
 class Hosted(BaseModel):
@@ -24,6 +31,13 @@ class Hosted(BaseModel):
 
     python: Text | None = None
     """The interpreter there that runs hilt's agent. Default: python3, and on this machine hilt's own."""
+
+
+class SharedEntry(Entry, Hosted):
+    """A device that has one user at a time."""
+
+    lease_timeout: Annotated[float, Field(ge=0, le=86_400)] = 1800.0
+    """Seconds to wait for it while others hold it."""
 
 
 class EthosUEntry(Entry):
@@ -54,7 +68,7 @@ class FvpEntry(FirmwareEntry):
     """Passed with -C, after hilt's own."""
 
 
-class BoardEntry(FirmwareEntry, Hosted):
+class BoardEntry(FirmwareEntry, SharedEntry):
     engine: Literal["board"]
     serial: Text
     """UART0: a device path or a pyserial URL."""
@@ -70,7 +84,7 @@ class BoardEntry(FirmwareEntry, Hosted):
     power_cycle: Command | None = None
 
 
-class GpuEntry(Entry, Hosted):
+class GpuEntry(SharedEntry):
     timeout: Annotated[float, Field(gt=0, le=86_400)] = 600.0
     """Seconds that preparing or running one program may take."""
 
@@ -80,3 +94,49 @@ class VulkanEntry(GpuEntry):
     profile: Literal["int", "fp"] = "int"
     device: Text | None = None
     """Part of a Vulkan device's name, in any letter case. Default: the best device there."""
+
+
+class FloatEntry(GpuEntry):
+    tf32: bool = False
+    """Whether an NVIDIA GPU may round the factors of float32 products to 10 bits."""
+
+    @field_validator("precision", "device", "provider", mode="before", check_fields=False)
+    @classmethod
+    def _in_any_case(cls, value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        name = value.strip().lower()
+        providers = (
+            {each.lower(): each for each in get_args(Provider)} if "provider" in cls.model_fields else {}
+        )
+        return providers.get(name.removesuffix("executionprovider"), name)
+
+
+class CudaEntry(FloatEntry):
+    engine: Literal["cuda"]
+    precision: Literal["fp32", "fp16", "bf16"] = "fp32"
+    device: str = "cuda"
+
+    @field_validator("device")
+    @classmethod
+    def _is_a_device(cls, device: str) -> str:
+        if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", device):
+            raise ValueError('must be "cuda", a numbered GPU such as "cuda:1", or "cpu"')
+        return device
+
+
+class OnnxRuntimeEntry(FloatEntry):
+    engine: Literal["onnxruntime"]
+    provider: Provider = "CUDA"
+    provider_options: dict[str, str | int | bool] = Field(default_factory=dict)
+
+    @field_validator("provider_options")
+    @classmethod
+    def _hide_nothing(cls, options: dict[str, str | int | bool]) -> dict[str, str | int | bool]:
+        if "use_tf32" in options:
+            raise ValueError("TF32 is chosen with the key tf32")
+        if not re.fullmatch(r"CPU|NPU|GPU(\.\d+)?", str(options.get("device_type", "GPU"))):
+            raise ValueError(
+                "device_type must be one device (GPU, GPU.1, NPU or CPU), so that no other steps in"
+            )
+        return options

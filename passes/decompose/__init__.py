@@ -9,6 +9,7 @@ import onnx_ir as ir
 from .. import control_flow
 from ..capabilities import Capabilities
 from ..expand_qlinear import RULES as QLINEAR_RULES
+from ..float_graph import KEPT_WHOLE, stays_whole
 from ..fold_constants import share_repeated_work
 from ..primitives import PRIMITIVES
 from ..rewrite import Rule, rewrite
@@ -64,8 +65,15 @@ def is_known(op: str) -> bool:
     return op in _RULES or op in _QUANTIZER_RULES["fp"] or op in PRIMITIVES
 
 
+def _unless_kept(rule: Rule) -> Rule:
+    return lambda b, node, *inputs: None if stays_whole(node) else rule(b, node, *inputs)
+
+
 def decompose(model: ir.Model, capabilities: Capabilities) -> None:
-    rewrite(model, _RULES | _QUANTIZER_RULES[capabilities.profile])
+    rules = _RULES | _QUANTIZER_RULES[capabilities.profile]
+    if capabilities.format == "onnx":
+        rules |= convolutions.GROUPED_RULES | {op: _unless_kept(rules[op]) for op in KEPT_WHOLE}
+    rewrite(model, rules)
     if capabilities.profile == "int":
         rewrite(model, _INTEGER_RULES)
         rewrite(model, _RULES)

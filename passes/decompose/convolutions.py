@@ -4,6 +4,7 @@ Their primitives have every attribute spelt out and a constant bias, and are den
 dimensions, depthwise.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,13 +20,19 @@ from .window_geometry import axes_of, has_exactly, spatial_rank, spelt_out
 
 
 def _conv(
-    b: Builder, node: ir.Node, x: ir.Value, weight: ir.Value, bias: ir.Value | None = None
+    b: Builder,
+    node: ir.Node,
+    x: ir.Value,
+    weight: ir.Value,
+    bias: ir.Value | None = None,
+    *,
+    keep_groups: bool = False,
 ) -> ir.Value | None:
     filters, depth, *kernel = shape_of(weight)
     groups, channels = attribute(node, "group"), shape_of(x)[1]
     if channels != depth * groups or filters % groups:
         raise Refused(f"its input has {channels} channels, but its weights are for {depth * groups}")
-    return _primitive(b, node, x, weight, bias, spelt_out(axes_of(node, x, tuple(kernel))))
+    return _primitive(b, node, x, weight, bias, spelt_out(axes_of(node, x, tuple(kernel))), keep_groups)
 
 
 def _conv_transpose(
@@ -57,7 +64,13 @@ def _conv_transpose(
 
 
 def _primitive(
-    b: Builder, node: ir.Node, x: ir.Value, weight: ir.Value, bias: ir.Value | None, geometry: dict[str, Any]
+    b: Builder,
+    node: ir.Node,
+    x: ir.Value,
+    weight: ir.Value,
+    bias: ir.Value | None,
+    geometry: dict[str, Any],
+    keep_groups: bool = False,
 ) -> ir.Value | None:
     op, groups, filters = node.op_type, attribute(node, "group"), result_shape(node)[1]
     if bias is not None and shape_of(bias) != (filters,):
@@ -66,7 +79,7 @@ def _primitive(
     zeros = b.constant(np.zeros(filters, dtype_of(x)))
     if bias is not None and not is_constant(bias):
         return b("Add", b.wide(op, x, weight, zeros, **attributes), along_channels(b, bias, x))
-    if groups > 1 and (shape_of(x)[1] > groups or rank_of(x) == 5):
+    if groups > 1 and not keep_groups and (shape_of(x)[1] > groups or rank_of(x) == 5):
 
         def share(value: ir.Value, axis: int, group: int) -> ir.Value:
             width = shape_of(value)[axis] // groups
@@ -81,3 +94,5 @@ def _primitive(
 
 
 RULES: dict[str, Rule] = {"Conv": _conv, "ConvTranspose": _conv_transpose}
+GROUPED_RULES: dict[str, Rule] = {"Conv": partial(_conv, keep_groups=True)}
+"""For engines that take any number of groups."""

@@ -1,0 +1,64 @@
+"""The engines that run a float graph on a host's own runtime: gpu:cuda and gpu:onnxruntime."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hilt.passes.capabilities import Capabilities
+from hilt.passes.errors import InputError, Refusal, UnsupportedModel
+from hilt.passes.program import Array, Program
+
+from ..engine import Engine, Execution
+from ..errors import DeviceError
+from ..lab_entries import CudaEntry, OnnxRuntimeEntry
+from ..remote.session import agent_for
+from .cuda_program import describe
+from .float_settings import runtime_settings
+
+_WHOLE_MODEL = "the whole model"
+
+
+class FloatEngine(Engine):
+    def __init__(
+        self, description: str, capabilities: Capabilities, entry: CudaEntry | OnnxRuntimeEntry
+    ) -> None:
+        self.name, self.description, self.capabilities = capabilities.target, description, capabilities
+        self._entry, self._settings = entry, runtime_settings(entry)
+
+    def run(self, program: Program, inputs: Sequence[Array]) -> Execution:
+        assert program.format == "onnx"
+        agent, digest = (
+            agent_for(self._entry.ssh, self._entry.python),
+            hashlib.sha256(program.data).hexdigest(),
+        )
+        arrays = [{"dtype": x.dtype.str, "shape": list(x.shape), "data": x.tobytes()} for x in inputs]
+
+        def call(path: str | None) -> Any:
+            return agent.call_in_child(
+                json.dumps(self._settings, sort_keys=True),
+                "float_runtime.run",
+                *(self._settings, digest, path, arrays),
+                # TensorRT has no other switch, and NVIDIA's libraries read this one only once.
+                env=None if self._settings["tf32"] else {"NVIDIA_TF32_OVERRIDE": "0"},
+                timeout_s=self._entry.timeout,
+            )
+
+        reply = call(None) or call(agent.put(self._file(program)))
+        if "blame" in reply:
+            raise self._error(reply["blame"], reply["message"])
+        outputs = [np.frombuffer(y["data"], y["dtype"]).reshape(y["shape"]).copy() for y in reply["outputs"]]
+        device = f"{reply['device']}, {self.capabilities.precision}"
+        return Execution(outputs, {"latency_ms": reply["latency_ms"]}, device=device)
+
+    def _file(self, program: Program) -> bytes:
+        return describe(program.data) if isinstance(self._entry, CudaEntry) else program.data
+
+    def _error(self, blame: str, message: str) -> Exception:
+        if blame == "model":
+            return UnsupportedModel(self.name, [Refusal("ONNX", _WHOLE_MODEL, message)])
+        if blame == "input":
+            return InputError(message)
+        return DeviceError(f"{self.name} on {self._entry.ssh or 'this machine'}: {message}")
