@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from hilt.targets.pool.roster import Incident
+
 
 @dataclass(frozen=True)
 class Activity:
@@ -24,6 +26,7 @@ class Activity:
 
 
 _MAX_NODES_SHOWN = 8
+_MAX_INCIDENTS_SHOWN = 20
 _OUTCOMES = {
     "passed": ("check passed", "checks passed"),
     "mismatched": ("mismatch", "mismatches"),
@@ -54,6 +57,21 @@ def summarize(activities: Sequence[Activity]) -> list[str]:
         more = f" and {len(names) - _MAX_NODES_SHOWN} more" if len(names) > _MAX_NODES_SHOWN else ""
         lines.append(f"{len(split)} ran partly on the host: {', '.join(names[:_MAX_NODES_SHOWN])}{more}")
     return lines
+
+
+def summarize_incidents(incidents: Sequence[tuple[str, Incident]]) -> list[str]:
+    """Lines on the lab's faults, each given with its test. Every quarantine is shown."""
+    retries = Counter(incident.device for _, incident in incidents if incident.kind == "retried")
+    lines = [
+        f"{count} {'retry' if count == 1 else 'retries'} after faults on {device}"
+        for device, count in sorted(retries.items())
+    ]
+    faults = [f"{test}: {each}".splitlines()[0] for test, each in incidents if each.kind != "quarantined"]
+    lines += faults[:_MAX_INCIDENTS_SHOWN]
+    if len(faults) > _MAX_INCIDENTS_SHOWN:
+        lines.append(f"and {len(faults) - _MAX_INCIDENTS_SHOWN} more, which -rA shows with their tests")
+    quarantines = {each.device: str(each) for _, each in incidents if each.kind == "quarantined"}
+    return lines + [text.splitlines()[0] for text in quarantines.values()]
 
 
 def count_steps(steps: int) -> str:

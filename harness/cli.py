@@ -143,8 +143,18 @@ def _doctor(arguments: argparse.Namespace) -> Exit:
     return Exit.OK if examine(specs, lab) else Exit.BROKEN
 
 
+def _devices(arguments: argparse.Namespace) -> Exit:
+    if (lab := _lab(arguments)) is None:
+        raise ConfigError(f"there is no {DEFAULT_NAME} in this folder; name the lab file with --lab")
+
+    from .cli_devices import list_devices
+
+    return Exit.OK if list_devices(lab) else Exit.BROKEN
+
+
 def _flash(arguments: argparse.Namespace) -> Exit:
     from hilt.targets.engine_kinds import BOARD
+    from hilt.targets.pool.waiting import first_free
 
     lab = _lab(arguments)
     boards = [name for name, entry in (lab.devices if lab else {}).items() if entry.engine == "board"]
@@ -155,11 +165,12 @@ def _flash(arguments: argparse.Namespace) -> Exit:
     spec = resolve(arguments.device, lab)
     board = BOARD.device(spec)
     print(f"flashing {spec.description}", flush=True)
-    try:
-        board.flash()
-    finally:
-        board.disconnect()
-        print(board.take_log())
+    with first_free([(spec.device, spec.entry)], "hilt flash"):
+        try:
+            board.flash()
+        finally:
+            board.disconnect()
+            print(board.take_log())
     print(f"{spec.device} runs this version's firmware")
     return Exit.OK
 
@@ -220,6 +231,8 @@ def _parser() -> argparse.ArgumentParser:
 
     doctor = add("doctor", _doctor, "show what is installed, and try the targets")
     doctor.add_argument("--target", action="append", help="try only these; repeat or separate by commas")
+
+    add("devices", _devices, "list the lab's devices with holder and health")
 
     flash = add("flash", _flash, "put hilt's firmware on a board")
     flash.add_argument("device", metavar="DEVICE", help="the board's name in the lab file")

@@ -10,19 +10,22 @@ from contextlib import suppress
 from dataclasses import asdict
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from hilt.passes.errors import ConfigError, HiltError
 from hilt.targets.engine_kinds import Connections
+from hilt.targets.pool.roster import Incident, Roster
 from hilt.targets.registry import DEFAULT_TARGET, TargetSpec, resolve_all
 
-from .activity import Activity, summarize
+from .activity import Activity, summarize, summarize_incidents
 from .lab_file import DEFAULT_NAME, find_lab
+from .lab_parcel import pack_lab, unpack_lab
 
 if TYPE_CHECKING:
     from hilt.targets.engine import Engine
+    from hilt.targets.lab import Lab
 
     from .target import Target
 
@@ -38,14 +41,16 @@ _TARGETS = pytest.StashKey[list[TargetSpec]]()
 _CONNECTIONS = pytest.StashKey[Connections]()
 """This process's simulators and boards, which stay up until the run ends."""
 
+_ROSTER = pytest.StashKey[Roster]()
+
 _OPENED = pytest.StashKey[tuple[TargetSpec, "Engine"]]()
 """On a test: what its fixture runs on."""
 
 _FOREIGN_TARGETS = pytest.StashKey[list[str]]()
 """The values of a `--target` that another plugin owns."""
 
-_ACTIVITIES = pytest.StashKey[list[Activity]]()
-"""On a test: what it has run since its last report."""
+_ACTIVITIES = pytest.StashKey[list[tuple[str, Activity]]]()
+"""On a test: what it has run since its last report, and where."""
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
@@ -79,11 +84,29 @@ def pytest_load_initial_conftests(
 def pytest_configure(config: pytest.Config) -> None:
     config.pluginmanager.register(_Summary(), "hilt-summary")
     config.stash[_CONNECTIONS] = {}
+    roster = config.stash[_ROSTER] = Roster()
+    if parcel := _from_controller(config):
+        roster.run, roster.seat = parcel["run"], parcel["seat"]
     if _requested(config) or config.getoption("hilt_lab"):
         _targets(config)  # a wrong one, a wrong lab file or a missing tool stops the run here
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    """A pytest-xdist worker on another machine may have neither the lab file nor the ini file."""
+    config, roster = node.config, node.config.stash[_ROSTER]
+    parcel = {"run": roster.run, "seat": roster.seat, "targets": _target_names(config)}
+    roster.seat += 1
+    try:
+        parcel["lab"] = pack_lab(_lab(config))
+    except ConfigError as error:  # which matters only if the suite turns out to use hilt
+        parcel["problem"] = str(error)
+    node.workerinput["hilt"] = parcel
+
+
 def pytest_unconfigure(config: pytest.Config) -> None:
+    if _ROSTER in config.stash:
+        config.stash[_ROSTER].close()
     for connection in config.stash.get(_CONNECTIONS, {}).values():
         connection.close()
 
@@ -123,9 +146,16 @@ def hilt(request: pytest.FixtureRequest, _hilt_target: TargetSpec) -> Iterator[T
     from .target import Target
 
     activities = request.node.stash.setdefault(_ACTIVITIES, [])
-    engine = _hilt_target.open(request.config.stash[_CONNECTIONS])
+    roster = request.config.stash[_ROSTER]
+    roster.purpose = request.node.nodeid
+    engine = _hilt_target.open(request.config.stash[_CONNECTIONS], roster)
     request.node.stash[_OPENED] = (_hilt_target, engine)
-    with Target(engine, activities.append) as target:
+
+    def record(activity: Activity) -> None:
+        ran = engine if _hilt_target.others else _hilt_target  # a pool goes by the member that has just run
+        activities.append((f"{ran.name} ({ran.description})", activity))
+
+    with Target(engine, record) as target:
         yield target
 
 
@@ -140,11 +170,18 @@ def pytest_runtest_makereport(
         return report
     spec, engine = item.stash[_OPENED]
     if log := engine.take_log():
-        report.sections.append((f"Captured log of {spec.device or spec.name} {call.when}", log))
+        source = spec.name if spec.others else spec.device or spec.name
+        report.sections.append((f"Captured log of {source} {call.when}", log))
+    # An attribute of the report is what travels from a pytest-xdist worker to the controller.
+    if incidents := item.config.stash[_ROSTER].incidents:
+        report.sections.append((f"Captured faults of the lab {call.when}", "\n".join(map(str, incidents))))
+        report.__dict__["hilt_incidents"] = [asdict(incident) for incident in incidents]
+        properties = [(f"hilt_{incident.kind}", str(incident)) for incident in incidents]
+        item.user_properties += properties
+        report.user_properties += properties
+        incidents.clear()
     if activities := item.stash[_ACTIVITIES]:
-        # An attribute of the report is what travels from a pytest-xdist worker to the controller.
-        report.__dict__["hilt_target"] = f"{spec.name} ({spec.description})"
-        report.__dict__["hilt_activities"] = [asdict(activity) for activity in activities]
+        report.__dict__["hilt_activities"] = [(where, asdict(activity)) for where, activity in activities]
         activities.clear()
     if call.when == "teardown":
         del item.stash[_OPENED]
@@ -154,10 +191,13 @@ def pytest_runtest_makereport(
 class _Summary:
     def __init__(self) -> None:
         self._by_target: dict[str, list[Activity]] = {}
+        self._incidents: list[tuple[str, Incident]] = []
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        for fields in getattr(report, "hilt_activities", ()):
-            self._by_target.setdefault(report.__dict__["hilt_target"], []).append(Activity(**fields))
+        for where, fields in getattr(report, "hilt_activities", ()):
+            self._by_target.setdefault(where, []).append(Activity(**fields))
+        for fields in getattr(report, "hilt_incidents", ()):
+            self._incidents.append((report.nodeid, Incident(**fields)))
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._by_target:
@@ -165,6 +205,10 @@ class _Summary:
         for target, activities in sorted(self._by_target.items()):
             terminalreporter.line(target)
             for line in summarize(activities):
+                terminalreporter.line(f"  {line}")
+        if self._incidents:
+            terminalreporter.line("faults of the lab", yellow=True)
+            for line in summarize_incidents(self._incidents):
                 terminalreporter.line(f"  {line}")
 
 
@@ -206,7 +250,22 @@ def _lab_path(config: pytest.Config) -> Path | None:
     return None
 
 
-def _resolve_targets(config: pytest.Config) -> list[TargetSpec]:
+def _from_controller(config: pytest.Config) -> dict[str, Any]:
+    """Empty, except in a pytest-xdist worker."""
+    return dict(getattr(config, "workerinput", {}).get("hilt", {}))
+
+
+def _lab(config: pytest.Config) -> Lab | None:
+    if not (parcel := _from_controller(config)):
+        return find_lab(_lab_path(config), config.rootpath)
+    if "problem" in parcel:
+        raise ConfigError(parcel["problem"])
+    return unpack_lab(parcel["lab"])
+
+
+def _target_names(config: pytest.Config) -> list[str]:
+    if parcel := _from_controller(config):
+        return list(parcel["targets"])
     # Names that are plainly ours count even in another plugin's option, or the default would stand in.
     borrowed = [
         name
@@ -214,9 +273,12 @@ def _resolve_targets(config: pytest.Config) -> list[TargetSpec]:
         for name in value.split(",")
         if name.strip().lower().startswith(("corstone", "tosa"))
     ]
+    return list(config.getoption("hilt_target") or borrowed or config.getini("hilt_target"))
+
+
+def _resolve_targets(config: pytest.Config) -> list[TargetSpec]:
     try:
-        lab = find_lab(_lab_path(config), config.rootpath)
-        specs = resolve_all(config.getoption("hilt_target") or borrowed or config.getini("hilt_target"), lab)
+        specs = resolve_all(_target_names(config), _lab(config))
         for spec in specs:
             spec.require_tools()
     except ConfigError as error:

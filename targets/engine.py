@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from hilt.passes.capabilities import Capabilities
 from hilt.passes.program import Array, Program
@@ -23,7 +24,7 @@ class Execution:
     """Outputs that hold what lay there before the run, such as an input. If wrong, they were not written."""
 
     device: str = ""
-    """The name and driver of a GPU that ran it, with "software" or "CPU" where it was no GPU."""
+    """Its name in the lab file, or a GPU's name and driver, with "software" or "CPU" where it was no GPU."""
 
 
 class Engine(ABC):
@@ -37,6 +38,9 @@ class Engine(ABC):
 
     capabilities: Capabilities
 
+    _states: dict[bytes, Any] | None = None
+    """In an engine that keeps state: by a program's bytes, a mapping with what its last run left."""
+
     def prepare(self, program: Program) -> None:  # noqa: B027
         """Do what `run` will need and the device is not needed for, such as compiling. Safe to skip."""
 
@@ -47,6 +51,20 @@ class Engine(ABC):
         A program with state goes on from its last run on this engine, whatever else ran in between.
         A run that raises leaves the state as it was.
         """
+
+    def state_of(self, program: Program) -> Mapping[Any, bytes]:
+        """Empty for a program that has none, or has not run."""
+        return dict((self._states or {}).get(program.data, {}))
+
+    def set_state(self, program: Program, state: Mapping[Any, bytes]) -> None:
+        """Go on from the `state_of` an engine that compiles alike."""
+        if self._states is not None:
+            self._states.pop(program.data, None)
+            if state:
+                self._states[program.data] = dict(state)
+
+    def release(self) -> None:  # noqa: B027
+        """Let go of whatever keeps others from the device. The next run takes it again. Never raises."""
 
     def take_log(self) -> str:
         """What its simulator or board has printed since the last call."""

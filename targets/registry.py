@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .ethosu.npu import Npu
     from .lab import Lab
     from .lab_entries import Entry
+    from .pool.roster import Roster
 
 DEFAULT_TARGET = "tosa-int"
 
@@ -37,10 +38,19 @@ class TargetSpec:
 
     entry: Entry | None = field(default=None, compare=False)
 
+    others: tuple[TargetSpec, ...] = ()
+    """The rest of the pool, where the target matches several of the lab's devices."""
+
+    @property
+    def members(self) -> tuple[TargetSpec, ...]:
+        """One for each device."""
+        return (replace(self, others=()), *self.others)
+
     @property
     def name(self) -> str:
-        """The engine's name."""
-        return f"{self.platform.name}:{self.engine}" if self.engine else self.platform.name
+        """The engine's name, or the platform's for a pool of several engines."""
+        is_one_engine = self.engine and all(other.engine == self.engine for other in self.others)
+        return f"{self.platform.name}:{self.engine}" if is_one_engine else self.platform.name
 
     @property
     def npu(self) -> Npu | None:
@@ -48,6 +58,8 @@ class TargetSpec:
 
     @property
     def description(self) -> str:
+        if self.others:
+            return "; ".join(member.description for member in self.members)
         what = KINDS[self.engine].describe(self)
         return f"{self.device}: {what}" if self.device else what
 
@@ -57,12 +69,17 @@ class TargetSpec:
 
     def require_tools(self) -> None:
         """Raise a ConfigError if a program that the engine needs is not installed. Starts nothing."""
-        KINDS[self.engine].require_tools(self)
+        for member in self.members:
+            KINDS[member.engine].require_tools(member)
 
-    def open(self, connections: Connections | None = None) -> Engine:
-        """With `connections`, the device stays connected there when the engine is closed."""
+    def open(self, connections: Connections | None = None, roster: Roster | None = None) -> Engine:
+        """Simulators stay up in `connections`, and health is kept in `roster`, when the engine is closed."""
         self.require_tools()
-        return KINDS[self.engine].open(self, connections)
+        if not self.device and self.engine not in ("fvp", "qemu"):
+            return KINDS[self.engine].open(self, connections)
+        from .pool.engine import PoolEngine
+
+        return PoolEngine(self, connections, roster)
 
 
 def resolve(target: str, lab: Lab | None = None) -> TargetSpec:
@@ -86,9 +103,13 @@ def resolve(target: str, lab: Lab | None = None) -> TargetSpec:
         cure = " or ".join(f"{name}:{each}" for each in platform.engines) or name
         raise ConfigError(f"{name} has no engine '{engine}'; use {cure}")
 
-    for device, entry in devices.items():
-        if PLATFORMS[entry.platform].is_like(platform) and engine in ("", entry.engine):
-            return TargetSpec(given, platform, entry.engine, device, entry)
+    members = [
+        TargetSpec(given, platform, entry.engine, device, entry)
+        for device, entry in devices.items()
+        if PLATFORMS[entry.platform].is_like(platform) and engine in ("", entry.engine)
+    ]
+    if members:
+        return _pool(*members)
     if engine == "board":
         where = f"{lab.path} lists none" if lab else "no lab file was found (see --hilt-lab)"
         raise ConfigError(
@@ -96,6 +117,19 @@ def resolve(target: str, lab: Lab | None = None) -> TargetSpec:
             f'platform = "{name}", engine = "board" and its serial port'
         )
     return TargetSpec(given, platform, engine or _default_engine(platform))
+
+
+def _pool(first: TargetSpec, *others: TargetSpec) -> TargetSpec:
+    """A model is lowered before its device is chosen, so one program must suit them all."""
+    for other in others:
+        ours, theirs = vars(first.capabilities), vars(other.capabilities)
+        if differences := [key for key in ours if key != "target" and ours[key] != theirs[key]]:
+            raise ConfigError(
+                f"{first.given} matches {first.device} ({first.name}) and {other.device} ({other.name}), "
+                f"which cannot share a program: they differ in {', '.join(differences)}. Name the devices "
+                f"themselves, as in --target={first.device},{other.device}"
+            )
+    return replace(first, others=others)
 
 
 def _default_engine(platform: Platform) -> str:
@@ -107,10 +141,10 @@ def _default_engine(platform: Platform) -> str:
 
 def resolve_all(values: Iterable[str], lab: Lab | None = None) -> list[TargetSpec]:
     """The targets in comma-separated lists, each engine once. No list at all means the default."""
-    specs: dict[tuple[str, str], TargetSpec] = {}
+    specs: dict[tuple[str, ...], TargetSpec] = {}
     for value in list(values) or [DEFAULT_TARGET]:
         # A stray comma is harmless, but an empty list is probably an unset shell variable.
         for name in [name for name in value.split(",") if name.strip()] or [value]:
             spec = resolve(name, lab)
-            specs.setdefault((spec.name, spec.device), spec)
+            specs.setdefault((spec.name, *(member.device for member in spec.members)), spec)
     return list(specs.values())

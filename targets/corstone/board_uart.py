@@ -6,12 +6,16 @@ from contextlib import suppress
 import serial
 
 from ..errors import DeviceError
+from ..pool.lease import confirm_lease
 from .board_host import Host
 from .board_timing import Timing
 from .mcc import is_mcc_output, read_some
 from .monitor import Identity, Monitor, Silent
+from .ports import READ_TIMEOUT_S
 
 _KEPT = 4096
+_FAMILIAR_S = 60.0
+"""For this long after the firmware answered, its port gets only a glance, so that leases stay cheap."""
 
 
 class NotOurs(DeviceError):
@@ -35,6 +39,8 @@ class Uart:
         self._port: serial.SerialBase | None = None
         self.monitor: Monitor | None = None
         self.was_held = False
+        self._answered: tuple[str, float] | None = None
+        """The port on which the firmware answered the last greeting, and when."""
 
     def close(self) -> None:
         port, monitor, self._port, self.monitor = self._port, self.monitor, None, None
@@ -59,12 +65,31 @@ class Uart:
                     raise
 
     def _greet(self) -> Identity | str:
+        self._require_lease()
         try:
             port = self._port = self._port or self._host.open_port(self._url)
+            resolved = self._host.resolve(self._url)
         except DeviceError as error:
             raise _Lost(str(error)) from error
-        # Before every greeting: a port's name can pass to another port when the USB comes back.
-        self._rule_out_mcc(port)
+        self._require_lease()
+        last, self._answered = self._answered, None
+        # A port's name can pass to another port when the USB comes back.
+        is_familiar = last and last[0] == resolved and time.monotonic() < last[1] + _FAMILIAR_S
+        self._rule_out_mcc(port, READ_TIMEOUT_S if is_familiar else self._timing.prompt_s)
+        answer = self._ask_firmware(port)
+        if isinstance(answer, Identity):
+            self._answered = resolved, time.monotonic()
+        elif is_familiar:  # before anything is reset
+            self._rule_out_mcc(port, self._timing.prompt_s)
+        return answer
+
+    def _require_lease(self) -> None:
+        try:
+            confirm_lease()
+        except DeviceError as error:
+            raise NotOurs(str(error)) from error
+
+    def _ask_firmware(self, port: serial.SerialBase) -> Identity | str:
         self.was_held = True
         self.monitor = Monitor(port, self._label)
         try:
@@ -76,13 +101,13 @@ class Uart:
                 raise _Lost(str(error)) from error
             return str(error)
 
-    def _rule_out_mcc(self, port: serial.SerialBase) -> None:
+    def _rule_out_mcc(self, port: serial.SerialBase, listen_s: float) -> None:
         """A booting MCC prints its log, and an idle one answers an empty line with its prompt."""
         heard = b""
         try:
             for keys in (b"", b"\r"):
                 port.write(keys)
-                deadline = time.monotonic() + self._timing.prompt_s
+                deadline = time.monotonic() + listen_s
                 while time.monotonic() < deadline:
                     heard = (heard + read_some(port))[-_KEPT:]
                     if is_mcc_output(heard):

@@ -19,6 +19,7 @@ from ..ethosu.payload import parse_payload
 from ..ethosu.settings import VelaSettings
 from .connection import Connection
 from .device import Device
+from .firmware.build import build_firmware
 from .monitor import Monitor, Restarted
 from .placement import Placement, place
 
@@ -56,6 +57,15 @@ class CorstoneEngine(Engine):
         self._npu, self._settings, self._timeout_s = npu, settings, timeout_s
         self._states: dict[bytes, State] = {}
         """By the program's bytes. Kept on the host, since other programs and restarts overwrite the arena."""
+
+    def prepare(self, program: Program) -> None:
+        system = self._connection.device.system
+        compiled = compile_program(program, self._npu, self.name, self._settings)
+        place(compiled, self._settings.memory_mode, system, self.name)
+        build_firmware(system)
+
+    def release(self) -> None:
+        self._connection.close()
 
     def run(self, program: Program, inputs: Sequence[Array]) -> Execution:
         device = self._connection.device

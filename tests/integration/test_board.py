@@ -79,9 +79,10 @@ def test_golden_vectors_of_other_npus(test_data, tmp_path, impatient, name):
 def test_board_is_silent_in_one_test_and_healthy_in_the_next(test_data, tmp_path, monkeypatch, impatient):
     monkeypatch.setattr(Monitor, "patience_s", 1)
     folder = test_data / "golden" / "kws_cnn_small-u55-128"
-    with BoardStandIn(tmp_path) as board, connect("mps3-a", lab=board.write_lab()) as target:
+    keys = {"retries": 0, "timeout": 2}
+    with BoardStandIn(tmp_path) as board, connect("mps3-a", lab=board.write_lab(**keys)) as target:
         assert_golden(target, folder)
-        board.hang()
+        board.machine.on_job = board.hang
         with pytest.raises(DeviceError, match="mps3-a did not answer"):
             assert_golden(target, folder)
         assert_golden(target, folder)
@@ -104,7 +105,7 @@ def test_board_that_ser2net_serves_to_another_is_not_touched(test_data, tmp_path
     board = stack.enter_context(BoardStandIn(tmp_path, flashed=False))
     keys = served(stack, board, scheme)
     stack.enter_context(socket.create_connection(("127.0.0.1", urlsplit(keys["serial"]).port), 5))
-    lab = board.write_lab(**keys, power_cycle=board.power_cycle)
+    lab = board.write_lab(**keys, retries=0, power_cycle=board.power_cycle)
     with pytest.raises(DeviceError, match="busy") as caught, connect("mps3-a", lab=lab) as target:
         assert_golden(target, test_data / "golden" / "kws_cnn_small-u55-128")
     assert keys["serial"] in str(caught.value)

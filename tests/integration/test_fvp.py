@@ -101,7 +101,8 @@ def test_time_limit_with_status_0_is_no_pass(fvps, make_device):
 
 
 def test_one_simulator_until_a_failure_and_the_next_test_runs(fvps, pytester):
-    lab = write_lab(pytester.path, "corstone-300", "fvp", executable=str(fvps.executable("u55")), timeout=3)
+    keys = {"executable": str(fvps.executable("u55")), "timeout": 3, "retries": 0}
+    lab = write_lab(pytester.path, "corstone-300", "fvp", **keys)
     pytester.makepyfile(f"""
         import pathlib, numpy as np, onnx.parser, pytest
 
@@ -132,7 +133,7 @@ def test_one_simulator_until_a_failure_and_the_next_test_runs(fvps, pytester):
 def test_u85_stand_in_replays_nothing_for_another_input(test_data, fvps, tmp_path):
     model = test_data / "golden" / "kws_cnn_small-u85-256-alif" / "model.tflite"
     (port,) = load(model).program.inputs
-    lab = write_lab(tmp_path, "corstone-320", "fvp", executable=str(fvps.executable("u85")))
+    lab = write_lab(tmp_path, "corstone-320", "fvp", executable=str(fvps.executable("u85")), retries=0)
     with connect("sim", lab=lab) as target, pytest.raises(DeviceError, match="memory lacks the input"):
         target.run(model, np.zeros(port.shape, port.device_dtype))
 

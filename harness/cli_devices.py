@@ -1,0 +1,71 @@
+"""`hilt devices`: who holds each device of the lab, and whether it works."""
+
+from dataclasses import replace
+
+from hilt.passes.errors import HiltError
+from hilt.targets.engine_kinds import KINDS
+from hilt.targets.lab import Lab
+from hilt.targets.lab_entries import BoardEntry, SharedEntry
+from hilt.targets.pool.health import check_health, prepare_check
+from hilt.targets.pool.lease import Queue
+from hilt.targets.pool.waiting import AllBusy, first_free
+from hilt.targets.registry import TargetSpec, resolve
+
+_REMEDIES = ("mcc", "drive", "flash", "power_cycle")
+
+
+def list_devices(lab: Lab) -> bool:
+    """Print them, and say whether all that could be checked are healthy."""
+    healthy = True
+    for name in lab.devices:
+        spec = resolve(name, lab)
+        print(f"{name} ({spec.name})", flush=True)
+        try:
+            health = _health(spec) if _show_holder(spec) else "not checked while it is held"
+        except AllBusy:
+            health = "not checked: it has just been leased"
+        except HiltError as error:
+            healthy, health = False, f"FAILED: {_finding(spec, error)}"
+        print(f"  health: {health}", flush=True)
+    return healthy
+
+
+def _show_holder(spec: TargetSpec) -> bool:
+    """Whether it is free."""
+    if not isinstance(spec.entry, SharedEntry):
+        print("  holder: none; each worker starts its own")
+        return True
+    queue = Queue(spec.device, spec.entry)
+    users = queue.users()
+    print(f"  holder: {users[0] if users else 'none'}")
+    for user in users[1:]:
+        print(f"  waiting: {user}")
+    for reason in queue.quarantines().values():
+        print(f"  quarantined by a run: {reason}")
+    return not users
+
+
+def _health(spec: TargetSpec) -> str:
+    if isinstance(spec.entry, SharedEntry):
+        # Without its remedies, a board cannot be reset or flashed.
+        remedies = dict.fromkeys(_REMEDIES) if isinstance(spec.entry, BoardEntry) else {}
+        spec = replace(spec, entry=spec.entry.model_copy(update={"lease_timeout": 0, **remedies}))
+    spec.require_tools()
+    engine = KINDS[spec.engine].open(spec, None)
+    try:
+        prepare_check(engine)
+        with first_free([(spec.device, spec.entry)], "hilt devices"):
+            try:
+                check_health(engine)
+            finally:
+                engine.release()
+    finally:
+        engine.close()
+    return "ok"
+
+
+def _finding(spec: TargetSpec, error: HiltError) -> str:
+    lines = str(error).splitlines()
+    if isinstance(spec.entry, BoardEntry):  # without the advice to add the remedies that were held back
+        lines = [line for line in lines if not line.startswith("With `")]
+    return "\n    ".join(line.strip() for line in lines)

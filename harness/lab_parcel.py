@@ -1,0 +1,25 @@
+"""A lab as plain values, for pytest-xdist to carry to its workers. The plugin loads this file."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hilt.targets.lab import Lab
+
+
+def pack_lab(lab: Lab | None) -> dict[str, Any] | None:
+    if lab is None:
+        return None
+    devices = {name: entry.model_dump(exclude_unset=True) for name, entry in lab.devices.items()}
+    return {"path": str(lab.path), "devices": devices}
+
+
+def unpack_lab(parcel: dict[str, Any] | None) -> Lab | None:
+    if parcel is None:
+        return None
+    from hilt.targets.lab import ENTRIES, Lab
+
+    devices = {name: ENTRIES[keys["engine"]].model_validate(keys) for name, keys in parcel["devices"].items()}
+    return Lab(Path(parcel["path"]), devices)

@@ -1,0 +1,1 @@
+"""Sharing the lab's devices: pools, leases, retries and quarantine."""

@@ -1,0 +1,162 @@
+"""The queue for this machine's devices, shared by all its users.
+
+A ticket is a numbered file that lists the names of one device. It counts for as long as its owner holds a
+flock on it, and the device belongs to the lowest ticket that counts. Whoever finds a dead ticket removes it.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import secrets
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+FOLDER = "/tmp/hilt-leases"
+"""Not TMPDIR, which differs from user to user."""
+
+_VERSION = 1
+_MOST_BYTES = 1 << 16
+_MOST_NOTE = 2000
+_FOLDER_WAIT_S = 10.0
+
+_mine: dict[str, int] = {}
+"""The descriptor of each ticket of this process."""
+
+
+class _Ticket(NamedTuple):
+    number: int
+    file: str
+    names: set[str]
+    note: str
+    age_s: float
+
+
+def names_of_port(url: str) -> list[str]:
+    """The given path counts too: while a board reboots, its link may lead nowhere or to another port."""
+    if "://" not in url:
+        path = Path(url).expanduser().absolute()
+        return [f"port {path}", f"port {os.path.realpath(path)}"]
+    host, _, port = url.partition("://")[2].partition("?")[0].lower().rpartition(":")
+    names = [f"server {host}:{port}"]
+    with suppress(OSError, UnicodeError):
+        names.append(f"server {socket.gethostbyname(host)}:{port}")
+    return names
+
+
+def join(names: list[str], note: str) -> str:
+    """A ticket at the end of the queue. `note` tells others whose it is."""
+    content = json.dumps({"version": _VERSION, "names": names, "note": note[:_MOST_NOTE]}).encode()
+    with _locked_folder() as folder:
+        number = 1 + max((ticket.number for ticket in _living(folder)), default=0)
+        file = f"{number}.{secrets.token_hex(8)}"
+        descriptor = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder)
+        try:
+            os.fchmod(descriptor, 0o644)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if os.write(descriptor, content) != len(content):
+                raise OSError(f"the disk of {FOLDER} is full")
+            _mine[file] = descriptor
+        except BaseException:
+            os.close(descriptor)
+            os.unlink(file, dir_fd=folder)
+            raise
+    return file
+
+
+def queue(names: list[str], before: str | None = None) -> list[tuple[str, float]]:
+    """The note and age of each ticket for a device, the holder's first, up to the ticket `before`."""
+    with _locked_folder() as folder:
+        tickets = [ticket for ticket in _living(folder) if ticket.names.intersection(names)]
+    if before is not None:
+        files = [ticket.file for ticket in tickets]
+        if before not in files:
+            raise LookupError("its place in the queue was lost")
+        tickets = tickets[: files.index(before)]
+    return [(ticket.note, ticket.age_s) for ticket in tickets]
+
+
+def holds(file: str) -> bool:
+    return file in _mine and os.fstat(_mine[file]).st_nlink > 0
+
+
+def leave(file: str) -> None:
+    if file in _mine:
+        try:
+            with suppress(OSError):
+                Path(FOLDER, file).unlink()
+        finally:
+            os.close(_mine.pop(file))
+
+
+def _forget_after_fork() -> None:
+    """Or a child that outlives a killed holder would keep its device."""
+    while _mine:
+        os.close(_mine.popitem()[1])
+
+
+os.register_at_fork(after_in_child=_forget_after_fork)
+
+
+@contextmanager
+def _locked_folder() -> Iterator[int]:
+    """Anyone may write here, so no link is followed and no existing file is written to."""
+    with suppress(FileExistsError):
+        Path(FOLDER).mkdir()
+    folder = os.open(FOLDER, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        status = os.fstat(folder)
+        if status.st_uid == os.geteuid() and status.st_mode & 0o7777 != 0o777:
+            os.fchmod(folder, 0o777)  # Not sticky: one user clears away another's dead tickets.
+        deadline = time.monotonic() + _FOLDER_WAIT_S
+        while not _try_lock(folder, fcntl.LOCK_EX):
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"a stopped process keeps {FOLDER} locked; `lslocks` names it")
+            time.sleep(0.001)
+        try:
+            yield folder
+        finally:
+            fcntl.flock(folder, fcntl.LOCK_UN)
+    finally:
+        os.close(folder)
+
+
+def _try_lock(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _living(folder: int) -> list[_Ticket]:
+    tickets = []
+    for entry in list(os.scandir(folder)):
+        number = entry.name.partition(".")[0]
+        if number.isdecimal() and entry.is_file(follow_symlinks=False):
+            # One that is unreadable belongs to a process that was killed while it made the file.
+            with suppress(FileNotFoundError, PermissionError):
+                tickets += _read(folder, int(number), entry.name)
+    return sorted(tickets, key=lambda ticket: ticket.number)
+
+
+def _read(folder: int, number: int, file: str) -> list[_Ticket]:
+    descriptor = os.open(file, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    try:
+        if _try_lock(descriptor, fcntl.LOCK_SH):
+            os.unlink(file, dir_fd=folder)
+            return []
+        fields = json.loads(os.read(descriptor, _MOST_BYTES))
+        note = "".join(each if each.isprintable() else " " for each in fields["note"])
+        return [
+            _Ticket(number, file, set(fields["names"]), note, time.time() - os.fstat(descriptor).st_mtime)
+        ]
+    except (ValueError, KeyError, TypeError):  # no ticket
+        return []
+    finally:
+        os.close(descriptor)
