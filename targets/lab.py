@@ -109,7 +109,7 @@ def _entry(keys: object, folder: Path) -> Entry:
     ]
     engine = _choice(keys, "engine", list(platform.engines))
     keys = keys | {"platform": platform.name, "engine": engine}
-    for key in _PATH_KEYS:
+    for key in () if "ssh" in keys else _PATH_KEYS:  # Another host's paths stay as written.
         # A bare program name is looked up on PATH. Any other path starts at the lab file's folder.
         if isinstance(text := keys.get(key), str) and ("/" in text or (key == "drive" and text.strip())):
             keys[key] = str(folder / Path(text.strip()).expanduser())

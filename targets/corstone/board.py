@@ -6,7 +6,7 @@ from collections import deque
 from ..errors import DeviceError
 from ..ethosu.npu import Npu
 from ..lab_entries import BoardEntry
-from .board_host import Host, LocalHost
+from .board_host import Host
 from .board_recovery import GaveUp, Recovery
 from .board_timing import Timing
 from .board_uart import Uart
@@ -14,6 +14,7 @@ from .device import Device
 from .firmware.build import build_firmware
 from .images import MPS3, MPS4
 from .monitor import Monitor
+from .remote_host import host_of
 
 _LOG_CHARACTERS = 1 << 16
 _ATTEMPTS = 2
@@ -29,7 +30,7 @@ class BoardDevice(Device):
         self._board = MPS4 if npu.family == "u85" else MPS3
         self.system = self._board.system
         self._entry = entry
-        self._host = host or LocalHost()
+        self._host = host or host_of(entry)
         self._timing = timing or Timing()
         self._uart = Uart(self._host, entry.serial, label, self._timing)
         self._log: deque[str] = deque(maxlen=_LOG_CHARACTERS)

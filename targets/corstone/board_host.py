@@ -13,11 +13,11 @@ from typing import Protocol
 import serial
 
 from ..errors import DeviceError
+from ..remote.agent import drives, port_names
 from .ports import open_port
 
 _GRACE_S = 1.0
-_MOST_OUTPUT = 4096
-_MOST_TEXT = 1 << 20
+MOST_OUTPUT = 4096
 
 
 class Files(Protocol):
@@ -56,35 +56,16 @@ class LocalFiles:
         return str(self._top)
 
     def names(self, folder: PurePosixPath) -> list[str]:
-        path = self._top / folder
-        return sorted(child.name for child in path.iterdir()) if path.is_dir() else []
+        return drives.names(str(self._top), str(folder))
 
     def read(self, path: PurePosixPath) -> bytes:
-        if (self._top / path).stat().st_size > _MOST_TEXT:
-            raise DeviceError(
-                f"{self._top / path} is over 1 MiB, so it is no configuration file. Restore it."
-            )
-        return (self._top / path).read_bytes()
+        try:
+            return drives.read(str(self._top), str(path))
+        except RuntimeError as error:
+            raise DeviceError(str(error)) from None
 
     def write(self, path: PurePosixPath, content: bytes) -> None:
-        target = self._top / path
-        target.parent.mkdir(exist_ok=True)
-        partial = target.with_name("hilt.tmp")
-        try:
-            with partial.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-        # FAT keeps a file's size in its folder, and the board reboots with the drive still mounted.
-        for changed in (target, target.parent, self._top):
-            descriptor = os.open(changed, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        drives.write(str(self._top), str(path), content)
 
 
 class LocalHost:
@@ -92,26 +73,31 @@ class LocalHost:
         return open_port(url)
 
     def resolve(self, url: str) -> str:
-        return url.partition("://")[2].partition("?")[0].lower() if "://" in url else os.path.realpath(url)
+        return port_names.resolve(url)
 
     def is_unplugged(self, url: str) -> bool:
-        return "://" not in url and not Path(url).exists()
+        return port_names.is_unplugged(url)
 
     def files(self, drive: str) -> Files:
         return LocalFiles(Path(drive).expanduser())
 
     def run(self, command: Sequence[str], files: Mapping[str, Path], timeout_s: float) -> str:
-        arguments = list(command)
-        for name, path in files.items():
-            arguments = [argument.replace(f"{{{name}}}", str(path)) for argument in arguments]
+        arguments = fill_in(command, files)
         # A file, not a pipe: a daemon that the command leaves behind would hold a pipe open.
         with tempfile.TemporaryFile() as output:
             problem = _run(arguments, output.fileno(), timeout_s)
-            output.seek(max(0, output.seek(0, os.SEEK_END) - _MOST_OUTPUT))
-            text = output.read(_MOST_OUTPUT).decode(errors="replace").strip()
+            output.seek(max(0, output.seek(0, os.SEEK_END) - MOST_OUTPUT))
+            text = output.read(MOST_OUTPUT).decode(errors="replace").strip()
         if problem:
             raise DeviceError(f"`{shlex.join(arguments)}` {problem}" + (f":\n{text}" if text else ""))
         return text
+
+
+def fill_in(command: Sequence[str], files: Mapping[str, Path | str]) -> list[str]:
+    arguments = list(command)
+    for name, path in files.items():
+        arguments = [argument.replace(f"{{{name}}}", str(path)) for argument in arguments]
+    return arguments
 
 
 def _run(arguments: list[str], output: int, timeout_s: float) -> str | None:

@@ -16,12 +16,14 @@ from ..errors import DeviceError
 from .agent import wire
 from .transport import TAIL, Transport
 
-# The first statement keeps the working folder's modules from shadowing the standard library. It has no
-# quote or backslash, so every login shell reads it alike.
+# The filter keeps the working folder's modules from shadowing the standard library. With no
+# quote or backslash, every login shell reads it alike.
 PYTHON_ARGUMENTS = [
     "-c",
-    "import sys; sys.path[:] = filter(None, sys.path); import json; exec(json.loads(sys.stdin.buffer.readline()))",
+    "import sys; sys.path[:] = filter(None, sys.path); "
+    "import json; exec(json.loads(sys.stdin.buffer.readline()))",
 ]
+SOURCES = Path(wire.__file__).parent
 _MOST_NOISE = 1 << 20
 _BEATS_PER_SILENCE = 10
 _CLOSE_S = 3.0
@@ -33,12 +35,12 @@ class Lost(Exception):
 
 
 class Connection:
-    def __init__(self, transport: Transport, python: str, silence_s: float, parent: int | None) -> None:
-        """`parent` is this process if the agent is its child. Then neither end minds silence."""
+    def __init__(self, transport: Transport, python: str, silence_s: float, *, is_local: bool) -> None:
+        """On this machine neither end minds silence."""
         self._transport = transport
         self._python = python
         self._silence_s = silence_s
-        self._is_local = parent is not None
+        self._is_local = is_local
         self._heard = time.monotonic()
         self._ids = itertools.count(1)
         self._greeted: Future[Any] = Future()
@@ -53,7 +55,7 @@ class Connection:
             "greeting": greeting,
             "silence_s": silence_s,
             "beat_s": silence_s / _BEATS_PER_SILENCE,
-            "parent": parent,
+            "is_local": is_local,
         }
         self._outbox.put(_upload(setup))
         for job, args in ((self._write, ()), (self._read, (greeting.encode(),)), (self._watch, ())):
@@ -170,7 +172,7 @@ class Connection:
 
 def _upload(setup: dict[str, Any]) -> bytes:
     """Two lines: the code that installs the agent, and what that code reads."""
-    sources = sorted(Path(wire.__file__).parent.glob("*.py"))
+    sources = sorted(SOURCES.glob("*.py"))
     files = {path.name: path.read_text(encoding="utf-8") for path in sources}
     digest = hashlib.sha256(json.dumps(files).encode()).hexdigest()[:32]
     lines = (files["start.py"], setup | {"files": files, "digest": digest})

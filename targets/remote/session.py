@@ -84,11 +84,11 @@ class Agent:
         request = (list(argv), stdin, dict(env or {}), timeout_s, setting)
         return Completed(*self.call("processes.run", *request, timeout_s=timeout_s + _KILL_S))
 
-    def put(self, data: bytes) -> str:
+    def put(self, data: bytes, suffix: str = "") -> str:
         """Its path on the host, which lasts at least until 64 other files have been put."""
         timeout_s = _START_S + len(data) / _SLOWEST_BYTES_PER_S
-        path = self.call("cache.find", hashlib.sha256(data).hexdigest(), timeout_s=timeout_s)
-        return str(path or self.call("cache.store", data, timeout_s=timeout_s))
+        path = self.call("cache.find", hashlib.sha256(data).hexdigest() + suffix, timeout_s=timeout_s)
+        return str(path or self.call("cache.store", data, suffix, timeout_s=timeout_s))
 
     def close(self) -> None:
         if self._connection:
@@ -98,8 +98,7 @@ class Agent:
         with self._connecting:
             if self._connection is None or not self.is_connected:
                 self.close()
-                parent = None if self.ssh else os.getpid()
-                connection = Connection(self._open(), self._python, self._silence_s, parent)
+                connection = Connection(self._open(), self._python, self._silence_s, is_local=not self.ssh)
                 connection.await_greeting(_START_S)
                 self._connection = connection
                 self.generation += 1

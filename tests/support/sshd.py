@@ -2,9 +2,11 @@
 
 import getpass
 import os
+import select
 import shutil
 import socket
 import subprocess
+import threading
 import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -121,3 +123,48 @@ def _close_agents(server):
     for (ssh, _), agent in list(session._agents.items()):
         if ssh == server.alias:
             agent.close()
+
+
+class Relay:
+    """A network path to a loopback port. After `freeze()` it forwards nothing, and closes nothing."""
+
+    def __init__(self, target_port):
+        self._target = ("127.0.0.1", target_port)
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
+        self._peers, self._frozen = {}, set()
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._forward, daemon=True)
+
+    def __enter__(self):
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exception):
+        self._stopping.set()
+        self._thread.join(10)
+        for each in (self._listener, *self._peers):
+            each.close()
+
+    def freeze(self):
+        """The connections that exist. New ones work."""
+        self._frozen = set(self._peers)
+
+    def _forward(self):
+        while not self._stopping.is_set():
+            for source in select.select([self._listener, *self._peers.keys() - self._frozen], [], [], 0.02)[
+                0
+            ]:
+                if source is self._listener:
+                    near, far = source.accept()[0], socket.create_connection(self._target, 5)
+                    self._peers |= {near: far, far: near}
+                elif source in self._peers and source not in self._frozen:
+                    self._pass_on(source)
+
+    def _pass_on(self, source):
+        with suppress(OSError):
+            if data := source.recv(1 << 16):
+                self._peers[source].sendall(data)
+                return
+        self._peers.pop(self._peers[source]).close()
+        self._peers.pop(source).close()

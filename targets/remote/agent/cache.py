@@ -21,8 +21,9 @@ _held: OrderedDict[str, int] = OrderedDict()
 _changing = threading.Lock()
 
 
-def find(digest: str) -> str | None:
-    path = _folder() / digest
+def find(name: str) -> str | None:
+    """`name` is the SHA-256 of the content, and any suffix."""
+    path = _folder() / name
     with _changing:
         try:
             descriptor = os.open(path, os.O_RDONLY)
@@ -33,24 +34,24 @@ def find(digest: str) -> str | None:
             os.close(descriptor)
             return None
         os.utime(path)
-        _hold(digest, descriptor)
+        _hold(name, descriptor)
     return str(path)
 
 
-def store(data: bytes) -> str:
-    digest, limit = hashlib.sha256(data).hexdigest(), _limit()
+def store(data: bytes, suffix: str = "") -> str:
+    name, limit = hashlib.sha256(data).hexdigest() + suffix, _limit()
     if len(data) > limit:
         raise RuntimeError(
             f"a file of {len(data):,} bytes is larger than the agent's cache. Raise HILT_CACHE_MIB there."
         )
-    path = _folder() / digest
+    path = _folder() / name
     with _changing:
         _evict(limit - len(data))
         while not _write(path, data):
             if path.exists() and _is_whole(path):
                 break
             path.unlink(missing_ok=True)
-    return find(digest) or store(data)
+    return find(name) or store(data, suffix)
 
 
 def _write(path: Path, data: bytes) -> bool:
@@ -86,10 +87,10 @@ def _evict(room: int) -> None:
                     total -= size
 
 
-def _hold(digest: str, descriptor: int) -> None:
-    if digest in _held:
-        os.close(_held.pop(digest))
-    _held[digest] = descriptor
+def _hold(name: str, descriptor: int) -> None:
+    if name in _held:
+        os.close(_held.pop(name))
+    _held[name] = descriptor
     if len(_held) > IN_USE:
         os.close(_held.popitem(last=False)[1])
 
@@ -97,7 +98,7 @@ def _hold(digest: str, descriptor: int) -> None:
 def _is_whole(path: Path) -> bool:
     if path.name in _held and _is_at(_held[path.name], path):
         return True
-    return hashlib.sha256(path.read_bytes()).hexdigest() == path.name
+    return hashlib.sha256(path.read_bytes()).hexdigest() == path.name.partition(".")[0]
 
 
 def _lock(descriptor: int, kind: int) -> bool:

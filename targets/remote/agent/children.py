@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import socket
 import subprocess
@@ -79,7 +80,7 @@ def end(key: str) -> None:
 def serve() -> None:
     """The child's side."""
     requests, replies = take_streams()
-    with open(requests, "rb") as file, suppress(EOFError):
+    with os.fdopen(requests, "rb") as file, suppress(EOFError):
         while True:
             replies.write(calls.answer(wire.receive(file.read)))
             replies.flush()

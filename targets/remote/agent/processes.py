@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -46,15 +47,10 @@ def end(process: subprocess.Popen[bytes]) -> None:
     """With its group, and with the descendants that have left the group."""
     if process not in _running:
         return
-    strays = _descendants(process.pid) if process.poll() is None else []
-    with suppress(OSError, subprocess.TimeoutExpired):
-        os.killpg(process.pid, signal.SIGTERM)  # First, so that a debugger lets go of its probe.
-        process.wait(_GRACE_S)
-    for victim in (-process.pid, *strays):
-        with suppress(OSError):
-            os.kill(victim, signal.SIGKILL)
-    with suppress(subprocess.TimeoutExpired):
-        process.wait(_GRACE_S)
+    with suppress(OSError):  # The group is empty.
+        process.poll()
+        os.killpg(process.pid, 0)
+        _kill(process)
     with _changing:
         _running.discard(process)
         _tell_janitor(f"-{process.pid}\n")
@@ -123,14 +119,38 @@ def _tell_janitor(line: str) -> None:
             _janitor.stdin.write(line.encode())
 
 
-def _descendants(ancestor: int) -> list[int]:
-    """Empty where there is no /proc."""
+def _kill(process: subprocess.Popen[bytes]) -> None:
+    family = _family(process.pid)
+    with suppress(OSError, subprocess.TimeoutExpired):
+        os.killpg(process.pid, signal.SIGTERM)  # First, so that a debugger lets go of its probe.
+        process.wait(_GRACE_S)
+    family = [pid for pid in {*family, *_family(process.pid)} if _ancestry(pid)]
+    for victim in (-process.pid, *family):
+        with suppress(OSError):
+            os.kill(victim, signal.SIGKILL)
+    # A killed process holds its device until it has been scheduled once more.
+    deadline = time.monotonic() + _GRACE_S
+    while (process.poll() is None or any(map(_ancestry, family))) and time.monotonic() < deadline:
+        time.sleep(0.005)
+    process.poll()
+
+
+def _family(leader: int) -> list[int]:
+    """The members of that session, and their descendants. Empty where there is no /proc."""
+    found: list[int] = []
     children: dict[int, list[int]] = {}
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError, IndexError):
-            parent = int((process / "stat").read_bytes().rpartition(b")")[2].split()[1])
-            children.setdefault(parent, []).append(int(process.name))
-    found = children.pop(ancestor, [])
-    for each in found:
-        found.extend(children.pop(each, []))
+    for pid in (int(path.name) for path in Path("/proc").glob("[0-9]*")):
+        parent, session = _ancestry(pid) or (0, 0)
+        (found if session == leader else children.setdefault(parent, [])).append(pid)
+    for pid in found:
+        found.extend(children.pop(pid, []))
     return found
+
+
+def _ancestry(pid: int) -> tuple[int, int] | None:
+    """The parent and session of a living process."""
+    with suppress(OSError, ValueError):
+        state, parent, _, session = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[:4]
+        if state not in b"ZX":
+            return int(parent), int(session)
+    return None

@@ -28,6 +28,7 @@ def take_streams() -> tuple[int, BinaryIO]:
 
 def serve(setup: dict[str, Any]) -> None:
     requests, replies = take_streams()
+    parent = os.getppid() if setup["is_local"] else None
     try:
         processes.start_janitor()
         for number in (signal.SIGTERM, signal.SIGHUP):
@@ -35,7 +36,7 @@ def serve(setup: dict[str, Any]) -> None:
         _send(replies, setup["greeting"].encode() + wire.encode({"version": wire.VERSION}))
         threading.Thread(target=_beat, args=(replies, setup["beat_s"]), daemon=True).start()
         while True:
-            request = wire.receive(lambda size: _read(requests, size, setup["silence_s"], setup["parent"]))
+            request = wire.receive(lambda size: _read(requests, size, setup["silence_s"], parent))
             threading.Thread(target=_answer, args=(replies, request), daemon=True).start()
     finally:
         # Children first: locks go with this process, and the next holder must find the device unused.

@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-_KEEP_S = 30 * 86_400
+_KEEP_S = 30 * 86400
 
 
 def private_folder() -> Path:
