@@ -11,7 +11,6 @@ from hilt.passes.errors import ConfigError
 from .ethosu.capabilities import capabilities_of
 from .ethosu.npu import Npu
 from .ethosu.settings import VelaSettings, chosen_settings
-from .gpu.vulkan_capabilities import vulkan_capabilities
 
 if TYPE_CHECKING:
     from .corstone.board import BoardDevice
@@ -189,7 +188,7 @@ class _Vulkan(Kind):
         return f"TOSA's {profile} profile on Vulkan, through Arm's emulation layers, on {host}"
 
     def capabilities(self, spec: TargetSpec) -> Capabilities:
-        return vulkan_capabilities(spec.name, getattr(spec.entry, "profile", "int"))
+        return Capabilities(spec.name, getattr(spec.entry, "profile", "int"))
 
     def require_tools(self, spec: TargetSpec) -> None:
         from importlib.util import find_spec
