@@ -11,7 +11,7 @@ import numpy as np
 
 from hilt.passes.errors import ConfigError, InputError, Refusal, UnsupportedModel
 from hilt.passes.frontends.tflite import litert
-from hilt.passes.program import Array, Program
+from hilt.passes.program import WHOLE_GRAPH, Array, Program
 from hilt.targets import tosa_reference
 from hilt.targets.errors import ToolError
 from hilt.targets.worker import run_isolated, with_log
@@ -147,7 +147,7 @@ def _run_onnx(program: Program, inputs: Sequence[Array]) -> list[Array]:
         return list(session.run(None, {x.name: a for x, a in zip(session.get_inputs(), inputs, strict=True)}))
     except errors.NotImplemented as error:
         reason = f"ONNX Runtime's CPU provider, the reference, lacks a kernel: {error}"
-        raise UnsupportedModel("hilt", [Refusal("ONNX", "the whole model", reason)]) from None
+        raise UnsupportedModel("hilt", [Refusal(WHOLE_GRAPH, "the whole model", reason)]) from None
     except errors.InvalidArgument as error:
         raise InputError(f"ONNX Runtime rejects these inputs: {error}") from None
     except (errors.Fail, errors.InvalidGraph, errors.RuntimeException) as error:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, TypeVar
 
 from hilt.passes.errors import ConfigError, InputError, Refusal, UnsupportedModel
-from hilt.passes.program import Array, Port, Program
+from hilt.passes.program import WHOLE_GRAPH, Array, Port, Program
 from hilt.targets.engine import Engine, Execution
 from hilt.targets.errors import DeviceError
 from hilt.targets.registry import DEFAULT_TARGET, resolve
@@ -307,6 +307,8 @@ def _whole_or_split(
         return whole(opened.job(graph))
     except UnsupportedModel as error:
         if error.target == "hilt":  # the source model has no reference
+            raise
+        if error.refusals and all(each.op == WHOLE_GRAPH for each in error.refusals):  # nowhere to cut
             raise
         if not fallback:
             raise UnsupportedModel(error.target, error.refusals, _TRY_FALLBACK) from None

@@ -10,6 +10,9 @@ from .errors import InputError
 
 Array = NDArray[Any]
 
+WHOLE_GRAPH = "ONNX graph"
+"""The op of a refusal from a runtime, which names no node of the source."""
+
 
 @dataclass(frozen=True)
 class Quantization:

@@ -3,13 +3,14 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from hilt.passes.capabilities import Capabilities
 from hilt.passes.errors import InputError, Refusal, UnsupportedModel
-from hilt.passes.program import Array, Program
+from hilt.passes.program import WHOLE_GRAPH, Array, Program
 
 from ..engine import Engine, Execution
 from ..errors import DeviceError
@@ -18,7 +19,7 @@ from ..remote.session import agent_for
 from .cuda_program import describe
 from .float_settings import runtime_settings
 
-_WHOLE_MODEL = "the whole model"
+_END_TIMEOUT_S = 30
 
 
 class FloatEngine(Engine):
@@ -35,10 +36,11 @@ class FloatEngine(Engine):
             hashlib.sha256(program.data).hexdigest(),
         )
         arrays = [{"dtype": x.dtype.str, "shape": list(x.shape), "data": x.tobytes()} for x in inputs]
+        child = json.dumps(self._settings, sort_keys=True)
 
         def call(path: str | None) -> Any:
             return agent.call_in_child(
-                json.dumps(self._settings, sort_keys=True),
+                child,
                 "float_runtime.run",
                 *(self._settings, digest, path, arrays),
                 # TensorRT has no other switch, and NVIDIA's libraries read this one only once.
@@ -46,7 +48,13 @@ class FloatEngine(Engine):
                 timeout_s=self._entry.timeout,
             )
 
-        reply = call(None) or call(agent.put(self._file(program)))
+        try:
+            reply = call(None) or call(agent.put(self._file(program)))
+        except DeviceError:
+            if agent.is_connected:  # after one CUDA error, a process gets nothing but errors
+                with suppress(DeviceError):
+                    agent.call("children.end", child, timeout_s=_END_TIMEOUT_S)
+            raise
         if "blame" in reply:
             raise self._error(reply["blame"], reply["message"])
         outputs = [np.frombuffer(y["data"], y["dtype"]).reshape(y["shape"]).copy() for y in reply["outputs"]]
@@ -58,7 +66,7 @@ class FloatEngine(Engine):
 
     def _error(self, blame: str, message: str) -> Exception:
         if blame == "model":
-            return UnsupportedModel(self.name, [Refusal("ONNX", _WHOLE_MODEL, message)])
+            return UnsupportedModel(self.name, [Refusal(WHOLE_GRAPH, "the whole model", message)])
         if blame == "input":
             return InputError(message)
         return DeviceError(f"{self.name} on {self._entry.ssh or 'this machine'}: {message}")

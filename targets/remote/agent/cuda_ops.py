@@ -51,7 +51,7 @@ def _gather(node: Node, x: Tensor, indices: Tensor) -> Tensor:
 
 def _slice(node: Node, x: Tensor) -> Tensor:
     """PyTorch has no negative step."""
-    for first, axis, step in zip(node["starts"], node["axes"], node["steps"]):  # noqa: B905
+    for first, axis, step in zip(node["starts"], node["axes"], node["steps"]):
         last = first + (node["shape"][axis] - 1) * step
         x = x[(slice(None),) * axis + (slice(min(first, last), max(first, last) + 1, abs(step)),)]
         if step < 0:

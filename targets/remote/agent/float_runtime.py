@@ -26,8 +26,8 @@ def run(
 ) -> dict[str, Any] | None:
     """None asks for the call again with `path`, the program's file."""
     try:
-        numpy = _require("numpy")
         _require(settings["runtime"])
+        numpy = _require("numpy")
         arrays = [numpy.frombuffer(x["data"], x["dtype"]).reshape(x["shape"]) for x in inputs]
         program = _loaded.pop(digest, None)
         if program is None:

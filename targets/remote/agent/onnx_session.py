@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import os
+import re
+import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import onnxruntime
@@ -12,6 +16,8 @@ from .cuda_driver import cpu_name, driver_version, gpu_name
 from .float_runtime import Failure
 
 _ERRORS_ONLY = 3
+_STDERR = 2
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _RUNTIME = f"ONNX Runtime {onnxruntime.__version__}"
 _USE_CPU = 'or set provider = "CPU" in the lab file to run without a GPU'
 _PROVIDERS = {
@@ -21,6 +27,23 @@ _PROVIDERS = {
     "TensorRT": ("TensorrtExecutionProvider", "onnxruntime-gpu"),
 }
 """ONNX Runtime's name for each, and the package that has it."""
+
+
+@contextmanager
+def _logged() -> Iterator[list[str]]:
+    """Afterwards, the last error in the native log: the only place that says why a provider did not load."""
+    last: list[str] = []
+    with tempfile.TemporaryFile() as file:
+        original = os.dup(_STDERR)
+        os.dup2(file.fileno(), _STDERR)
+        try:
+            yield last
+        finally:
+            os.dup2(original, _STDERR)
+            os.close(original)
+        file.seek(0)
+        lines = _COLOURS.sub("", file.read().decode(errors="replace")).strip().splitlines()
+        last += [line for line in lines if "[E:" in line][-1:] or lines[-1:]
 
 
 class Session:
@@ -59,12 +82,13 @@ class Session:
         options.log_severity_level = _ERRORS_ONLY
         if forbid_cpu:
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-        session = onnxruntime.InferenceSession(
-            self._path, options, providers=[(self._full_name, self._options)], enable_fallback=0
-        )
+        with _logged() as log:
+            session = onnxruntime.InferenceSession(
+                self._path, options, providers=[(self._full_name, self._options)], enable_fallback=0
+            )
         session.disable_fallback()
         if session.get_providers()[0] != self._full_name:
-            raise self._not_started("it would have run on the CPU instead")
+            raise self._not_started(": ".join(["it would have run on the CPU instead", *log]))
         return session
 
     def _explained(self, error: str) -> Failure:
