@@ -105,8 +105,8 @@ class Route:
             with theirs:
                 proxy = subprocess.Popen(
                     ["/bin/sh", "-c", f"exec {config.expand(command)}"],
-                    stdin=theirs,
-                    stdout=theirs,
+                    stdin=theirs.fileno(),
+                    stdout=theirs.fileno(),
                     stderr=self._proxy_errors,
                     start_new_session=True,  # No terminal, so no prompt.
                 )

@@ -28,7 +28,11 @@ class LocalTransport:
         try:
             # Its own session, so that Ctrl-C reaches hilt alone, which then ends things in order.
             self._process = subprocess.Popen(
-                argv, stdin=theirs, stdout=theirs, stderr=self._errors, start_new_session=True
+                argv,
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                stderr=self._errors,
+                start_new_session=True,
             )
         except (OSError, ValueError) as error:
             self._socket.close()
