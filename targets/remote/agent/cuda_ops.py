@@ -123,7 +123,7 @@ def _rms_norm(node: Node, x: Tensor, weight: Tensor) -> Tensor:
 def _normalize(node: Node, x: Tensor) -> Tensor:
     x = x.float()
     squares = x.square().sum(-1, keepdim=True)
-    return x / (node["weight"] * squares + node["epsilon"]).sqrt().clamp(min=node["floor"])
+    return x / torch.sqrt(node["weight"] * squares + node["epsilon"]).clamp(min=node["floor"])
 
 
 _PLAIN: dict[str, Callable[..., Tensor]] = {
@@ -165,8 +165,7 @@ _PLAIN: dict[str, Callable[..., Tensor]] = {
     "hilt.Linear": functional.linear,
 }
 
-OPS: dict[str, Callable[..., Tensor]] = {
-    **{op: _plain(function) for op, function in _PLAIN.items()},
+_WITH_ATTRIBUTES: dict[str, Callable[..., Tensor]] = {
     "ArgMax": lambda node, x: x.argmax(node["axis"], keepdim=True),
     "AveragePool": _average_pool,
     "Cast": lambda node, x: x,
@@ -196,4 +195,6 @@ OPS: dict[str, Callable[..., Tensor]] = {
     "Transpose": lambda node, x: x.permute(node["perm"]),
     "hilt.Normalize": _normalize,
 }
+
+OPS = {**{op: _plain(function) for op, function in _PLAIN.items()}, **_WITH_ATTRIBUTES}
 """`op(node, *inputs)`. The interpreter converts each result to the node's type."""
