@@ -205,6 +205,17 @@ def test_state_follows_a_model_from_device_to_device(boards, tmp_path, test_data
     assert (results[0].outputs[0] != results[1].outputs[0]).any()
 
 
+def test_gpu_engines_pool_and_pass_the_health_check(tmp_path, capsys):
+    keys = {"platform": "gpu", "engine": "onnxruntime", "provider": "CPU"}
+    lab = write_lab(tmp_path / "lab.toml", {"one": keys, "two": keys})
+    with connect("gpu", lab=lab) as target:
+        assert target.check(conv(), sample()).device.startswith("one: ")
+    with holding(lab, "one"):
+        main(["devices", f"--lab={lab}"])
+    assert capsys.readouterr().out.count("somebody's job") == 2  # two names of one processor
+    assert main(["devices", f"--lab={lab}"]) == 0
+
+
 def test_devices_that_lower_differently_are_no_pool(tmp_path):
     devices = {name: {"platform": "gpu", "engine": "vulkan", "profile": name} for name in ("int", "fp")}
     with pytest.raises(ConfigError, match=r"gpu matches int .* and fp .* differ in profile.*--target=int,fp"):

@@ -98,15 +98,12 @@ def _disturb(runs, boards, kills, deadline):
     victims = {
         "holders": (main, lambda: port_users(boards[0], descendants(main.process.pid))),
         "connections": (main, lambda: _busy_connections(boards[-1])),
-        "simulators": (
-            second,
-            lambda: [p for p in _named(descendants(second.process.pid), b"FVP_") if not descendants(p)],
-        ),
+        "simulators": (second, lambda: _named(descendants(second.process.pid), b"support.fvp_stand_in")),
     }
     done = Counter()
     while any(run.process.poll() is None for run in runs) and time.monotonic() < deadline:
         for kind, (run, find) in victims.items():
-            if done[kind] < kills and len(run.verdicts()) >= run.expected * done[kind] / kills + 1:
+            if done[kind] < kills and len(run.verdicts()) >= run.expected * done[kind] / kills:
                 for pid in list(find())[:1]:
                     with suppress(ProcessLookupError):
                         os.kill(pid, signal.SIGKILL)
@@ -138,12 +135,13 @@ def soak(folder, checks, workers, kills):
         write_lab(folder / "suite" / "lab.toml", devices)
         environment = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
         environment |= server.env | {"TMPDIR": str(folder / "tmp"), "OMP_NUM_THREADS": "1"}
+        environment["ORT_DISABLE_TELEMETRY"] = "1"  # or importing ONNX Runtime leaves a file in TMPDIR
         others, pool = descendants(os.getpid()), "corstone-300:board"
         parallel = [f"--numprocesses={workers}", f"--max-worker-restart={kills}"]
-        beside = range(checks, checks + max(checks // 10, 4))
+        beside = range(checks, checks + max(checks // 10, 3))
         runs = [
             _Run(stack, folder, "main", range(checks), [pool], parallel, environment),
-            _Run(stack, folder, "second", beside, [pool, "sim"], [], environment),
+            _Run(stack, folder, "second", beside, [pool, "c", "sim"], [], environment),
         ]
         killed = _disturb(runs, boards, kills, time.monotonic() + 240 + 2 * checks)
         print("verdicts:", {run.name: len(run.verdicts()) for run in runs}, "\nkilled:", killed)

@@ -110,6 +110,17 @@ def test_two_devices_of_one_kind_are_two_targets(write):
         resolve("mps3a", lab)
 
 
+def test_a_platform_is_a_pool_and_a_name_is_one_device(write):
+    model = '[devices.m]\nplatform = "corstone-300-u55-128"\nengine = "model"\n'
+    lab = read_lab(write(BOARD + BOARD.replace("-a", "-b").replace("USB1", "USB5") + model))
+    specs = resolve_all(["corstone-300,corstone-300:board,mps3-a"], lab)
+    assert [(spec.name, [member.device for member in spec.members]) for spec in specs] == [
+        ("corstone-300", ["mps3-a", "mps3-b", "m"]),
+        ("corstone-300:board", ["mps3-a", "mps3-b"]),
+        ("corstone-300:board", ["mps3-a"]),
+    ]
+
+
 def test_the_example_is_valid():
     assert list(read_lab(files("hilt.fixtures") / "labs" / "corstone.toml").devices) == [
         "mps3-a",
