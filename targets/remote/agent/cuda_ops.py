@@ -165,7 +165,7 @@ _PLAIN: dict[str, Callable[..., Tensor]] = {
     "hilt.Linear": functional.linear,
 }
 
-_WITH_ATTRIBUTES: dict[str, Callable[..., Tensor]] = {
+_WITH_ATTRIBUTES: dict[str, Callable[..., Any]] = {
     "ArgMax": lambda node, x: x.argmax(node["axis"], keepdim=True),
     "AveragePool": _average_pool,
     "Cast": lambda node, x: x,
@@ -196,5 +196,8 @@ _WITH_ATTRIBUTES: dict[str, Callable[..., Tensor]] = {
     "hilt.Normalize": _normalize,
 }
 
-OPS = {**{op: _plain(function) for op, function in _PLAIN.items()}, **_WITH_ATTRIBUTES}
+OPS: dict[str, Callable[..., Tensor]] = {
+    **{op: _plain(function) for op, function in _PLAIN.items()},
+    **_WITH_ATTRIBUTES,
+}
 """`op(node, *inputs)`. The interpreter converts each result to the node's type."""
