@@ -11,11 +11,11 @@ import serial
 from serial.urlhandler import protocol_socket
 
 from ..errors import DeviceError
+from ..remote.agent.port_names import PSEUDO_TERMINALS, other_holder
 
 # Fixed, because each change of it reconfigures the port, which over RFC 2217 takes many round trips.
 READ_TIMEOUT_S = 0.005
 _WRITE_TIMEOUT_S = 10
-_PSEUDO_TERMINALS = Path("/dev/pts")
 
 
 class _SocketPort(protocol_socket.Serial):
@@ -58,44 +58,17 @@ def open_port(url: str, baud: int = 115200) -> serial.SerialBase:
 def _open_device(path: str, baud: int) -> serial.Serial:
     # Looked for first: opening a port discards the input that its holder has yet to read.
     device = Path(os.path.realpath(path))
-    if holder := _other_holder(device):
+    if holder := other_holder(device):
         raise DeviceError(f"The port {path} is busy: {holder} has it open. Close it there.")
     port = serial.Serial(path, baud, timeout=READ_TIMEOUT_S, write_timeout=_WRITE_TIMEOUT_S, exclusive=True)
     # This keeps out programs that take no lock. On a pseudo-terminal it would outlast a killed process.
-    if sys.platform != "win32" and device.parent != _PSEUDO_TERMINALS:
+    if sys.platform != "win32" and device.parent != PSEUDO_TERMINALS:
         import fcntl
         import termios
 
         with suppress(OSError):
             fcntl.ioctl(port.fileno(), termios.TIOCEXCL)
     return port
-
-
-def _other_holder(device: Path) -> str | None:
-    """A process that has the device open, lock or no lock. Linux shows those of the same user."""
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            files = _open_files(process)
-            if process.name != str(os.getpid()) and device in files.values() and not _serves(process, device):
-                return f"process {process.name} ({(process / 'comm').read_text(errors='replace').strip()})"
-    return None
-
-
-def _open_files(process: Path) -> dict[str, Path]:
-    files = {}
-    for descriptor in (process / "fd").iterdir():
-        with suppress(OSError):
-            files[descriptor.name] = descriptor.readlink()
-    return files
-
-
-def _serves(process: Path, device: Path) -> bool:
-    """Whether it is the far end of this pseudo-terminal. Those, like socat, hold the near end open too."""
-    return device.parent == _PSEUDO_TERMINALS and any(
-        f"tty-index:\t{device.name}\n" in (process / "fdinfo" / descriptor).read_text()
-        for descriptor, file in _open_files(process).items()
-        if file.name == "ptmx"
-    )
 
 
 def _explain(url: str, error: OSError | ValueError) -> str:
