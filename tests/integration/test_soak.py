@@ -4,6 +4,19 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+
+from hilt.targets.corstone.frames import REQUEST_MARK, Frame, encode
+from support.soak_witness import had_two_users
+
+
+def test_the_witness_tells_turns_from_overlap():
+    def board(*runs):
+        heard = b"\r".join(encode(Frame(1, 1, run, b""), REQUEST_MARK) for run in runs)
+        return SimpleNamespace(uart=SimpleNamespace(received=heard))
+
+    assert not had_two_users(board(7, 7, 9, 9))
+    assert had_two_users(board(7, 9, 7))
 
 
 def test_kills_cost_no_verdict_and_leave_nothing():
