@@ -79,6 +79,7 @@ CASES = [
     *((call, {"x": X, "z": OTHER, "x2": normal(2, 7, 3)}) for call in ON_FLOATS),
     *((call, INTEGERS) for call in [*BINARY, *REDUCTIONS, *BITWISE]),
     *((call, BOOLEANS) for call in ("And (x, z)", "Or (x, z)", "Xor (x, z)", "Not (x)")),
+    *((f"Reduce{kind} (x, axes)", {"x": X > limit}) for kind, limit in (("Max", 2), ("Min", -2))),
     ("Add (x, z)", {"x": np.int64([2**40, -3]), "z": np.int64([1, 2**50])}),
     ("Gather <axis = 2> (x, z)", {"x": X, "z": np.int64([[-1, 0, 3], [4, -5, 2]])}),
     ("Mul (x, low)", {"x": np.array(3, np.float32)}),
@@ -122,7 +123,7 @@ def test_random_graph(target, seed):
     assert len(target.check(proto, *inputs).compared_with) == 2
 
 
-def test_rms_norm_is_fused_and_alone_needs_a_newer_opset():
+def test_rms_norm_is_fused_and_needs_a_newer_opset():
     body = """squares = Mul (x, x)  mean = ReduceMean (squares, last)  padded = Add (mean, epsilon)
         root = Sqrt (padded)  unit = Div (x, root)  y = Mul (unit, gamma)"""
     program = deployed(model(body, {"x": X}, last=[-1], epsilon=1e-5, gamma=normal(7)), [X])

@@ -41,6 +41,10 @@ def _product(node: Node, x: Tensor) -> Tensor:
     return reduce(lambda part, axis: part.prod(axis, keepdim=True), node["axes"], x)
 
 
+def _concat(node: Node, *parts: Tensor) -> Tensor:
+    return torch.cat(parts, node["axis"])
+
+
 def _gather(node: Node, x: Tensor, indices: Tensor) -> Tensor:
     size, flat = x.shape[node["axis"]], indices.reshape(-1).long()
     # On a GPU a bad index is an assertion that spoils the process for all later programs.
@@ -165,11 +169,11 @@ _PLAIN: dict[str, Callable[..., Tensor]] = {
     "hilt.Linear": functional.linear,
 }
 
-_WITH_ATTRIBUTES: dict[str, Callable[..., Any]] = {
+_WITH_ATTRIBUTES: dict[str, Callable[..., Tensor]] = {
     "ArgMax": lambda node, x: x.argmax(node["axis"], keepdim=True),
     "AveragePool": _average_pool,
     "Cast": lambda node, x: x,
-    "Concat": lambda node, *parts: torch.cat(parts, node["axis"]),
+    "Concat": _concat,
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
     "Elu": lambda node, x: functional.elu(x, node["alpha"]),
