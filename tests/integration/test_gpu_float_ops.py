@@ -79,7 +79,7 @@ CASES = [
     *((call, {"x": X, "z": OTHER, "x2": normal(2, 7, 3)}) for call in ON_FLOATS),
     *((call, INTEGERS) for call in [*BINARY, *REDUCTIONS, *BITWISE]),
     *((call, BOOLEANS) for call in ("And (x, z)", "Or (x, z)", "Xor (x, z)", "Not (x)")),
-    *((f"Reduce{kind} (x, axes)", {"x": X > limit}) for kind, limit in (("Max", 2), ("Min", -2))),
+    *((f"Reduce{kind} (x, axes)", {"x": limit < X}) for kind, limit in (("Max", 2), ("Min", -2))),
     ("Add (x, z)", {"x": np.int64([2**40, -3]), "z": np.int64([1, 2**50])}),
     ("Gather <axis = 2> (x, z)", {"x": X, "z": np.int64([[-1, 0, 3], [4, -5, 2]])}),
     ("Mul (x, low)", {"x": np.array(3, np.float32)}),
