@@ -93,7 +93,9 @@ def resolve(target: str, lab: Lab | None = None) -> TargetSpec:
 
     name, colon, engine = given.partition(":")
     if name not in PLATFORMS:
-        close = get_close_matches(name, [*PLATFORMS, *devices], n=1, cutoff=0.5)
+        known = [*PLATFORMS, *devices]
+        begun = [each for each in known if each.startswith(name)]
+        close = get_close_matches(name, begun or known, n=1, cutoff=0.5)
         suggestion = "".join(f"; did you mean '{each}'?" for each in close)
         raise ConfigError(
             f"unknown target '{target}'{suggestion}\n  targets: {', '.join([*PLATFORMS, *devices])}"
