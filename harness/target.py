@@ -58,7 +58,7 @@ class Result:
     """With `fallback="host"`, the nodes that ran on the host: each one's `node`, `op` and `reason`."""
 
     device: str = ""
-    """On `gpu:*`, the device's name and driver, with "software" or "CPU" where it was no GPU."""
+    """The lab device that ran. On `gpu:*` also its model and driver, with "software" or "CPU" where so."""
 
 
 @dataclass(frozen=True)

@@ -188,7 +188,9 @@ class _Vulkan(Kind):
         return f"TOSA's {profile} profile on Vulkan, through Arm's emulation layers, on {host}"
 
     def capabilities(self, spec: TargetSpec) -> Capabilities:
-        return Capabilities(spec.name, getattr(spec.entry, "profile", "int"))
+        from .lab_entries import VulkanEntry
+
+        return Capabilities(spec.name, _entry(spec, VulkanEntry).profile)
 
     def require_tools(self, spec: TargetSpec) -> None:
         from importlib.util import find_spec
