@@ -45,7 +45,8 @@ class _Problem(Exception):
 
 def read_lab(file: str | os.PathLike[str]) -> Lab:
     path = Path(file).expanduser().absolute()
-    table, devices, problems = _parse(path), {}, []
+    table, problems = _parse(path), []
+    devices: dict[str, Entry] = {}
     if (version := table.pop("version", VERSION)) != VERSION or isinstance(version, bool):
         raise ConfigError(
             f"{path}: version: this hilt reads version {VERSION}, not {version!r}; fix it or upgrade hilt"
