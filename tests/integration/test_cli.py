@@ -1,6 +1,7 @@
 """The `hilt` command."""
 
 import pickle
+import re
 import subprocess
 import sys
 import sysconfig
@@ -205,7 +206,8 @@ def test_lower_into_a_file(command):
 def test_doctor(command):
     status, out, _ = command("doctor")
     assert status == 0
-    assert out.count("ok: a convolution agrees") == 3
+    for target in ("tosa-int", "tosa-fp", "corstone-300:model"):
+        assert re.search(rf"  {target} .*\n    ok: a convolution agrees", out)
 
 
 @pytest.mark.parametrize(

@@ -90,8 +90,8 @@ def test_help_lists_both_flags(pytester):
 @pytest.mark.parametrize(
     ("target", "message"),
     [
-        ("corstone-30", "*unknown target*did you mean 'corstone-300'?"),
-        ("corstone-300:fvp", "*lacks the engine*"),
+        ("corstone300", "*unknown target*did you mean 'corstone-300'?"),
+        ("corstone-300:fvp", "*needs Arm's FVP*"),
     ],
 )
 def test_wrong_target_stops_before_any_test(pytester, target, message):

@@ -4,14 +4,15 @@ import pytest
 from ethosu.vela.api import NpuAccelerator, npu_create_driver_payload
 
 from hilt.targets.ethosu.npu import NPUS
-from hilt.targets.ethosu.payload import Payload, StreamError, parse_payload
+from hilt.targets.ethosu.payload import StreamError, parse_payload
 
 
 @pytest.mark.parametrize("npu", [npu for npu in NPUS if npu.family != "u85"], ids=lambda npu: npu.name)
 def test_reads_what_vela_writes(npu):
     words = list(range(70_000))
     data = npu_create_driver_payload(words, NpuAccelerator[f"Ethos_{npu.family.upper()}_{npu.macs}"])
-    assert parse_payload(data) == Payload(npu, struct.pack("<70000I", *words))
+    payload = parse_payload(data)
+    assert (payload.npu, payload.stream) == (npu, struct.pack("<70000I", *words))
 
 
 def test_every_truncation_is_an_error():
