@@ -58,13 +58,14 @@ def test_regression_suite_over_ssh(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "lowest", "highest"), [("fp32", 100, 200), ("fp16", 55, 80), ("bf16", 37, 60)]
+    ("name", "lowest", "highest"), [("fp32", 100, float("inf")), ("fp16", 55, 80), ("bf16", 37, 60)]
 )
 def test_result_shows_the_precision_device_and_latency(tmp_path, name, lowest, highest):
     case = zoo.build("conv")
     with connect_to(tmp_path, ON_CPU[name]) as target:
         result = target.check(case.model, *case.inputs)
-    assert lowest < result.sqnr_db < highest
+    # The ceiling shows that the narrower type was really used. In fp32 both runtimes may agree exactly.
+    assert lowest < result.sqnr_db <= highest
     assert result.device.startswith("CPU")
     assert result.device.endswith(name)
     assert result.metrics["latency_ms"] > 0
