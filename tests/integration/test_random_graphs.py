@@ -13,7 +13,9 @@ from support.random_graphs import random_graph
 
 pytestmark = pytest.mark.filterwarnings("ignore::hilt.harness.WeakCheckWarning")
 
-SEEDS = range(int(os.environ.get("HILT_RANDOM_GRAPHS", "80")))
+# Vela miscompiles each of these unless the lowering steers around it.
+TELLING_SEEDS = {38, 1532, 1672, 1678, 1816, 1861, 1900}
+SEEDS = sorted({*range(int(os.environ.get("HILT_RANDOM_GRAPHS", "80"))), *TELLING_SEEDS})
 
 # A random graph may magnify rounding without bound, so its accuracy says nothing.
 EXACT = Tolerance(max_steps=0, min_sqnr_db=-math.inf)
