@@ -1,8 +1,8 @@
 """What ran on which engine, for the closing summary. Loads with the plugin: no heavy imports."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 from hilt.targets.pool.roster import Incident
@@ -23,6 +23,8 @@ class Activity:
     """Those that ran on the host in the device's place, each as "name (op)"."""
 
     device: str = ""
+    model: str = ""
+    metrics: Mapping[str, float] = field(default_factory=dict)
 
 
 _MAX_NODES_SHOWN = 8
@@ -45,10 +47,10 @@ def summarize(activities: Sequence[Activity]) -> list[str]:
     lines += [f"ran on {device}" for device in sorted({each.device for each in activities} - {""})]
     if references := sorted({name for activity in activities for name in activity.compared_with}):
         lines.append(f"compared with {', '.join(references)}")
-    figures = []
-    if steps := [activity.max_steps for activity in activities if activity.max_steps is not None]:
+    figures, passed = [], [activity for activity in activities if activity.outcome == "passed"]
+    if steps := [activity.max_steps for activity in passed if activity.max_steps is not None]:
         figures.append(f"at most {count_steps(max(steps))} from the reference")
-    if ratios := [activity.sqnr_db for activity in activities if activity.sqnr_db is not None]:
+    if ratios := [activity.sqnr_db for activity in passed if activity.sqnr_db is not None]:
         figures.append(f"lowest SQNR against the source {min(ratios):.1f} dB")
     if figures:
         lines.append(f"passed with {'; '.join(figures)}")

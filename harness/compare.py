@@ -1,17 +1,17 @@
 """The two comparisons of a check, made on outputs that have already been gathered."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
 
 from hilt.passes.capabilities import Precision
 from hilt.passes.program import Array, Port
+from hilt.targets.engine import Execution
 
 from . import differences
 from .differences import Difference
-from .errors import Mismatch
 from .tolerance import Tolerance
 
 DEFAULT_MIN_SQNR_DB = 20.0
@@ -60,6 +60,46 @@ class Evidence:
 
     precision: Precision = "fp32"
 
+    is_segment: bool = False
+    """Whether this is one part of a model that is split between the device and the host."""
+
+    given: Expected | None = None
+    """Outputs that the user expects, in the source's types."""
+
+    unwritten: Mapping[int, int] = field(default_factory=dict)
+    """By output index, how many values the device never wrote."""
+
+    @property
+    def compared_with(self) -> tuple[str, ...]:
+        return tuple(each.name for each in (self.reference, self.source, self.given) if each)
+
+    def with_execution(self, execution: Execution) -> "Evidence":
+        """The same expectations, for another run of the device."""
+        unwritten = dict(execution.unwritten)
+        for index in execution.unchanged if self.reference else ():
+            if self.reference and (execution.outputs[index] != self.reference.outputs[index]).any():
+                unwritten.setdefault(index, execution.outputs[index].size)
+        return replace(self, device=execution.outputs, unwritten=unwritten)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The first comparison that failed."""
+
+    comparison: Literal["written", "device", "accuracy", "given"]
+    outputs: tuple[int, ...]
+    """The indices of those that fail it."""
+
+    lines: tuple[str, ...]
+    blame: str
+    """As far as the comparison alone can tell."""
+
+    advice: tuple[str, ...] = ()
+
+    def message(self, notes: Sequence[str] = (), blame: str | None = None) -> str:
+        details = (*notes, f"blame: {blame or self.blame}", *self.advice)
+        return "\n".join([*self.lines, *(f"  {line}" for line in details)])
+
 
 @dataclass(frozen=True)
 class Agreement:
@@ -67,35 +107,46 @@ class Agreement:
     sqnr_db: float
 
 
-def compare(evidence: Evidence, tolerance: Tolerance) -> Agreement:
-    """Raise a Mismatch unless the device agrees with the reference, and then with the source."""
-    reference, source = evidence.reference, evidence.source
-    truth = source or reference
-    assert truth is not None, "a check needs something to compare with"
-    max_steps = _compare_device(evidence, reference, tolerance) if reference else 0
-
-    found = _accuracy_differences(evidence, evidence.device, truth, tolerance)
-    if any(found):
+def judge(evidence: Evidence, tolerance: Tolerance) -> Finding | None:
+    """None if the device agrees with the reference, then with the source, then with what the user gave."""
+    if finding := judge_device(evidence, tolerance):
+        return finding
+    source, truth = evidence.source, evidence.source or evidence.reference
+    if truth and any(found := accuracy_differences(evidence, evidence.device, truth, tolerance)):
         blame = _blame_lowering(evidence, tolerance) if source else "device or compiler"
-        raise Mismatch(_report(evidence, truth, found, [], blame))
-    return Agreement(max_steps, _lowest_sqnr(evidence.ports, evidence.device, truth.outputs))
+        return _finding("accuracy", evidence, truth, found, [], blame)
+    return _judge_given(evidence, evidence.given, tolerance) if evidence.given else None
 
 
-def compare_segment(evidence: Evidence, tolerance: Tolerance) -> int:
-    """The device comparison of one part of a model. Returns the largest difference in steps."""
-    blame = 'device or compiler (in a segment of a model that is split by fallback="host")'
-    return _compare_device(evidence, evidence.reference, tolerance, blame) if evidence.reference else 0
+def judge_device(evidence: Evidence, tolerance: Tolerance) -> Finding | None:
+    """Only the comparisons that can blame the device."""
+    if finding := unwritten_outputs(evidence.engine, evidence.ports, evidence.unwritten):
+        return finding
+    if not (reference := evidence.reference):
+        return None
+    pairs = zip(evidence.ports, evidence.device, reference.outputs, strict=True)
+    if not any(found := [_device_difference(*pair, evidence, tolerance) for pair in pairs]):
+        return None
+    blame = _blame_device(evidence, reference, tolerance)
+    return _finding("device", evidence, reference, found, _hints(evidence, reference, found), blame)
 
 
-def require_written(engine: str, ports: Sequence[Port], unwritten: Mapping[int, int]) -> None:
+def measure(evidence: Evidence) -> Agreement:
+    reference, truth = evidence.reference, evidence.source or evidence.reference or evidence.given
+    assert truth is not None, "a check needs something to compare with"
+    pairs = zip(evidence.device, reference.outputs if reference else (), strict=False)
+    steps = [differences.steps_between(a, b).max(initial=0) for a, b in pairs if a.dtype.kind in "iu"]
+    return Agreement(int(max(steps, default=0)), lowest_sqnr(evidence.ports, evidence.device, truth.outputs))
+
+
+def unwritten_outputs(engine: str, ports: Sequence[Port], unwritten: Mapping[int, int]) -> Finding | None:
+    counts = {index: count for index, count in sorted(unwritten.items()) if count}
     lines = [
         f"output '{ports[index].name}' not written on {engine}: the device left {count} of "
         f"{int(np.prod(ports[index].shape))} values untouched"
-        for index, count in sorted(unwritten.items())
-        if count
+        for index, count in counts.items()
     ]
-    if lines:
-        raise Mismatch("\n".join([*lines, "  blame: device or compiler"]))
+    return Finding("written", tuple(counts), tuple(lines), "device or compiler") if lines else None
 
 
 def doubts(evidence: Evidence, agreement: Agreement, tolerance: Tolerance) -> Iterator[str]:
@@ -127,22 +178,32 @@ def weakness(port: Port, stored: Array) -> str | None:
     return None
 
 
-def _compare_device(evidence: Evidence, reference: Expected, tolerance: Tolerance, blame: str = "") -> int:
-    pairs = list(zip(evidence.ports, evidence.device, reference.outputs, strict=True))
-    found = [_device_difference(*pair, evidence, tolerance) for pair in pairs]
-    if any(found):
-        hints = _hints(evidence, reference, found)
-        raise Mismatch(
-            _report(evidence, reference, found, hints, blame or _blame_device(evidence, reference, tolerance))
-        )
-    steps = [differences.steps_between(a, b).max(initial=0) for _, a, b in pairs if a.dtype.kind in "iu"]
-    return int(max(steps, default=0))
+def _judge_given(evidence: Evidence, given: Expected, tolerance: Tolerance) -> Finding | None:
+    """Integers are held to the limits of the device comparison, and real numbers to those of accuracy."""
+    as_source, found = replace(evidence, source=given), []
+    for port, stored, expected in zip(evidence.ports, evidence.device, given.outputs, strict=True):
+        if expected.dtype.kind == "f":
+            found.append(_accuracy_difference(port, stored, expected, as_source, tolerance, "expected"))
+        else:
+            actual = stored if port.dtype.kind == "f" else port.from_device(stored)
+            found.append(_device_difference(port, actual, expected, evidence, tolerance, "expected"))
+    if not any(found):
+        return None
+    others = " and ".join(each.name for each in (evidence.reference, evidence.source) if each)
+    blame = f"the expected outputs, or the model (the device agrees with {others})"
+    return _finding(
+        "given", evidence, given, found, [], blame if others else "device, or the expected outputs"
+    )
 
 
 def _device_difference(
-    port: Port, actual: Array, expected: Array, evidence: Evidence, tolerance: Tolerance
+    port: Port,
+    actual: Array,
+    expected: Array,
+    evidence: Evidence,
+    tolerance: Tolerance,
+    side: str = "reference",
 ) -> Difference | None:
-    side = "reference"
     if actual.dtype.kind == "b":
         return differences.unequal(actual, expected, side)
     if actual.dtype.kind in "iu":
@@ -155,7 +216,7 @@ def _device_difference(
     )
 
 
-def _accuracy_differences(
+def accuracy_differences(
     evidence: Evidence, stored: Sequence[Array], truth: Expected, tolerance: Tolerance
 ) -> list[Difference | None]:
     return [
@@ -165,15 +226,15 @@ def _accuracy_differences(
 
 
 def _accuracy_difference(
-    port: Port, stored: Array, truth: Array, evidence: Evidence, tolerance: Tolerance
+    port: Port, stored: Array, truth: Array, evidence: Evidence, tolerance: Tolerance, side: str = ""
 ) -> Difference | None:
     """Without a source the reference stands in, and only the limits that the user gave apply."""
     has_source = evidence.source is not None
     after_quantization = port.position in evidence.after_quantization
-    side = "source" if has_source else "reference"
+    side = side or ("source" if has_source else "reference")
     if stored.shape != truth.shape:
         return Difference(f"the device gives shape {list(stored.shape)}, the {side} {list(truth.shape)}")
-    actual, expected = _real(port, stored), _real(port, truth)
+    actual, expected = real_values(port, stored), real_values(port, truth)
     if actual.dtype.kind == "b":
         return differences.unequal(actual, expected, side)
 
@@ -201,10 +262,10 @@ def _accuracy_difference(
     return found
 
 
-def _real(port: Port, array: Array) -> Array:
+def real_values(port: Port, array: Array) -> Array:
     """The values that an array stands for, whether it is in the device's type or the source's."""
-    if port.quantization and array.dtype.kind in "iu":
-        return port.quantization.dequantize(array)
+    if port.quantization:
+        return port.quantization.dequantize(array) if array.dtype.kind in "iu" else array
     return array.astype(port.dtype, copy=False)
 
 
@@ -213,27 +274,31 @@ def _coarsest_float(port: Port) -> np.dtype[Any]:
     return min(floats, key=lambda dtype: dtype.itemsize)
 
 
-def _lowest_sqnr(ports: Sequence[Port], stored: Sequence[Array], truth: Sequence[Array]) -> float:
+def lowest_sqnr(ports: Sequence[Port], stored: Sequence[Array], truth: Sequence[Array]) -> float:
     return min(
-        differences.sqnr_db(_real(port, actual), _real(port, expected))
+        differences.sqnr_db(real_values(port, actual), real_values(port, expected))
+        if actual.shape == expected.shape
+        else -np.inf
         for port, actual, expected in zip(ports, stored, truth, strict=True)
     )
 
 
 def _blame_device(evidence: Evidence, reference: Expected, tolerance: Tolerance) -> str:
     source = evidence.source
+    if evidence.is_segment:
+        return 'device or compiler (in a segment of a model that is split by fallback="host")'
     if source is None:
         return "device or compiler (hilt did not change the model)"
-    if any(_accuracy_differences(evidence, reference.outputs, source, tolerance)):
+    if any(accuracy_differences(evidence, reference.outputs, source, tolerance)):
         return f"device or compiler (and the lowered graph, too, differs from {source.name})"
-    ratio = _lowest_sqnr(evidence.ports, reference.outputs, source.outputs)
+    ratio = lowest_sqnr(evidence.ports, reference.outputs, source.outputs)
     return f"device or compiler (the lowered graph agrees with the source: {ratio:.1f} dB)"
 
 
 def _blame_lowering(evidence: Evidence, tolerance: Tolerance) -> str:
     reference, source = evidence.reference, evidence.source
     assert source is not None
-    if reference and not any(_accuracy_differences(evidence, reference.outputs, source, tolerance)):
+    if reference and not any(accuracy_differences(evidence, reference.outputs, source, tolerance)):
         return f"device or compiler (on {reference.name}, the lowered graph agrees with the source)"
     cleared = f"the device agrees with {reference.name}" if reference else "the engine is the reference model"
     if evidence.quantized:
@@ -262,13 +327,14 @@ def _hints(evidence: Evidence, reference: Expected, found: Sequence[Difference |
     return [*hints, reference.caveat] if reference.caveat else hints
 
 
-def _report(
+def _finding(
+    comparison: Literal["device", "accuracy", "given"],
     evidence: Evidence,
     expected: Expected,
     found: Sequence[Difference | None],
     hints: Sequence[str],
     blame: str,
-) -> str:
+) -> Finding:
     failures = [(port, each) for port, each in zip(evidence.ports, found, strict=True) if each]
     lines = []
     for port, difference in failures[:_MAX_OUTPUTS_SHOWN]:
@@ -279,12 +345,13 @@ def _report(
     if len(failures) > _MAX_OUTPUTS_SHOWN:
         lines.append(f"and {len(failures) - _MAX_OUTPUTS_SHOWN} more outputs")
     lines += [f"  hint: {hint}" for hint in hints]
-    lines.append(f"  blame: {blame}")
+    advice = []
     if evidence.precision != "fp32":
-        lines.append(f"  next: if it passes in fp32, it is the rounding or the range of {evidence.precision}")
+        advice.append(f"next: if it passes in fp32, it is the rounding or the range of {evidence.precision}")
     if passing := _passing_tolerance([difference for _, difference in failures]):
-        lines.append(f"  this comparison would pass with Tolerance({passing})")
-    return "\n".join(lines)
+        advice.append(f"this comparison would pass with Tolerance({passing})")
+    failing = tuple(index for index, difference in enumerate(found) if difference)
+    return Finding(comparison, failing, tuple(lines), blame, tuple(advice))
 
 
 def _passing_tolerance(found: Sequence[Difference]) -> str | None:

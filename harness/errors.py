@@ -1,13 +1,32 @@
 """How a check fails or warns. The plugin loads this file, so it imports nothing heavy."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from hilt.passes.errors import HiltError, UnsupportedModel
+
+if TYPE_CHECKING:
+    from .failure import Failure
 
 
 class Mismatch(HiltError, AssertionError):
     """The device's outputs are not what the model says. The message says where, and whose fault it is."""
+
+    _failure: Failure | None = None
+
+
+def mismatch(message: str, failure: Failure) -> Mismatch:
+    error = Mismatch(message)
+    error._failure = failure
+    return error
+
+
+def failure_of(error: BaseException) -> Failure | None:
+    """What is known of a mismatch that `check` raised."""
+    return error._failure if isinstance(error, Mismatch) else None
 
 
 class WeakCheckWarning(UserWarning):

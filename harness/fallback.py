@@ -9,11 +9,12 @@ from onnx.reference import ReferenceEvaluator
 
 from hilt.passes.errors import Refusal, UnsupportedModel
 from hilt.passes.frontends.files import first_line
+from hilt.passes.frontends.source import GraphSource
 from hilt.passes.host import HostRunner, to_proto
 from hilt.passes.partition import Partition, Segment
-from hilt.passes.program import Array, Port, Program
+from hilt.passes.program import Array, Port
 
-from .job import Request
+from .job import Job, Request
 
 _NOTHING_LEFT = "That leaves the device nothing to run. Change these nodes, or choose another target."
 
@@ -39,14 +40,26 @@ class SplitRun:
     """The positions of the outputs that are computed from what the device has quantized."""
 
 
-def run_split(request: Request, run_segment: Callable[[Program, Sequence[Array]], SegmentRun]) -> SplitRun:
+def run_split(request: Request, run_segment: Callable[[Job], SegmentRun]) -> SplitRun:
     return _Splitter(request, run_segment).run()
 
 
+class _SegmentSource(GraphSource):
+    framework = "the segment on the host"
+    inputs = None
+
+    def __init__(self, name: str, model: ir.Model) -> None:
+        self.name, self._model = name, model
+
+    def import_graph(self, inputs: Sequence[Array]) -> ir.Model:
+        return self._model.clone()
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        return [np.asarray(output) for output in _host_runner(self._model)(list(inputs))]
+
+
 class _Splitter:
-    def __init__(
-        self, request: Request, run_segment: Callable[[Program, Sequence[Array]], SegmentRun]
-    ) -> None:
+    def __init__(self, request: Request, run_segment: Callable[[Job], SegmentRun]) -> None:
         self._request, self._run_segment = request, run_segment
         self._partition = Partition(request.import_graph(), request.inputs)
         self._known = dict(zip(self._partition.inputs, request.inputs, strict=True))
@@ -92,13 +105,13 @@ class _Splitter:
         partition, inputs = self._partition, [self._known[value] for value in segment.inputs]
         samples = self._calibration(segment, inputs)
         try:
-            program = self._request.lower(partition.extract(segment, self._known), inputs, samples)
-            if not program.inputs:
+            source = _SegmentSource(self._request.source.name, partition.extract(segment, self._known))
+            request = replace(self._request, source=source, inputs=inputs, samples=samples)
+            job = request.job(request.import_graph())
+            if not job.program.inputs:
                 partition.give_to_host(segment.nodes, "its result is fixed once the host's shapes are known")
                 return
-            run = self._run_segment(
-                program, [port.to_device(inputs[port.position]) for port in program.inputs]
-            )
+            run = self._run_segment(job)
         except UnsupportedModel as error:
             if partition.refuse(segment, error.refusals):
                 return

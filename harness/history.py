@@ -53,6 +53,10 @@ class History:
         runs.followed = len(runs.inputs)
         return [output.reshape(port.shape) for port, output in zip(program.outputs, outputs, strict=True)]
 
+    def earlier(self, program: Program) -> list[list[Array]]:
+        """The inputs of the runs before the last, if the program has state."""
+        return self._runs[program.data].inputs[:-1] if program.data in self._runs else []
+
     def clear(self) -> None:
         self._runs.clear()
 

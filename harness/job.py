@@ -26,6 +26,8 @@ class Job:
     """In the source's order and types."""
 
     program: Program
+    request: "Request | None" = None
+    """What the program was lowered from, unless the model is deployed as it is."""
 
     @property
     def has_source_model(self) -> bool:
@@ -62,19 +64,13 @@ class Request:
     def import_graph(self) -> ir.Model:
         return self.source.import_graph(self.inputs)
 
-    def lower(
-        self,
-        graph: ir.Model,
-        inputs: Sequence[Array],
-        samples: Sequence[Sequence[Array]],
-        observe: Observer | None = None,
-    ) -> Program:
+    def job(self, graph: ir.Model, observe: Observer | None = None) -> Job:
         from hilt.passes.pipeline import lower  # a model that is deployed as it is need not load the passes
 
-        return lower(graph, inputs, samples, self.capabilities, observe, activations=self.activations)
-
-    def job(self, graph: ir.Model, observe: Observer | None = None) -> Job:
-        return Job(self.source, self.inputs, self.lower(graph, self.inputs, self.samples, observe))
+        program = lower(
+            graph, self.inputs, self.samples, self.capabilities, observe, activations=self.activations
+        )
+        return Job(self.source, self.inputs, program, self)
 
 
 def open_model(

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..errors import InputError
-from ..program import Array, Quantization
+from ..program import Array, Port, Quantization
 from .files import first_line
 from .source import InputSpec, ProgramSource, Source
 
@@ -97,6 +97,31 @@ def conform_calibration(source: Source, calibration: object, inputs: Sequence[Ar
             "pass some, or leave it out to calibrate on the inputs"
         )
     return samples
+
+
+def conform_expected(ports: Sequence[Port], expected: object) -> list[Array]:
+    """One array per output, in the source's type. A quantized one may be real numbers or stored integers."""
+    values = expected if isinstance(expected, tuple | list) else (expected,)
+    if len(values) != len(ports):
+        wanted = ", ".join(f"'{port.name}' {port.dtype}{_show(port.shape)}" for port in ports)
+        raise InputError(
+            f"the model has {len(ports)} output(s) ({wanted}) but {len(values)} are expected; "
+            "give one array for each, in that order"
+        )
+    arrays = []
+    for port, value in zip(ports, values, strict=True):
+        label = f"the expected output '{port.name}'"
+        array = _as_array(value, label)
+        if array.shape != port.shape:
+            raise InputError(
+                f"{label} has shape {_show(array.shape)} but the model gives {_show(port.shape)}; reshape it"
+            )
+        if port.quantization and port.dtype.kind == "f" and array.dtype == port.device_dtype:
+            arrays.append(array)  # the integers that the device stores
+        else:
+            is_real = port.quantization and port.dtype.kind != "f" and array.dtype.kind == "f"
+            arrays.append(_convert(array, np.dtype(np.float32) if is_real else port.dtype, None, label))
+    return arrays
 
 
 def random_inputs(source: Source, rng: np.random.Generator) -> list[Array]:

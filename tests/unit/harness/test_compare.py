@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from hilt.harness import Mismatch, Tolerance
-from hilt.harness.compare import Evidence, Expected, compare, weakness
+from hilt.harness.compare import Evidence, Expected, measure, weakness
+from hilt.harness.compare import judge as finding_of
 from hilt.passes.program import Port, Quantization
 
 SCALING = Quantization(0.5, 3)
@@ -27,7 +28,9 @@ def judge(device, reference=None, source=None, quantization=None, allowed_steps=
         allowed_steps,
         quantized=quantization is not None,
     )
-    return compare(evidence, Tolerance(**limits))
+    if finding := finding_of(evidence, Tolerance(**limits)):
+        raise Mismatch(finding.message())
+    return measure(evidence)
 
 
 def failure(*arrays, **options):

@@ -1,0 +1,181 @@
+"""The options that choose targets and the lab, and the header that names them."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from contextlib import suppress
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from hilt.passes.errors import ConfigError
+from hilt.targets.engine_kinds import Connections
+from hilt.targets.pool.roster import Roster
+from hilt.targets.registry import DEFAULT_TARGET, TargetSpec, resolve_all
+
+from ..lab_file import DEFAULT_NAME, find_lab
+from .lab_parcel import pack_lab, unpack_lab
+from .settings import add_setting, path_setting
+
+if TYPE_CHECKING:
+    from hilt.targets.lab import Lab
+
+
+_TARGET_HELP = (
+    "PLATFORM[:ENGINE], or a device of the lab file, to run hilt's tests on; "
+    f"repeat or separate by commas (default: {DEFAULT_TARGET})"
+)
+_LAB_HELP = (
+    f"the file that lists the lab's devices (default: {DEFAULT_NAME} in the root folder, if it is there)"
+)
+
+_TARGETS = pytest.StashKey[list[TargetSpec]]()
+CONNECTIONS = pytest.StashKey[Connections]()
+"""This process's simulators and boards, which stay up until the run ends."""
+
+ROSTER = pytest.StashKey[Roster]()
+
+_FOREIGN_TARGETS = pytest.StashKey[list[str]]()
+"""The values of a `--target` that another plugin owns."""
+
+
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
+    _add_target_option(parser, "--hilt-target")
+    parser.addini("hilt_target", _TARGET_HELP, type="args")
+    add_setting(parser, "hilt_lab", "FILE", _LAB_HELP)
+    # A plugin that a conftest.py loads comes too late for the hook below.
+    if any(name.endswith("conftest.py") for name, _ in pluginmanager.list_name_plugin()):
+        _claim_short_option(parser)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+) -> Generator[None, object, object]:
+    """Take `--target` last, when every other plugin and conftest.py has had its chance to."""
+    separate = [value for flag, value in pairwise(args) if flag == "--target"]
+    values = separate + [arg.removeprefix("--target=") for arg in args if arg.startswith("--target=")]
+    early = early_config.known_args_namespace
+    if separate and not _is_claimed(parser):
+        for value in separate:  # so far these have passed for paths, which would hide `testpaths`
+            with suppress(ValueError):
+                early.file_or_dir.remove(value)
+    result = yield
+    if (values or "--target" in args or early.help) and not _claim_short_option(parser):
+        early_config.stash[_FOREIGN_TARGETS] = values
+    return result
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.stash[CONNECTIONS] = {}
+    roster = config.stash[ROSTER] = Roster()
+    if parcel := _from_controller(config):
+        roster.run, roster.seat = parcel["run"], parcel["seat"]
+    if _requested(config) or config.getoption("hilt_lab"):
+        targets_of(config)  # a wrong one, a wrong lab file or a missing tool stops the run here
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    """A pytest-xdist worker on another machine may have neither the lab file nor the ini file."""
+    config, roster = node.config, node.config.stash[ROSTER]
+    parcel = {"run": roster.run, "seat": roster.seat, "targets": _target_names(config)}
+    roster.seat += 1
+    try:
+        parcel["lab"] = pack_lab(_lab(config))
+    except ConfigError as error:  # which matters only if the suite turns out to use hilt
+        parcel["problem"] = str(error)
+    node.workerinput["hilt"] = parcel
+
+
+def pytest_unconfigure(config: pytest.Config) -> None:
+    if ROSTER in config.stash:
+        config.stash[ROSTER].close()
+    for connection in config.stash.get(CONNECTIONS, {}).values():
+        connection.close()
+
+
+def pytest_report_header(config: pytest.Config) -> list[str]:
+    return _header(config) if _requested(config) else []
+
+
+def pytest_report_collectionfinish(config: pytest.Config, items: Sequence[pytest.Item]) -> list[str]:
+    """Where no target was asked for, only collection shows whether the suite uses hilt."""
+    if _requested(config) or config.get_verbosity() < 0:
+        return []
+    return (
+        _header(config) if any("_hilt_target" in getattr(item, "fixturenames", ()) for item in items) else []
+    )
+
+
+def _add_target_option(parser: pytest.Parser, flag: str) -> None:
+    group = parser.getgroup("hilt", "checking models on devices")
+    group.addoption(flag, action="append", dest="hilt_target", metavar="TARGET", help=_TARGET_HELP)
+
+
+def _is_claimed(parser: pytest.Parser) -> bool:
+    try:
+        return not parser.parse_known_and_unknown_args(["--target=probe"])[1]
+    except pytest.UsageError:  # its owner does not like the value
+        return True
+
+
+def _claim_short_option(parser: pytest.Parser) -> bool:
+    if _is_claimed(parser):
+        return False
+    _add_target_option(parser, "--target")
+    return True
+
+
+def _requested(config: pytest.Config) -> list[str]:
+    return list(config.getoption("hilt_target") or config.getini("hilt_target"))
+
+
+def targets_of(config: pytest.Config) -> list[TargetSpec]:
+    if _TARGETS not in config.stash:
+        config.stash[_TARGETS] = _resolve_targets(config)
+    return config.stash[_TARGETS]
+
+
+def _from_controller(config: pytest.Config) -> dict[str, Any]:
+    """Empty, except in a pytest-xdist worker."""
+    return dict(getattr(config, "workerinput", {}).get("hilt", {}))
+
+
+def _lab(config: pytest.Config) -> Lab | None:
+    if not (parcel := _from_controller(config)):
+        return find_lab(path_setting(config, "hilt_lab"), config.rootpath)
+    if "problem" in parcel:
+        raise ConfigError(parcel["problem"])
+    return unpack_lab(parcel["lab"])
+
+
+def _target_names(config: pytest.Config) -> list[str]:
+    if parcel := _from_controller(config):
+        return list(parcel["targets"])
+    # Names that are plainly ours count even in another plugin's option, or the default would stand in.
+    borrowed = [
+        name
+        for value in config.stash.get(_FOREIGN_TARGETS, [])
+        for name in value.split(",")
+        if name.strip().lower().startswith(("corstone", "tosa"))
+    ]
+    return list(config.getoption("hilt_target") or borrowed or config.getini("hilt_target"))
+
+
+def _resolve_targets(config: pytest.Config) -> list[TargetSpec]:
+    try:
+        specs = resolve_all(_target_names(config), _lab(config))
+        for spec in specs:
+            spec.require_tools()
+    except ConfigError as error:
+        raise pytest.UsageError(f"hilt: {error}") from None
+    return specs
+
+
+def _header(config: pytest.Config) -> list[str]:
+    lines = [f"hilt: {spec.name} ({spec.description})" for spec in targets_of(config)]
+    if config.stash.get(_FOREIGN_TARGETS, None) and not config.getoption("hilt_target"):
+        lines.append("hilt: --target belongs to another plugin here; hilt's own option is --hilt-target")
+    return lines
