@@ -29,6 +29,10 @@ def failure_of(error: BaseException) -> Failure | None:
     return error._failure if isinstance(error, Mismatch) else None
 
 
+class Regression(HiltError, AssertionError):
+    """A test's checks passed, with figures that are worse than its baseline. The message has both."""
+
+
 class WeakCheckWarning(UserWarning):
     """A check passed on an output that would hide most faults, such as a constant one."""
 
