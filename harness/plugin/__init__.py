@@ -8,6 +8,7 @@ _MODULES = [
     "targets",
     "fixture",
     "summary",
+    "report",
 ]
 
 pytest_plugins = [f"{__name__}.{module}" for module in _MODULES]
