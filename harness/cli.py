@@ -59,7 +59,7 @@ def _check(arguments: argparse.Namespace) -> Exit:
     specs = resolve_all(arguments.target or [], _lab(arguments))
     tolerance = Tolerance(arguments.max_steps, arguments.min_sqnr_db, arguments.rtol, arguments.atol)
 
-    from .cli_files import open_case
+    from .case_files.data import open_case
     from .target import Target
 
     with naming_target(", ".join(spec.name for spec in specs)):
@@ -106,7 +106,8 @@ def _passed(result: Result, has_source: bool) -> list[str]:
 def _lower(arguments: argparse.Namespace) -> Exit:
     spec = resolve(arguments.target, _lab(arguments))
 
-    from .cli_files import open_case, write_stages
+    from .case_files.data import open_case
+    from .cli_files import write_stages
     from .job import prepare
 
     with naming_target(spec.name):
@@ -247,8 +248,8 @@ def _add_model_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         action="extend",
         default=[],
-        metavar="FILE.npy",
-        help="one file per input, in the model's order (default: seeded random inputs)",
+        metavar="FILE",
+        help="an .npy or raw .bin file per input, in order, or one .npz (default: seeded random inputs)",
     )
     parser.add_argument("--seed", type=_seed, default=0, help="for the random inputs (default: 0)")
     parser.add_argument(

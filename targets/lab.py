@@ -2,9 +2,7 @@
 
 import os
 import re
-import tomllib
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +24,9 @@ from .lab_entries import (
     VulkanEntry,
 )
 from .platforms import PLATFORMS
+from .toml_file import explain, read_toml
 
 VERSION = 1
-MAX_BYTES = 1 << 20
 
 ENTRIES: dict[str, type[Entry]] = {
     "board": BoardEntry,
@@ -58,12 +56,8 @@ class _Problem(Exception):
 
 def read_lab(file: str | os.PathLike[str]) -> Lab:
     path = Path(file).expanduser().absolute()
-    table, problems = _parse(path), []
+    table, problems = read_toml(path, "lab file", VERSION), []
     devices: dict[str, Entry] = {}
-    if (version := table.pop("version", VERSION)) != VERSION or isinstance(version, bool):
-        raise ConfigError(
-            f"{path}: version: this hilt reads version {VERSION}, not {version!r}; fix it or upgrade hilt"
-        )
     listed = table.pop("devices", {})
     problems += [f"{key}: unknown key; a device is a table such as [devices.mps3-a]" for key in table]
     if not isinstance(listed, dict):
@@ -79,19 +73,6 @@ def read_lab(file: str | os.PathLike[str]) -> Lab:
     if problems:
         raise ConfigError("\n".join(f"{path}: {problem}" for problem in problems))
     return Lab(path, devices)
-
-
-def _parse(path: Path) -> dict[str, Any]:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise ConfigError(f"{path} is larger than {MAX_BYTES:,} bytes, so it is no lab file")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise ConfigError(f"cannot read the lab file {path}: {error.strerror}; check the path") from None
-    except UnicodeDecodeError:
-        raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}; text goes in straight quotes") from None
 
 
 def _check_name(name: str, earlier: dict[str, Entry]) -> None:
@@ -137,14 +118,6 @@ def _choice(keys: dict[str, Any], key: str, choices: list[str]) -> str:
 
 def _explain(error: ErrorDetails, kind: type[Entry]) -> str:
     key = "".join(f".{part}" for part in error["loc"][:2])
-    if error["type"] == "extra_forbidden":
-        close = get_close_matches(key[1:].lower(), list(kind.model_fields), n=1)
-        cure = f"did you mean '{close[0]}'?" if close else f"this engine has {', '.join(kind.model_fields)}"
-        return f"{key}: unknown key; {cure}"
-    if error["type"] == "missing":
-        return f"{key}: missing; this engine needs it"
-    if error["type"] in ("string_too_short", "too_short"):
-        return f"{key}: empty; give it a value"
     if error["type"] == "list_type":
         return f'{key}: must be a list such as ["program", "argument"]; no shell reads it'
-    return f"{key}: {error['msg'].removeprefix('Value error, ')}, not {error['input']!r}"
+    return f"{key}: {explain(error, 'this engine', kind.model_fields)}"

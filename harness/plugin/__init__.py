@@ -8,6 +8,7 @@ _MODULES = [
     "targets",
     "fixture",
     "summary",
+    "case_files",
     "report",
 ]
 

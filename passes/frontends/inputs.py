@@ -1,8 +1,8 @@
 """Turns what users pass as inputs and calibration data into arrays of exactly the model's types."""
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,13 @@ from .source import InputSpec, ProgramSource, Source
 MAX_CALIBRATION_SAMPLES = 100_000
 MAX_DATA_BYTES = 4 * 2**30
 """For all calibration samples together, and for a made-up input."""
+
+
+@dataclass(frozen=True)
+class DeferredOutputs:
+    """Expected outputs that can be read only once the ports are known, as a raw file's."""
+
+    read: Callable[[Sequence[Port]], list[Array]]
 
 
 def conform_inputs(source: Source, values: Sequence[object]) -> list[Array]:
@@ -101,6 +108,8 @@ def conform_calibration(source: Source, calibration: object, inputs: Sequence[Ar
 
 def conform_expected(ports: Sequence[Port], expected: object) -> list[Array]:
     """One array per output, in the source's type. A quantized one may be real numbers or stored integers."""
+    if isinstance(expected, DeferredOutputs):
+        expected = expected.read(ports)
     values = expected if isinstance(expected, tuple | list) else (expected,)
     if len(values) != len(ports):
         wanted = ", ".join(f"'{port.name}' {port.dtype}{_show(port.shape)}" for port in ports)

@@ -61,6 +61,14 @@ def test_input_files_as_users_save_them(command, form):
     assert plain[0] == 0
 
 
+def test_input_formats_give_one_result(command):
+    np.savez_compressed("x.npz", x=sample())
+    sample().astype("<f4").tofile("X.BIN")
+    plain = command("check", "conv.onnx", "--input", "x.npy")
+    for name in ("x.npz", "X.BIN"):
+        assert command("check", "conv.onnx", "--input", name) == (0, plain[1].replace("x.npy", name), "")
+
+
 def test_mismatch_on_one_target_leaves_the_others_checked(command):
     status, out, err = command("check", "conv.onnx", "--target=tosa-int,tosa-fp", "--min-sqnr-db=80")
     assert status == 1
@@ -95,7 +103,7 @@ def write_bad_files():
         Path(name).write_bytes(data)
     np.save("objects.npy", np.array([Touches()]))
     np.save("text.npy", np.array(["a"]))
-    np.savez("many.npz", sample())
+    np.savez("many.npz", sample(), sample())
     np.save("shape.npy", sample()[..., 1:])
     np.save("bytes.npy", sample().astype(np.int8))
     np.save("nan.npy", sample() * np.nan)
@@ -127,9 +135,9 @@ def write_bad_files():
                 "huge.npy",
                 "pickle.npy",
                 "objects.npy",
-                "many.npz",
             )
         ),
+        ("conv.onnx --input many.npz", 2, "holds 'arr_0', 'arr_1' but the model's inputs are 'x'"),
         ("det.onnx", 3, "volume (Det)"),
     ],
 )

@@ -1,0 +1,163 @@
+"""Reads a model's inputs or outputs from .npy, .npz and raw .bin files."""
+
+import math
+import zipfile
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from hilt.passes.errors import InputError
+from hilt.passes.frontends.files import first_line
+from hilt.passes.frontends.inputs import MAX_DATA_BYTES
+from hilt.passes.program import Array
+
+Files = Sequence[Path] | Mapping[str, Path]
+"""One for each array, in the model's order or by name; or one .npz for all."""
+
+_LFS_POINTER = b"version https://git-lfs"
+_NPZ_COMPRESSIONS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+"""What NumPy writes. zipfile unpacks the others without a bound."""
+_MAX_NAMES_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class Slot:
+    """An input or output of a model, which tells a raw file's type and shape."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | None, ...] | None
+    stored: np.dtype[Any] | None = None
+    """The type that the device stores, where a file may hold that instead."""
+
+
+def read_arrays(files: Files, slots: Sequence[Slot], role: str) -> list[Array]:
+    """One array for each slot, in their order. `role` is "input" or "output"."""
+    names = [slot.name for slot in slots]
+    if isinstance(files, Mapping):
+        if set(files) != set(names):
+            raise InputError(
+                f"files are given for {_listed(files)} but the model's {role}s are {_listed(names)}; "
+                "use those names"
+            )
+        files = [files[name] for name in names]
+    elif len(files) == 1 and _is_archive(files[0]):
+        return _read_archive(files[0], names, role)
+    if archive := next(filter(_is_archive, files), None):
+        raise InputError(f"{archive} stands for all the {role}s; give it alone, or an .npy or .bin for each")
+    if len(files) != len(slots):
+        raise InputError(
+            f"the model has {len(slots)} {role}(s) ({_listed(names)}) but got {len(files)} file(s); "
+            "give one for each, in that order, or one .npz"
+        )
+    return [_read_one(path, slot, role) for path, slot in zip(files, slots, strict=True)]
+
+
+def _is_archive(path: Path) -> bool:
+    return path.suffix.lower() == ".npz"
+
+
+def _read_one(path: Path, slot: Slot, role: str) -> Array:
+    with _opened(path, ".npy", "write one array with numpy.save, or name a raw file *.bin") as stream:
+        is_npy = stream.read(np.lib.format.MAGIC_LEN).startswith(np.lib.format.MAGIC_PREFIX)
+        stream.seek(0)
+        if is_npy or path.suffix.lower() != ".bin":
+            return _read_npy(stream)
+        dtype, shape = _raw_form(path, slot, role)
+        if dtype.kind == "b":
+            return np.asarray(np.frombuffer(stream.read(), np.uint8).reshape(shape) != 0)
+        return np.frombuffer(stream.read(), dtype.newbyteorder("<")).reshape(shape)
+
+
+def _read_npy(stream: IO[bytes]) -> Array:
+    array: Array = np.lib.format.read_array(stream, allow_pickle=False)  # type: ignore[no-untyped-call]
+    if stream.read(1):
+        raise ValueError("more data follows the array")
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def _read_archive(path: Path, names: Sequence[str], role: str) -> list[Array]:
+    with _opened(path, ".npz", "write it with numpy.savez") as stream, zipfile.ZipFile(stream) as archive:
+        entries = archive.infolist()
+        _check_size(f"{path}, unpacked,", sum(entry.file_size for entry in entries))
+        if any(entry.compress_type not in _NPZ_COMPRESSIONS for entry in entries):
+            raise ValueError("NumPy did not compress it")
+        members = {entry.filename.removesuffix(".npy"): entry for entry in entries}
+        if len(members) < len(entries):
+            raise ValueError("two members have one name")
+        numbered = [f"arr_{position}" for position in range(len(names))]
+        order = next((each for each in (names, numbered) if set(each) == set(members)), None)
+        if order is None:
+            raise InputError(
+                f"{path} holds {_listed(members)} but the model's {role}s are {_listed(names)}; "
+                "save just those, by name or unnamed in that order"
+            )
+        arrays = []
+        for name in order:
+            with archive.open(members[name]) as member:
+                arrays.append(_read_npy(member))
+        return arrays
+
+
+def _raw_form(path: Path, slot: Slot, role: str) -> tuple[np.dtype[Any], tuple[int, ...]]:
+    """The one type and shape that the file's size allows."""
+    label, size = f"{role} '{slot.name}'", path.stat().st_size
+    if slot.shape is None:
+        raise InputError(f"{path} is raw, and the model gives no shape for {label}; save it as .npy")
+    count = math.prod(length for length in slot.shape if length is not None)
+    open_axes = slot.shape.count(None)
+    forms = {"the model's": slot.dtype}
+    if slot.stored is not None and slot.stored.itemsize != slot.dtype.itemsize:
+        forms["the device's"] = slot.stored
+    for dtype in forms.values():
+        unit = count * dtype.itemsize
+        if size == unit:
+            return dtype, tuple(1 if length is None else length for length in slot.shape)
+        if open_axes == 1 and size and unit and size % unit == 0:
+            return dtype, tuple(size // unit if length is None else length for length in slot.shape)
+    if open_axes > 1:
+        raise InputError(f"{path} is raw, and {label} has {open_axes} axes of unknown size; save it as .npy")
+    shape = ", ".join("?" if length is None else str(length) for length in slot.shape)
+    sizes = " or ".join(
+        f"{'a multiple of ' * open_axes}{count * dtype.itemsize:,} bytes as {whose} {dtype}"
+        for whose, dtype in forms.items()
+    )
+    raise InputError(
+        f"{path} holds {size:,} bytes but {label} [{shape}] takes {sizes}; "
+        f"check that it is the file for this {role}, in that type and with no header"
+    )
+
+
+@contextmanager
+def _opened(path: Path, form: str, cure: str) -> Iterator[IO[bytes]]:
+    try:
+        if not path.is_file():
+            raise InputError(f"{path} is not a file; check the path")
+        _check_size(str(path), path.stat().st_size)
+        with path.open("rb") as stream:
+            if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                raise InputError(f"{path} is a Git LFS pointer, not the data; run `git lfs pull`")
+            stream.seek(0)
+            yield stream
+    except InputError:
+        raise
+    except PermissionError as error:
+        raise InputError(f"cannot read {path} ({error.strerror}); check its permissions") from None
+    except Exception as error:  # the parsers of headers and archives raise many kinds
+        raise InputError(
+            f"{path} is not a whole {form} file of numbers ({first_line(error)}); {cure}"
+        ) from None
+
+
+def _check_size(label: str, size: int) -> None:
+    if size > MAX_DATA_BYTES:
+        raise InputError(f"{label} holds {size:,} bytes and the limit is 4 GiB; use less data")
+
+
+def _listed(names: Collection[str]) -> str:
+    shown = ", ".join(f"'{name}'" for name in list(names)[:_MAX_NAMES_SHOWN]) or "nothing"
+    return shown + (f" and {len(names) - _MAX_NAMES_SHOWN} more" if len(names) > _MAX_NAMES_SHOWN else "")

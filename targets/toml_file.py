@@ -1,0 +1,46 @@
+"""Reading a TOML file that a person wrote, and saying what is wrong with a key."""
+
+import tomllib
+from collections.abc import Collection
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import ErrorDetails
+
+from hilt.passes.errors import ConfigError
+
+MAX_BYTES = 1 << 20
+
+
+def read_toml(path: Path, kind: str, version: int) -> dict[str, Any]:
+    """The file's keys but `version`, which is optional. `kind` is such as "lab file"."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ConfigError(f"{path} is larger than {MAX_BYTES:,} bytes, so it is no {kind}")
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"cannot read the {kind} {path}: {error.strerror}; check the path") from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        cure = "write / between folders" if "\\" in str(error) else "text goes in straight quotes"
+        raise ConfigError(f"{path} is not valid TOML: {error}; {cure}") from None
+    if (given := table.pop("version", version)) != version or isinstance(given, bool):
+        raise ConfigError(
+            f"{path}: version: this hilt reads version {version}, not {given!r}; fix it or upgrade hilt"
+        )
+    return table
+
+
+def explain(error: ErrorDetails, owner: str, keys: Collection[str]) -> str:
+    """The fault and its cure. `owner`, such as "this engine", is the table that may have `keys`."""
+    if error["type"] == "extra_forbidden":
+        close = get_close_matches(str(error["loc"][-1]).lower(), keys, n=1)
+        cure = f"did you mean '{close[0]}'?" if close else f"{owner} has {', '.join(keys)}"
+        return f"unknown key; {cure}"
+    if error["type"] == "missing":
+        return f"missing; {owner} needs it"
+    if error["type"] in ("string_too_short", "too_short"):
+        return "empty; give it a value"
+    return f"{error['msg'].removeprefix('Value error, ')}, not {error['input']!r}"
