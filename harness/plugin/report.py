@@ -1,9 +1,98 @@
 """`--hilt-report`: report.json and index.html."""
 
+from __future__ import annotations
+
+import os
+from collections.abc import Generator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
 import pytest
 
-from .settings import add_setting
+from .fixture import TARGET
+from .settings import add_setting, path_setting
+from .targets import targets_of
+
+if TYPE_CHECKING:
+    from ..report.recorder import Recorder
+
+_RUNS_NO_TEST = (
+    "cacheshow",
+    "collectonly",
+    "help",
+    "markers",
+    "setuponly",
+    "setupplan",
+    "show_fixtures_per_test",
+    "showfixtures",
+    "version",
+)
+_IS_REPORTED = pytest.StashKey[bool]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add_setting(parser, "hilt_report", "DIR", "write report.json and index.html in this folder")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, object, object]:
+    """A broken conftest.py ends the run before it is configured. The last report must not stand for it."""
+    try:
+        return (yield)
+    except Exception as error:
+        options = vars(early_config.known_args_namespace)
+        if "PYTEST_XDIST_WORKER" not in os.environ:
+            vars(early_config.option).update(options)
+            with suppress(pytest.UsageError):
+                if recorder := _start(early_config):
+                    recorder.note(str(error))
+        raise
+
+
+# First, so that the last report is gone even if a wrong target or a missing tool stops the run.
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config: pytest.Config) -> None:
+    if hasattr(config, "workerinput"):
+        config.stash[_IS_REPORTED] = config.workerinput.get("hilt_is_reported", False)
+    elif recorder := _start(config):
+        config.stash[_IS_REPORTED] = True
+        config.pluginmanager.register(recorder, "hilt-report")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    node.workerinput["hilt_is_reported"] = node.config.stash.get(_IS_REPORTED, False)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if item.config.stash.get(_IS_REPORTED, False):
+        from ..report.results import describe_error
+
+        # The fixtures of a test that is skipped never run, so only its parameters name the target.
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        spec = item.stash.get(TARGET, None) or parameters.get("_hilt_target")
+        report.__dict__["hilt_column"] = spec.given if spec else ""
+        if call.excinfo:
+            report.__dict__["hilt_error"] = describe_error(call.excinfo)
+    return report
+
+
+def _start(config: pytest.Config) -> Recorder | None:
+    folder = path_setting(config, "hilt_report")
+    if folder is None or any(config.getoption(name, False) for name in _RUNS_NO_TEST):
+        return None
+    if config.getoption("hilt_report") == "":  # probably an unset shell variable
+        raise pytest.UsageError("hilt: --hilt-report is empty; give it a folder")
+    from ..report.recorder import Recorder
+
+    try:
+        return Recorder(folder, lambda: targets_of(config))
+    except OSError as error:
+        raise pytest.UsageError(
+            f"hilt: cannot write the report in {folder}: {error.strerror}. "
+            "Give --hilt-report (hilt_report) a folder that you can write in."
+        ) from None

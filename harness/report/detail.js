@@ -1,0 +1,82 @@
+// All that is known of one result.
+
+const CHECK_OUTCOMES = { passed: "✓ passed", mismatched: "✕ mismatch", ran: "○ not compared", error: "! error" };
+const INCIDENTS = { retried: "retried", unhealthy: "failed its health check", quarantined: "quarantined" };
+
+function detail(result) {
+  const where = [result.target, `${result.seconds} s`, !result.ended && "it had not ended"];
+  return [
+    html("div", { class: "title" }, badge(result.outcome), html("span", { class: "quiet" }, where.filter(Boolean).join(" · "))),
+    html("h2", {}, result.id),
+    result.outcome === "uncompared" && html("p", {}, "The test passed, but hilt compared no output of the device."),
+    result.reason && html("p", { class: "reason" }, `Reason: ${result.reason}`),
+    result.warnings.map((text) => html("p", { class: "notice warn" }, `△ ${text}`)),
+    result.problems.map((each) => problemView(each, result.problems.length > 1)),
+    result.incidents.length > 0 && [
+      html("h3", {}, "Faults of the lab"),
+      table(["Device", "What", "Why"], result.incidents.map((each) => [each.device, INCIDENTS[each.kind], each.reason])),
+    ],
+    result.checks.length > 0 && [html("h3", {}, "Checks"), checksTable(result.checks)],
+    Object.entries(result.logs).map(([title, text]) => folded(title, () => html("pre", {}, text))),
+  ];
+}
+
+function problemView(problem, isOneOfMany) {
+  const { diagnosis, when } = problem;
+  const isLost = diagnosis?.stage === "quantization";
+  const facts = [
+    ["Stage", diagnosis && html("strong", {}, [diagnosis.stage, diagnosis.pass_name].filter(Boolean).join(": "))],
+    [isLost ? "Layer that loses most" : "First differing layer", diagnosis?.layer && html("strong", {}, layerName(diagnosis.layer))],
+    ["Blame", diagnosis?.blame],
+    ["Run again", diagnosis?.flaky != null && (diagnosis.flaky ? "flaky: other outputs" : "steady: the same outputs")],
+    ["Replay", problem.bundle && [html("code", { class: "command" }, problem.replay), " ", bundleLink(problem.bundle)]],
+  ].filter(([, value]) => value);
+  const hasRatios = diagnosis?.layers.some((each) => SERIES.some(({ key }) => each[key] != null));
+  return html(
+    "article",
+    {},
+    (isOneOfMany || (when && when !== "call")) && html("h3", {}, OUTCOMES[problem.kind].label, when && ` (${when})`),
+    facts.length > 0 && html("dl", {}, facts.map(([name, value]) => [html("dt", {}, name), html("dd", {}, value)])),
+    html("pre", { class: "message" }, problem.message),
+    diagnosis && html(
+      "div",
+      { class: "plots" },
+      hasRatios && layerPlot(diagnosis),
+      diagnosis.errors && [histogram(diagnosis.errors), errorMap(diagnosis.errors)],
+    ),
+    hasRatios && folded("Layers as a table", () => layersTable(diagnosis.layers)),
+    problem.traceback !== problem.message && folded("Traceback", () => html("pre", {}, problem.traceback)),
+  );
+}
+
+function bundleLink(path) {
+  const href = (path.startsWith("/") ? "file://" : "./") + path.split("/").map(encodeURIComponent).join("/");
+  return html("a", { href, download: "" }, "bundle");
+}
+
+function layersTable(layers) {
+  const rows = layers.map((each) => [
+    layerName(each.layer),
+    decibels(each.sqnr_db),
+    decibels(each.lost_db),
+    each.clipped > 0 && percent(each.clipped),
+    decibels(each.device_sqnr_db),
+  ]);
+  return table(["Layer", "Lowered", "Lost", "Clipped", "Device"], rows);
+}
+
+function checksTable(checks) {
+  const metric = ([name, value]) => {
+    const plain = name.replace(/^estimated_/, "");
+    return html("div", {}, `${plain.replaceAll("_", " ")}: ${whole(number(value))}${plain === name ? "" : " (estimate)"}`);
+  };
+  const rows = checks.map((check) => [
+    [CHECK_OUTCOMES[check.outcome], html("div", { class: "quiet" }, check.model)],
+    [check.engine, html("div", { class: "quiet" }, check.device), check.host_nodes.length > 0 && `on the host: ${check.host_nodes.join(", ")}`],
+    check.compared_with.join(", "),
+    String(check.max_steps ?? ""),
+    decibels(check.sqnr_db),
+    Object.entries(check.metrics).map(metric),
+  ]);
+  return table(["Check", "Ran on", "Compared with", "Steps", "SQNR", "Metrics"], rows);
+}

@@ -1,0 +1,160 @@
+"""Follows a pytest run, and keeps its report on disk up to date."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from hilt.targets.registry import TargetSpec
+
+from ..errors import WeakCheckWarning
+from ..versions import versions
+from .files import PAGE_NAME, ReportFiles
+from .plain import encode, excerpt
+from .results import Result, is_subtest
+from .rows import Rows
+
+_CUT_SHORT = (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR)
+
+
+class Recorder:
+    """A plugin, for the one process that sees every result. Making it replaces the folder's last report."""
+
+    def __init__(self, folder: Path, targets: Callable[[], Sequence[TargetSpec]]) -> None:
+        self._folder = folder.resolve()
+        self._find_targets = targets
+        self._targets: dict[str, dict[str, Any]] = {}
+        self._rows = Rows()
+        self._run: dict[str, Any] = {
+            "finished": False,
+            "started": _now(),
+            "exit_status": None,
+            "collected": None,
+            "notes": [],
+            "versions": versions(),
+        }
+        self._starting: Counter[str] = Counter()
+        """The tests that are in their set-up, of which pytest has reported nothing yet."""
+
+        self._latest: dict[object, Result] = {}
+        """By worker. A result stays here until its worker's next, as warnings come after the last report."""
+
+        self._ended = 0
+        self._write_error: OSError | None = None
+        self._files = ReportFiles(self._folder, self._encoded_run())
+
+    def note(self, text: str) -> None:
+        """Something that went wrong outside any test."""
+        self._run["notes"].append(excerpt(text))
+        self._update()
+
+    def pytest_sessionstart(self) -> None:
+        for spec in self._find_targets():
+            self._targets[spec.given] = {
+                "name": spec.given,
+                "engine": spec.name,
+                "description": spec.description,
+                "ran_on": [],
+            }
+        self._update()
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self._expect([item.nodeid for item in session.items])
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
+        if self._run["collected"] is None:
+            self._expect(ids)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if not report.passed:
+            result = Result(report.nodeid, report.nodeid, "")
+            result.add(report, self._folder)
+            self._files.settle(result.encoded())
+            self._update()
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self._starting[nodeid] += 1
+        self._update()
+
+    # Last, as other plugins may still change the outcome.
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        worker = getattr(report, "node", None)
+        result = self._latest.get(worker)
+        if result is None or result.id != report.nodeid or (result.ended and report.when == "setup"):
+            if result:
+                self._files.settle(result.encoded())
+            place = self._rows.place(report.nodeid, getattr(report, "hilt_column", None))
+            result = self._latest[worker] = Result(report.nodeid, *place)
+        self._starting -= Counter([report.nodeid])
+        self._ended -= result.ended
+        result.add(report, self._folder)
+        self._ended += result.ended
+        ran_on = self._targets.get(result.target, {}).get("ran_on", [])
+        for _, activity in getattr(report, "hilt_activities", ()):
+            where = {"engine": activity["engine"], "device": activity["device"]}
+            if activity["outcome"] != "error" and where not in ran_on:
+                ran_on.append(where)
+        if not is_subtest(report):  # or a test with many would be written once for each
+            self._update()
+
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, nodeid: str) -> None:
+        if issubclass(warning_message.category, WeakCheckWarning):
+            for result in self._latest.values():
+                if result.id == nodeid and (text := str(warning_message.message)) not in result.warnings:
+                    result.warnings.append(text)
+                    self._update()
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any, error: object) -> None:
+        if error:
+            self.note(f"worker {node.gateway.id} went down: {error}")
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self.note(excinfo.exconly())
+
+    def pytest_internalerror(self, excrepr: object) -> None:
+        self.note(str(excrepr))
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        collected, status = self._run["collected"], session.exitstatus
+        ran_all = collected is not None and self._ended >= collected
+        self._run |= {"finished": ran_all and status not in _CUT_SHORT, "exit_status": int(status)}
+        try:
+            self._files.rewrite(self._unsettled(), self._encoded_run())
+        except OSError as error:
+            self._write_error = error
+            session.exitstatus = status or pytest.ExitCode.INTERNAL_ERROR
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._write_error:
+            terminalreporter.line(f"hilt: the report is incomplete: {self._write_error}", red=True)
+        else:
+            terminalreporter.write_sep("-", f"hilt report: {self._folder / PAGE_NAME}")
+
+    def _expect(self, ids: Sequence[str]) -> None:
+        self._rows = Rows(ids, list(self._targets))
+        self._run["collected"] = len(ids)
+        self._update()
+
+    def _update(self) -> None:
+        with suppress(OSError):  # no reason to stop the tests: the next write makes up for it
+            self._files.update(self._unsettled(), self._encoded_run())
+
+    def _unsettled(self) -> list[bytes]:
+        starting = [Result(test, *self._rows.place(test)) for test in self._starting]
+        return [result.encoded() for result in (*self._latest.values(), *starting)]
+
+    def _encoded_run(self) -> bytes:
+        return encode({**self._run, "updated": _now(), "targets": list(self._targets.values())})
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")

@@ -1,0 +1,114 @@
+"""One test's entry in the report, put together from pytest's reports of its phases."""
+
+import json
+import shlex
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from hilt.passes.errors import HiltError, UnsupportedModel
+from hilt.targets.errors import DeviceError
+
+from ..errors import Mismatch, Regression, failure_of
+from .plain import encode, excerpt
+
+_KINDS = {
+    Regression: "regression",
+    Mismatch: "mismatch",
+    DeviceError: "lab",
+    UnsupportedModel: "unsupported",
+    HiltError: "error",
+}
+_CRASH_PHASE = "???"
+"""Of the report that pytest-xdist makes up for a worker that died."""
+
+
+def describe_error(excinfo: pytest.ExceptionInfo[BaseException]) -> str:
+    """What only the exception can tell, as JSON, for the way from a pytest-xdist worker."""
+    error = excinfo.value
+    facts: dict[str, object] = {"message": excerpt(excinfo.exconly(tryshort=True))}
+    if kind := next((kind for base, kind in _KINDS.items() if isinstance(error, base)), None):
+        facts |= {"kind": kind, "message": excerpt(f"{type(error).__name__}: {error}")}
+    if failure := failure_of(error):
+        facts |= {"model": failure.model, "device": failure.device, "diagnosis": asdict(failure.diagnosis)}
+    return encode(facts).decode()
+
+
+@dataclass
+class Result:
+    id: str
+    test: str
+    target: str
+    ended: bool = False
+    seconds: float = 0.0
+    reason: str = ""
+    checks: list[dict[str, Any]] = field(default_factory=list)
+    problems: list[dict[str, Any]] = field(default_factory=list)
+    incidents: list[dict[str, str]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    logs: dict[str, str] = field(default_factory=dict)
+    _verdict: str = "unfinished"
+    """The outcome, failures apart."""
+
+    def add(self, report: pytest.TestReport | pytest.CollectReport, folder: Path) -> None:
+        """`folder` is the report's, from which bundles are linked."""
+        self.checks += [activity for _, activity in getattr(report, "hilt_activities", ())]
+        self.incidents += [
+            each | {"reason": excerpt(each["reason"])} for each in getattr(report, "hilt_incidents", ())
+        ]
+        is_known = hasattr(report, "wasxfail")
+        if report.failed or (report.skipped and is_known):
+            self.problems.append(_problem(report, folder))
+        if self.problems or self.incidents:
+            self.logs |= {title: excerpt(text) for title, text in report.sections}
+        if is_subtest(report):
+            return
+        self.seconds += getattr(report, "duration", 0.0)
+        self.ended = report.when not in ("setup", "call")
+        if is_known:
+            self.reason = excerpt(report.wasxfail)
+        if report.skipped:
+            self._verdict = "known" if is_known else "skipped"
+            if not is_known and isinstance(report.longrepr, tuple):
+                self.reason = excerpt(report.longrepr[2].removeprefix("Skipped: "))
+        elif report.when == "call":
+            self._verdict = "passed"
+
+    @property
+    def outcome(self) -> str:
+        if kinds := [problem["kind"] for problem in self.problems]:
+            return str(next((kind for kind in kinds if kind != "known"), "known"))
+        if self._verdict != "passed":
+            return self._verdict
+        if self.target and not any(check["compared_with"] for check in self.checks):
+            return "uncompared"
+        return "weak" if self.warnings else "passed"
+
+    def encoded(self) -> bytes:
+        fields = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return encode({"outcome": self.outcome, **fields, "seconds": round(self.seconds, 3)})
+
+
+def is_subtest(report: pytest.TestReport | pytest.CollectReport) -> bool:
+    return hasattr(report, "context")
+
+
+def _problem(report: pytest.TestReport | pytest.CollectReport, folder: Path) -> dict[str, Any]:
+    text = excerpt(report.longreprtext)
+    kind = {"call": "failed", _CRASH_PHASE: "crashed"}.get(report.when or "", "error")
+    problem = {
+        "kind": kind,
+        "when": "" if kind == "crashed" else report.when,
+        "message": text,
+        "traceback": text,
+        **json.loads(getattr(report, "hilt_error", "{}")),
+    }
+    if not report.failed:
+        problem["kind"] = "known"
+    if bundle := getattr(report, "hilt_bundle", None):
+        path = Path(bundle).resolve()
+        shown = path.relative_to(folder) if path.is_relative_to(folder) else path
+        problem |= {"bundle": shown.as_posix(), "replay": shlex.join(["hilt", "replay", str(shown)])}
+    return problem
