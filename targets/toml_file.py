@@ -1,5 +1,6 @@
 """Reading a TOML file that a person wrote, and saying what is wrong with a key."""
 
+import re
 import tomllib
 from collections.abc import Collection
 from difflib import get_close_matches
@@ -18,19 +19,26 @@ def read_toml(path: Path, kind: str, version: int) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ConfigError(f"{path} is larger than {MAX_BYTES:,} bytes, so it is no {kind}")
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        table = tomllib.loads(text)
     except OSError as error:
         raise ConfigError(f"cannot read the {kind} {path}: {error.strerror}; check the path") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except (ValueError, RecursionError) as error:
         cure = "write / between folders" if "\\" in str(error) else "text goes in straight quotes"
-        raise ConfigError(f"{path} is not valid TOML: {error}; {cure}") from None
+        raise ConfigError(f"{path} is not valid TOML: {error}; {cure}{_quoted_line(text, error)}") from None
     if (given := table.pop("version", version)) != version or isinstance(given, bool):
         raise ConfigError(
             f"{path}: version: this hilt reads version {version}, not {given!r}; fix it or upgrade hilt"
         )
     return table
+
+
+def _quoted_line(text: str, error: Exception) -> str:
+    """Escaped, so that curly quotes and no-break spaces show."""
+    found = re.search(r"at line (\d+), column \d+\)$", str(error))
+    return "\n  " + ascii(text.split("\n")[int(found[1]) - 1][:200]) if found else ""
 
 
 def explain(error: ErrorDetails, owner: str, keys: Collection[str]) -> str:

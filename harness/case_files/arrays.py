@@ -57,6 +57,10 @@ def read_arrays(files: Files, slots: Sequence[Slot], role: str) -> list[Array]:
     return [_read_one(path, slot, role) for path, slot in zip(files, slots, strict=True)]
 
 
+def is_raw(path: Path) -> bool:
+    return path.suffix.lower() == ".bin"
+
+
 def _is_archive(path: Path) -> bool:
     return path.suffix.lower() == ".npz"
 
@@ -65,7 +69,7 @@ def _read_one(path: Path, slot: Slot, role: str) -> Array:
     with _opened(path, ".npy", "write one array with numpy.save, or name a raw file *.bin") as stream:
         is_npy = stream.read(np.lib.format.MAGIC_LEN).startswith(np.lib.format.MAGIC_PREFIX)
         stream.seek(0)
-        if is_npy or path.suffix.lower() != ".bin":
+        if is_npy or not is_raw(path):
             return _read_npy(stream)
         dtype, shape = _raw_form(path, slot, role)
         if dtype.kind == "b":

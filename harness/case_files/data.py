@@ -12,7 +12,7 @@ from hilt.passes.frontends.load import load
 from hilt.passes.frontends.source import GraphSource, ProgramSource, Source
 from hilt.passes.program import Array, Port
 
-from .arrays import Files, Slot, read_arrays
+from .arrays import Files, Slot, is_raw, read_arrays
 
 _RANDOM_SAMPLES = 8
 
@@ -92,12 +92,12 @@ def _read_samples(
         try:
             yield tuple(read_arrays(files, slots, "input"))
         except InputError as error:
-            nesting = "; the files of one sample go in a list of their own" if len(slots) > len(files) else ""
+            nesting = "\n  the files of each sample go in a list of their own" if len(slots) > 1 else ""
             raise InputError(f"calibration: {error}{nesting}") from None
 
 
 def _origin(files: Files, arrays: Sequence[Array]) -> str:
-    """With the types, since a raw file's size has chosen its own."""
+    """With the types where there is a raw file, since its size has chosen them."""
     paths = files.values() if isinstance(files, Mapping) else files
     forms = ", ".join(f"{array.dtype}{list(array.shape)}" for array in arrays)
-    return f"from {', '.join(map(str, paths))}, read as {forms}"
+    return f"from {', '.join(map(str, paths))}" + (f", read as {forms}" if any(map(is_raw, paths)) else "")

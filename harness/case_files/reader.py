@@ -1,7 +1,7 @@
 """Turns a `*.hilt.toml` file into its cases, or into a list of all that is wrong with it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 from hilt.passes.errors import ConfigError
 from hilt.targets.toml_file import explain, read_toml
 
-from .schema import Case, CaseFile, KnownFailure, Limits, PathProblem, Table
+from .schema import Case, CaseFile, Explained, KnownFailure, Limits, Surroundings, Table
 
 VERSION = 1
 ONLY_CASE = "check"
@@ -21,15 +21,15 @@ _MAX_PROBLEMS_SHOWN = 20
 _TABLE_FORMS = {
     "cases": "tables such as [cases.first]",
     "tolerance": "a table such as { max_steps = 1 }",
-    "known_failures": 'tables such as { targets = ["corstone-300"], reason = "..." }',
+    "known_failures": 'tables such as { targets = ["corstone-300"], stage = "compiler", reason = "..." }',
 }
 
 
-def read_cases(path: Path) -> dict[str, Case]:
+def read_cases(path: Path, lab_devices: Callable[[], Collection[str]]) -> dict[str, Case]:
     """By name, in the file's order, each with the keys that it takes from the top of the file."""
     table = read_toml(path, "case file", VERSION)
     try:
-        file = CaseFile.model_validate(table, context={"folder": path.parent})
+        file = CaseFile.model_validate(table, context=Surroundings(path.parent, lab_devices))
     except ValidationError as error:
         raise _refusal(path, [_explain(each) for each in error.errors()]) from None
     cases, problems = {}, []
@@ -75,7 +75,7 @@ def _explain(error: ErrorDetails) -> str:
     owner: tuple[str, type[Table]] = ("a case", Case) if in_case else ("a case file", CaseFile)
     if rest and first in ("tolerance", "known_failures"):
         owner = ("a tolerance", Limits) if first == "tolerance" else ("a known failure", KnownFailure)
-    if isinstance(cause := error.get("ctx", {}).get("error"), PathProblem):
+    if isinstance(cause := error.get("ctx", {}).get("error"), Explained):
         return f"{key}: {cause}"
     if error["type"] in ("dict_type", "model_type"):
         return f"{key}: must be {_TABLE_FORMS[str(first)]}"

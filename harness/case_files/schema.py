@@ -1,19 +1,38 @@
 """The keys of a `*.hilt.toml` file. Collection loads this, so it imports neither NumPy nor a frontend."""
 
-import os
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationInfo,
+)
 
+from hilt.passes.errors import ConfigError
 from hilt.targets.lab_entries import Text
 
-from ..diagnosis import Stage
+from ..known_failure import STAGES
+from ..target_patterns import require_known
 
 
-class PathProblem(ValueError):
+@dataclass(frozen=True)
+class Surroundings:
+    """What the names in a file refer to; pydantic's context."""
+
+    folder: Path
+    lab_devices: Callable[[], Collection[str]]
+
+
+class Explained(ValueError):
     """Its text is the whole explanation."""
 
 
@@ -21,12 +40,15 @@ def _file(value: object, info: ValidationInfo) -> Path:
     if not isinstance(value, str) or not value.strip():
         raise ValueError("must be a file's path in quotes")
     assert info.context is not None
-    path: Path = info.context["folder"] / os.path.expanduser(value.strip())
-    if os.path.isfile(path):
-        return path
-    if os.path.isdir(path):
-        raise PathProblem(f"{path} is a folder; name a file")
-    raise PathProblem(f"{path} does not exist; {_cure_for_missing(path, value)}")
+    try:
+        path: Path = info.context.folder / Path(value.strip()).expanduser()
+        if path.is_file():
+            return path
+    except (OSError, RuntimeError) as error:  # the latter for the home of an unknown user
+        raise Explained(f"cannot reach {value!r} ({error}); check the path and its permissions") from None
+    if path.is_dir():
+        raise Explained(f"{path} is a folder; name a file")
+    raise Explained(f"{path} does not exist; {_cure_for_missing(path, value)}")
 
 
 def _cure_for_missing(path: Path, written: str) -> str:
@@ -49,6 +71,21 @@ def _files(value: object, info: ValidationInfo) -> list[Path] | dict[str, Path]:
     return [_file(each, info) for each in _as_list(value)]
 
 
+def _target(pattern: str, info: ValidationInfo) -> str:
+    assert info.context is not None
+    try:
+        require_known(pattern, info.context.lab_devices)
+    except ConfigError as error:
+        raise Explained(str(error)) from None
+    return pattern
+
+
+def _stage(stage: str) -> str:
+    if stage.lower() not in STAGES:
+        raise Explained(f"{stage!r} is not known here; choose one of {', '.join(STAGES)}")
+    return stage.lower()
+
+
 def _as_list(value: object) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
@@ -59,7 +96,9 @@ def _in_any_case(value: object) -> object:
 
 File = Annotated[Path, PlainValidator(_file)]
 Files = Annotated[list[Path] | dict[str, Path], PlainValidator(_files)]
-Targets = Annotated[list[Text], BeforeValidator(_as_list), Field(min_length=1)]
+Targets = Annotated[
+    list[Annotated[Text, AfterValidator(_target)]], BeforeValidator(_as_list), Field(min_length=1)
+]
 Limit = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -79,7 +118,7 @@ class KnownFailure(Table):
     targets: Targets = []
     """Default: all."""
 
-    stage: Annotated[Stage, BeforeValidator(_in_any_case)] | None = None
+    stage: Annotated[Text, AfterValidator(_stage)]
 
 
 class Case(Table):

@@ -12,6 +12,8 @@ import pytest
 from hilt.passes.errors import ConfigError, HiltError
 
 from ..tolerance import Tolerance
+from .bundles import SEEDS
+from .targets import _lab
 
 if TYPE_CHECKING:
     from ..case_files.schema import Case
@@ -41,11 +43,17 @@ class CaseFile(pytest.Module):
         from ..case_files.reader import read_cases
 
         try:
-            cases = read_cases(self.path)
+            cases = read_cases(self.path, self._lab_devices)
         except ConfigError as error:
             raise self.CollectError(str(error)) from None
         for name, case in cases.items():
-            yield from self._items(name, _test_function(case))
+            for item in self._items(name, _test_function(case)):
+                if not case.inputs:
+                    item.stash[SEEDS] = {"case": case.seed}
+                yield item
+
+    def _lab_devices(self) -> list[str]:
+        return list(lab.devices) if (lab := _lab(self.config)) else []
 
     def _items(self, name: str, function: Callable[..., None]) -> Iterator[CaseItem]:
         # Under a fixed name, since pytest gives a meaning to some names in a module, such as `pytestmark`.
@@ -70,7 +78,7 @@ class CaseItem(pytest.Function):
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException]) -> Any:  # type: ignore[override]
         if not isinstance(excinfo.value, HiltError | Warning) or self.config.getoption("fulltrace"):
             return super().repr_failure(excinfo)
-        return f"{excinfo.typename}: {excinfo.value}\n\n{self.path}: case '{self.originalname}'"
+        return f"{excinfo.typename}: {excinfo.value}\n  case: {self.path}::{self.originalname}"
 
 
 def _test_function(case: Case) -> Callable[..., None]:

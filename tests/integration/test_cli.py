@@ -65,8 +65,9 @@ def test_input_formats_give_one_result(command):
     np.savez_compressed("x.npz", x=sample())
     sample().astype("<f4").tofile("X.BIN")
     plain = command("check", "conv.onnx", "--input", "x.npy")
-    for name in ("x.npz", "X.BIN"):
-        assert command("check", "conv.onnx", "--input", name) == (0, plain[1].replace("x.npy", name), "")
+    for name, note in (("x.npz", ""), ("X.BIN", ", read as float32[1, 3, 6, 7]")):
+        expected = plain[1].replace("x.npy", name + note)
+        assert command("check", "conv.onnx", "--input", name) == (0, expected, "")
 
 
 def test_mismatch_on_one_target_leaves_the_others_checked(command):
