@@ -12,6 +12,7 @@ from hilt.targets.engine import Execution
 
 from . import differences
 from .differences import Difference
+from .patterns import patterns
 from .tolerance import Tolerance
 
 DEFAULT_MIN_SQNR_DB = 20.0
@@ -19,10 +20,6 @@ _REDUCED_MIN_SQNR_DB: dict[Precision, float] = {"tf32": 44.0, "fp16": 44.0, "bf1
 """At these precisions the limit for a single value is wide, and alone would pass a small error in all."""
 
 _MAX_OUTPUTS_SHOWN = 5
-_LAYOUT_SLIPS: dict[tuple[int, ...], str] = {
-    (0, 2, 3, 1): " (NHWC for NCHW)",
-    (0, 3, 1, 2): " (NCHW for NHWC)",
-}
 
 
 @dataclass(frozen=True)
@@ -114,7 +111,9 @@ def judge(evidence: Evidence, tolerance: Tolerance) -> Finding | None:
     source, truth = evidence.source, evidence.source or evidence.reference
     if truth and any(found := accuracy_differences(evidence, evidence.device, truth, tolerance)):
         blame = _blame_lowering(evidence, tolerance) if source else "device or compiler"
-        return _finding("accuracy", evidence, truth, found, [], blame)
+        return _finding(
+            "accuracy", evidence, truth, found, _hints_in_real_values(evidence, truth, found), blame
+        )
     return _judge_given(evidence, evidence.given, tolerance) if evidence.given else None
 
 
@@ -128,7 +127,8 @@ def judge_device(evidence: Evidence, tolerance: Tolerance) -> Finding | None:
     if not any(found := [_device_difference(*pair, evidence, tolerance) for pair in pairs]):
         return None
     blame = _blame_device(evidence, reference, tolerance)
-    return _finding("device", evidence, reference, found, _hints(evidence, reference, found), blame)
+    hints = _hints(evidence.ports, evidence.device, reference.outputs, found)
+    return _finding("device", evidence, reference, found, [*hints, *filter(None, [reference.caveat])], blame)
 
 
 def measure(evidence: Evidence) -> Agreement:
@@ -192,7 +192,12 @@ def _judge_given(evidence: Evidence, given: Expected, tolerance: Tolerance) -> F
     others = " and ".join(each.name for each in (evidence.reference, evidence.source) if each)
     blame = f"the expected outputs, or the model (the device agrees with {others})"
     return _finding(
-        "given", evidence, given, found, [], blame if others else "device, or the expected outputs"
+        "given",
+        evidence,
+        given,
+        found,
+        _hints_in_real_values(evidence, given, found),
+        blame if others else "device, or the expected outputs",
     )
 
 
@@ -302,29 +307,30 @@ def _blame_lowering(evidence: Evidence, tolerance: Tolerance) -> str:
         return f"device or compiler (on {reference.name}, the lowered graph agrees with the source)"
     cleared = f"the device agrees with {reference.name}" if reference else "the engine is the reference model"
     if evidence.quantized:
-        return (
-            f"quantization or a lowering pass ({cleared})\n"
-            "  next: if tosa-fp passes, it is quantization; calibrate on samples that cover these inputs"
-        )
+        return f"quantization or a lowering pass ({cleared})"
     return f"a lowering pass, or float rounding that the model amplifies ({cleared})"
 
 
-def _hints(evidence: Evidence, reference: Expected, found: Sequence[Difference | None]) -> list[str]:
-    """Patterns that give the fault away: right values in the wrong output, or in the wrong order."""
-    hints = []
-    for index in [index for index, difference in enumerate(found) if difference][:_MAX_OUTPUTS_SHOWN]:
-        name, actual = evidence.ports[index].name, evidence.device[index]
-        twins = [
-            port.name
-            for port, expected in zip(evidence.ports, reference.outputs, strict=True)
-            if np.array_equal(actual.ravel(), expected.ravel())
-        ]
-        if twins:
-            hints.append(f"'{name}' holds the values of '{twins[0]}': are the outputs swapped?")
-        elif axes := differences.permutation_between(actual, reference.outputs[index]):
-            layout = _LAYOUT_SLIPS.get(axes, "")
-            hints.append(f"'{name}' holds the right values, permuted to the axis order {list(axes)}{layout}")
-    return [*hints, reference.caveat] if reference.caveat else hints
+def _hints(
+    ports: Sequence[Port],
+    actual: Sequence[Array],
+    expected: Sequence[Array],
+    found: Sequence[Difference | None],
+) -> list[str]:
+    names, failing = [port.name for port in ports], [index for index, each in enumerate(found) if each]
+    best = [
+        next(patterns(index, names, actual[index], expected), None) for index in failing[:_MAX_OUTPUTS_SHOWN]
+    ]
+    return [hint for hint in best if hint]
+
+
+def _hints_in_real_values(
+    evidence: Evidence, truth: Expected, found: Sequence[Difference | None]
+) -> list[str]:
+    actual, expected = (
+        list(map(real_values, evidence.ports, each)) for each in (evidence.device, truth.outputs)
+    )
+    return _hints(evidence.ports, actual, expected, found)
 
 
 def _finding(

@@ -1,9 +1,10 @@
 """How two arrays differ, in numbers and in words. Knows no device and no model."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, Context
-from itertools import permutations
+from itertools import islice, permutations
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from .tolerance import Tolerance
 
 _TOLERANCES: dict[Precision, float] = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 8e-2}
 _MASK_MAGNITUDE = 1e9
-_MAX_PERMUTED_RANK = 5
+MAX_PERMUTED_RANK = 5
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,13 @@ def sqnr_db(actual: Array, expected: Array) -> float:
         return math.inf
     ratio = float(np.linalg.norm(signal)) / noise
     return 20 * math.log10(ratio) if ratio > 0 else -math.inf
+
+
+def closeness_db(actual: Array, expected: Array) -> float:
+    """The SQNR, but minus infinity for another shape, or a NaN or an infinity on one side only."""
+    if actual.shape != expected.shape or non_finite(actual, expected, ""):
+        return -math.inf
+    return sqnr_db(actual, expected)
 
 
 def float_limits(
@@ -115,14 +123,15 @@ def too_noisy(actual: Array, expected: Array, minimum_db: float, side: str) -> D
     return Difference(f"SQNR {shown} dB (required: {minimum_db:g}); worst at {worst}", ("min_sqnr_db", shown))
 
 
-def permutation_between(actual: Array, expected: Array) -> tuple[int, ...] | None:
-    """The order of axes in which `actual` holds exactly the values of `expected`, if there is one."""
-    if expected.ndim > _MAX_PERMUTED_RANK or np.array_equal(actual, expected):
-        return None
-    for axes in permutations(range(expected.ndim)):
-        if np.array_equal(expected.transpose(axes).ravel(), actual.ravel()):
-            return axes
-    return None
+def rearrangements(array: Array, shape: tuple[int, ...]) -> Iterator[Array]:
+    """`array` reshaped to `shape`, and in each order of its axes that has that shape but for axes of 1."""
+    yield array.reshape(shape)
+    squeezed, wanted = array.squeeze(), tuple(size for size in shape if size != 1)
+    for axes in (
+        islice(permutations(range(squeezed.ndim)), 1, None) if squeezed.ndim <= MAX_PERMUTED_RANK else ()
+    ):
+        if (view := squeezed.transpose(axes)).shape == wanted:
+            yield view.reshape(shape)
 
 
 def _describe(wrong: Array, extent: str, actual: Array, expected: Array, side: str) -> str:

@@ -48,6 +48,9 @@ class Gathered:
     subjects: Sequence[Subject]
     """One for each segment."""
 
+    request: Request | None = None
+    """The whole model's, if it was split."""
+
     host_nodes: tuple[Refusal, ...] = ()
     segment_steps: int = 0
     segment_doubts: Sequence[str] = ()
@@ -112,7 +115,7 @@ class Gatherer:
         subjects: list[Subject] = []
 
         def run_segment(job: Job) -> SegmentRun:
-            subjects.append(self._try(job, self._reference(job)))
+            subjects.append(self._try(job, self._reference(job), is_segment=True))
             seen = subjects[-1].trial.evidence
             if judge_device(seen, tolerance):
                 raise _SegmentFailed
@@ -122,9 +125,7 @@ class Gatherer:
         try:
             split = run_split(request, run_segment)
         except _SegmentFailed:
-            last = subjects[-1]
-            failed = replace(last.trial, evidence=replace(last.trial.evidence, is_segment=True))
-            return Gathered(failed.evidence, {}, [replace(last, trial=failed)])
+            return Gathered(subjects[-1].trial.evidence, {}, subjects[-1:])
         segments = [subject.trial.evidence for subject in subjects]
         first = segments[0]
         evidence = replace(
@@ -135,15 +136,16 @@ class Gatherer:
             source=Expected(request.source.framework, request.source.run(request.inputs)),
             given=_given(split.whole.ports, expected),
             after_quantization=split.after_quantization,
+            is_segment=False,
         )
         steps = max((measure(segment).max_steps for segment in segments if segment.reference), default=0)
         weak = all(weakness(*pair) for each in segments for pair in zip(each.ports, each.device, strict=True))
         doubt = f"all that {self.engine.name} computed is constant or saturated, so this check shows little"
         return Gathered(
-            evidence, split.whole.metrics, subjects, split.host_nodes, steps, [doubt] if weak else []
+            evidence, split.whole.metrics, subjects, request, split.host_nodes, steps, [doubt] if weak else []
         )
 
-    def _try(self, job: Job, reference: Reference | None) -> Subject:
+    def _try(self, job: Job, reference: Reference | None, *, is_segment: bool = False) -> Subject:
         """Run the device and the reference."""
         program, inputs, capabilities = job.program, job.device_inputs(), self.engine.capabilities
         execution = self._execute(program, inputs)
@@ -160,6 +162,7 @@ class Gatherer:
             allowed_steps=reference.allowed_steps if reference else 0,
             quantized=capabilities.profile == "int",
             precision=capabilities.precision,
+            is_segment=is_segment,
         )
         trial = Trial(program, inputs, evidence.with_execution(execution), self.history.earlier(program))
         return Subject(job, trial, reference, execution.metrics)

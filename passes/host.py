@@ -10,6 +10,7 @@ from onnx.reference import ReferenceEvaluator
 
 from .domain import DOMAIN, VERSION, definition
 from .frontends.source import OPSET
+from .graph import dtype_of
 from .program import Array
 
 _FATAL_ONLY = 4
@@ -48,6 +49,12 @@ class HostRunner:
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         return list(self._session.run(self._outputs, dict(zip(self._inputs, inputs, strict=True))))
+
+
+def in_graph_types(model: ir.Model, inputs: Sequence[Array]) -> list[Array]:
+    """The inputs of a model whose floats may have been narrowed."""
+    pairs = zip(model.graph.inputs, inputs, strict=True)
+    return [array.astype(dtype_of(value), copy=False) for value, array in pairs]
 
 
 def bare_proto(node: ir.Node) -> onnx.NodeProto:

@@ -26,7 +26,7 @@ from .quantization.masks import saturate_masks
 from .sink_transposes import sink_transposes
 from .split_phases import split_phases
 from .support import check_support
-from .tosa.emit import emit
+from .tosa.emit import Signature, emit
 
 Observer = Callable[[str, ir.Model], None]
 
@@ -79,10 +79,16 @@ def lower(
     output_signature = [
         (name, dtype.numpy()) for name, dtype in zip(output_names, output_types, strict=True) if dtype
     ]
+    return emit_program(graph, capabilities, input_signature, output_signature)
+
+
+def emit_program(
+    graph: ir.Model, capabilities: Capabilities, inputs: Signature, outputs: Signature
+) -> Program:
     with _blaming("emit"):
         if capabilities.format == "onnx":
-            return emit_graph(graph, input_signature, output_signature)
-        return emit(graph, capabilities, input_signature, output_signature)
+            return emit_graph(graph, inputs, outputs)
+        return emit(graph, capabilities, inputs, outputs)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,6 +39,9 @@ class Engine(ABC):
 
     capabilities: Capabilities
 
+    runs_npu_model: bool = False
+    """Whether its NPU is hilt's model of one."""
+
     _states: dict[bytes, Any] | None = None
     """In an engine that keeps state: by a program's bytes, a mapping with what its last run left."""
 
@@ -62,6 +66,14 @@ class Engine(ABC):
             self._states.pop(program.data, None)
             if state:
                 self._states[program.data] = dict(state)
+
+    def staying(self) -> AbstractContextManager[None]:
+        """While in this, programs run on the device that ran the last one."""
+        return nullcontext()
+
+    def witness(self) -> "Engine | None":
+        """hilt's model of the NPU that ran last, compiling alike, if that is another engine."""
+        return None
 
     def release(self) -> None:  # noqa: B027
         """Let go of whatever keeps others from the device. The next run takes it again. Never raises."""

@@ -99,6 +99,15 @@ class OnnxSource(GraphSource):
             ) from error
         return [np.array(output) for output in outputs]
 
+    def intermediates(self, inputs: Sequence[Array]) -> list[Array]:
+        proto = onnx.ModelProto.FromString(self._data)
+        names = {name for node in proto.graph.node for name in node.output if name}
+        names -= {output.name for output in proto.graph.output}
+        proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in sorted(names))
+        feeds = {spec.name: array for spec, array in zip(self.inputs, inputs, strict=True)}
+        results = _onnx_runtime(proto.SerializeToString())(feeds)
+        return [each for each in results if isinstance(each, np.ndarray) and each.dtype.kind in "biuf"]
+
     @cached_property
     def framework(self) -> str:  # type: ignore[override]
         return self._reference[0]

@@ -46,6 +46,10 @@ class GraphSource(ABC):
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """The outputs of the untouched model in its own framework."""
 
+    def intermediates(self, inputs: Sequence[Array]) -> list[Array]:
+        """Every tensor that the framework computes on the way, in any order. Empty if it does not tell."""
+        return []
+
 
 @dataclass(frozen=True)
 class ProgramSource:

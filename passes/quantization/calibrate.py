@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx_ir as ir
 
-from ..graph import dtype_of
-from ..host import HostRunner
+from ..host import HostRunner, in_graph_types
 from ..program import Array
 from .predicates import is_enormous
 
@@ -75,15 +74,6 @@ class Statistics:
         return Range(-float(lows[low]), float(highs[high]))
 
 
-def in_graph_types(model: ir.Model, samples: Sequence[Sequence[Array]]) -> list[list[Array]]:
-    """The samples of a model whose floats may have been narrowed."""
-    types = [dtype_of(value) for value in model.graph.inputs]
-    return [
-        [array.astype(dtype, copy=False) for dtype, array in zip(types, sample, strict=True)]
-        for sample in samples
-    ]
-
-
 def calibrate(
     model: ir.Model, values: Sequence[ir.Value], samples: Sequence[Sequence[Array]]
 ) -> dict[ir.Value, Statistics]:
@@ -91,7 +81,7 @@ def calibrate(
     if not values:
         return statistics
     runner = HostRunner(model, values)
-    for sample in in_graph_types(model, samples):
-        for value, array in zip(values, runner.run(sample), strict=True):
+    for sample in samples:
+        for value, array in zip(values, runner.run(in_graph_types(model, sample)), strict=True):
             statistics[value].add(array)
     return statistics

@@ -14,7 +14,7 @@ from ..builder import Builder
 from ..graph import constant_of, dtype_of, is_constant, op_name, operands, optional_input
 from ..host import evaluate
 from ..primitives import MOVEMENT
-from ..program import Array
+from ..program import Array, Quantization
 from ..provenance import source_of
 from ..rewrite import rewrite
 from ..tosa.tensor import INT8, DType, Grid
@@ -36,6 +36,11 @@ def grid_of(node: ir.Node) -> Grid:
     _, scale, zero_point = operands(node)
     numbers = [array.item() for value in (scale, zero_point) if (array := constant_of(value)) is not None]
     return _grid(dtype_of(zero_point), *numbers)
+
+
+def quantization_of(node: ir.Node) -> Quantization:
+    """Of a QuantizeLinear, in the type of its output."""
+    return Quantization(*(np.asarray(constant_of(x)).item() for x in operands(node)[1:]))
 
 
 def fold_quantized_constants(model: ir.Model) -> None:

@@ -15,11 +15,10 @@ from ..builder import Builder, mark_wide
 from ..capabilities import Capabilities
 from ..errors import UnsupportedModel
 from ..graph import constant_of, is_float, op_name, operands
-from ..host import HostRunner
+from ..host import HostRunner, in_graph_types
 from ..primitives import COMPARISONS, MOVEMENT
 from ..program import Array
 from ..provenance import refusal
-from .calibrate import in_graph_types
 from .predicates import LARGEST_QUANTIZED, SMALLEST_MASK, is_enormous
 from .tables import tabulated_nodes
 
@@ -54,7 +53,7 @@ class _Origin:
 
 
 def saturate_masks(model: ir.Model, calibration: Samples, capabilities: Capabilities) -> None:
-    samples = in_graph_types(model, calibration)
+    samples = [in_graph_types(model, sample) for sample in calibration]
     origins = _origins(model.graph, samples)
     if not origins:
         return

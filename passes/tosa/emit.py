@@ -13,9 +13,9 @@ import onnx_ir as ir
 from ..capabilities import Capabilities
 from ..errors import Refusal, Refused, UnsupportedModel
 from ..graph import constant_of, dtype_of, is_float, op_name, operands, produced_by, shape_of
-from ..program import Port, Program, Quantization
+from ..program import Port, Program
 from ..provenance import refusal, source_of
-from ..quantization.given import grid_of
+from ..quantization.given import grid_of, quantization_of
 from ..quantization.tables import table_ending_at
 from . import plain, quantized
 from .emulation import EmulatingOps
@@ -46,7 +46,7 @@ def emit(model: ir.Model, capabilities: Capabilities, inputs: Signature, outputs
     return Program("tosa", emitter.writer.serialize(), input_ports, output_ports)
 
 
-def _lowered_with_their_quantizer(graph: ir.Graph) -> set[ir.Node]:
+def lowered_with_their_quantizer(graph: ir.Graph) -> set[ir.Node]:
     """The float ops, and the conditions that are wanted only inside a table."""
     tables = [table_ending_at(operands(node)[0]) for node in graph if op_name(node) == "QuantizeLinear"]
     tabulated = {node for table in tables if table for node in table.nodes}
@@ -66,7 +66,7 @@ class _Emitter:
         self.refusals: list[Refusal] = []
         self._ops = (FencedOps if capabilities.needs_fences else EmulatingOps)(self.writer, capabilities)
         self._is_quantized = capabilities.profile == "int"
-        self._deferred = _lowered_with_their_quantizer(graph) if self._is_quantized else set()
+        self._deferred = lowered_with_their_quantizer(graph) if self._is_quantized else set()
         self._tensors: dict[ir.Value, Tensor] = {}
         self._port_names: set[str] = set()
 
@@ -97,7 +97,7 @@ class _Emitter:
         identity = value.producer()
         if quantizer := identity and produced_by(identity.inputs[0], "QuantizeLinear"):
             # The user gets the integers, but the check weighs their errors as those of real numbers.
-            quantization = Quantization(*(np.asarray(constant_of(x)).item() for x in operands(quantizer)[1:]))
+            quantization = quantization_of(quantizer)
         return Port(name, position, tensor.shape, dtype, self.writer.stored_type(tensor.dtype), quantization)
 
     def lower(self, node: ir.Node) -> None:

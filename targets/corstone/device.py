@@ -20,6 +20,9 @@ class Device(ABC):
     counts_cycles: bool
     """Whether the NPU's cycle counter means anything on it."""
 
+    runs_npu_model = False
+    """Whether its NPU is hilt's model of one."""
+
     @abstractmethod
     def connect(self) -> "Monitor":
         """Bring it to run this build of the firmware, whatever state it is in, and greet that.

@@ -14,6 +14,7 @@ from ..errors import DeviceError
 from ..ethosu.capabilities import capabilities_of
 from ..ethosu.compiled import Compiled, Slot
 from ..ethosu.compiler import compile_program
+from ..ethosu.model_engine import ModelEngine
 from ..ethosu.npu import Npu
 from ..ethosu.payload import parse_payload
 from ..ethosu.settings import VelaSettings
@@ -54,6 +55,7 @@ class CorstoneEngine(Engine):
         self.name = name
         self.description = f"hilt's firmware on {self._connection.device.label}"
         self.capabilities = capabilities_of(npu, name)
+        self.runs_npu_model = self._connection.device.runs_npu_model
         self._npu, self._settings, self._timeout_s = npu, settings, timeout_s
         self._states: dict[bytes, State] = {}
         """By the program's bytes. Kept on the host, since other programs and restarts overwrite the arena."""
@@ -63,6 +65,9 @@ class CorstoneEngine(Engine):
         compiled = compile_program(program, self._npu, self.name, self._settings)
         place(compiled, self._settings.memory_mode, system, self.name)
         build_firmware(system)
+
+    def witness(self) -> Engine | None:
+        return None if self._npu.family == "u85" else ModelEngine(self.name, self._npu, self._settings)
 
     def release(self) -> None:
         self._connection.close()

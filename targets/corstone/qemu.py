@@ -40,6 +40,7 @@ def find_qemu(entry: "QemuEntry") -> Path:
 class QemuDevice(SimulatorDevice):
     system = SYSTEM
     counts_cycles = False
+    runs_npu_model = True
 
     def __init__(self, label: str, npu: Npu, entry: "QemuEntry") -> None:
         super().__init__(label)

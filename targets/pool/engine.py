@@ -1,8 +1,8 @@
 """The engine that runs each program on whichever of a target's devices is free and healthy."""
 
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
 from hilt.passes.program import Array, Program
@@ -63,6 +63,8 @@ class PoolEngine(Engine):
         self._keepers: dict[bytes, _Member] = {}
         """For each program with state, the member that has its latest."""
 
+        self._last: _Member | None = None
+        self._only: _Member | None = None
         self._name_after(spec)
 
     def prepare(self, program: Program) -> None:
@@ -81,6 +83,17 @@ class PoolEngine(Engine):
             except _Fault as fault:
                 if not self._may_go_on(fault, program, attempts):
                     raise fault.error from fault.error.__cause__
+
+    @contextmanager
+    def staying(self) -> Iterator[None]:
+        self._only = self._last
+        try:
+            yield
+        finally:
+            self._only = None
+
+    def witness(self) -> Engine | None:
+        return self._last.engine.witness() if self._last else None
 
     def take_log(self) -> str:
         logs = {label: member.engine.take_log() for label, member in self._members.items()}
@@ -102,7 +115,7 @@ class PoolEngine(Engine):
 
     def _healthy(self, program: Program) -> list[_Member]:
         """In the order of preference. Raises if there is none."""
-        roster, members = self._roster, list(self._members.values())
+        roster, members = self._roster, [self._only] if self._only else list(self._members.values())
         if keeper := self._keepers.get(program.data):
             members = [member for member in members if member.layout == keeper.layout]
         healthy = [member for member in members if member.label not in roster.quarantined]
@@ -110,7 +123,11 @@ class PoolEngine(Engine):
             reasons = (
                 Incident("quarantined", each.label, roster.quarantined[each.label]) for each in members
             )
-            which = " that can take over this model's state" if len(members) < len(self._members) else ""
+            which = (
+                " that can take over this model's state"
+                if keeper and len(members) < len(self._members)
+                else ""
+            )
             raise DeviceError(
                 "\n  ".join([f"{self._spec.given} has no healthy device left{which}", *map(str, reasons)])
             )
@@ -167,7 +184,8 @@ class PoolEngine(Engine):
             raise _Fault(member, error, in_program=True) from error
         if member.engine.state_of(program):
             self._keepers[program.data] = member
-        self._roster.last_used = member.label
+        self._roster.last_used, self._last = member.label, member
+        self.runs_npu_model = member.engine.runs_npu_model
         if execution.device and len(self._members) > 1:
             return replace(execution, device=f"{member.label}: {execution.device}")
         return replace(execution, device=execution.device or member.spec.device)

@@ -14,6 +14,7 @@ import torch
 from onnx_ir.tensor_adapters import from_torch_dtype
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from ...errors import InputError, Refusal, UnsupportedModel
 from ...program import Array
@@ -47,10 +48,31 @@ def open_archive(path: Path, data: bytes) -> GraphSource:
     return ExportedSource(path.stem, program)
 
 
-class ModuleSource(GraphSource):
+class _Recorder(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.results: list[torch.Tensor] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        self.results += [
+            leaf.clone() for leaf in pytree.tree_leaves(result) if isinstance(leaf, torch.Tensor)
+        ]
+        return result
+
+
+class _TorchSource(GraphSource):
+    framework = "PyTorch"
+
+    def intermediates(self, inputs: Sequence[Array]) -> list[Array]:
+        with _Recorder() as recorder:
+            self.run(inputs)
+        return [to_numpy(tensor) for tensor in recorder.results if not tensor.is_complex()]
+
+
+class ModuleSource(_TorchSource):
     """Works on copies in evaluation mode, so the user's module keeps its mode and its state."""
 
-    framework = "PyTorch"
     inputs = None
 
     def __init__(self, module: torch.nn.Module) -> None:
@@ -116,8 +138,7 @@ class ModuleSource(GraphSource):
         return module
 
 
-class ExportedSource(GraphSource):
-    framework = "PyTorch"
+class ExportedSource(_TorchSource):
     inputs: tuple[InputSpec, ...]
 
     def __init__(self, name: str, program: ExportedProgram) -> None:

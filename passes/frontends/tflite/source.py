@@ -10,6 +10,7 @@ from ...errors import Refusal, UnsupportedModel
 from ...program import Array
 from ..source import GraphSource, InputSpec
 from . import litert
+from .edit import keep_part
 from .model import Subgraph, TfliteModel
 from .weights import NUMPY_TYPES, hybrid_weights
 
@@ -34,6 +35,12 @@ class TfliteSource(GraphSource):
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         return litert.run(self.name, self._model.data, inputs, self._hybrid)
+
+    def intermediates(self, inputs: Sequence[Array]) -> list[Array]:
+        graph = self._model.main
+        results = [index for operator in graph.operators for index in operator.outputs]
+        data = keep_part(self._model.data, graph.inputs, results, range(len(graph.operators)))
+        return litert.run(self.name, data, inputs, self._hybrid)
 
 
 def port_dtypes(graph: Subgraph) -> dict[int, np.dtype[Any]]:

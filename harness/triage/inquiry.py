@@ -1,0 +1,132 @@
+"""The state of one triage: what failed, the time that is left, and what has been found so far."""
+
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import onnx_ir as ir
+
+from hilt.passes.cutting import Cutter, Part
+from hilt.passes.cutting.graph import GraphCutter
+from hilt.passes.errors import LoweringError
+from hilt.passes.program import Array, Program
+from hilt.targets.engine import Engine, Execution
+
+from ..compare import Evidence, Expected
+from ..diagnosis import Diagnosis, Layer, LayerNoise
+from ..failure import Trial
+from ..gather import Subject, execute
+from ..references import TOSA
+from ..tolerance import Tolerance
+
+
+class OutOfTime(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The graph as a pass, or "import", left it."""
+
+    step: str
+    model: ir.Model
+
+
+class Inquiry:
+    def __init__(
+        self, engine: Engine, subject: Subject, tolerance: Tolerance, diagnosis: Diagnosis, seconds: float
+    ) -> None:
+        self.engine, self.subject, self.tolerance = engine, subject, tolerance
+        self.diagnosis = diagnosis
+        self.smallest: Trial | None = None
+        self._seconds, self._start = seconds, time.monotonic()
+
+    @property
+    def time_used(self) -> float:
+        """As a share of the budget."""
+        return (time.monotonic() - self._start) / self._seconds
+
+    def require_time(self) -> None:
+        if self.time_used > 1:
+            raise OutOfTime
+
+    def found(self, **facts: Any) -> None:
+        self.diagnosis = replace(self.diagnosis, **facts)
+
+    def note(self, line: str) -> None:
+        self.found(notes=(*self.diagnosis.notes, line))
+
+    def layer(self, *sources: tuple[str, str]) -> Layer:
+        """Splitting a model has numbered its nodes' names, which the user need not know."""
+        is_numbered = self.subject.trial.evidence.is_segment
+        names = [re.sub(r"\[\d+\]$", "", name) if is_numbered else name for name, _ in sources]
+        return Layer(
+            names[0], sources[0][1], tuple(name for name in dict.fromkeys(names) if name != names[0])
+        )
+
+    def plot(self, layers: Sequence[LayerNoise]) -> None:
+        self.found(layers=tuple(layers))
+
+    @cached_property
+    def snapshots(self) -> list[Snapshot]:
+        """The model is lowered again for these, so that a check that passes pays nothing for them."""
+        job, taken = self.subject.job, []
+        assert job.request is not None
+
+        def observe(step: str, model: ir.Model) -> None:
+            self.require_time()
+            taken.append(Snapshot(step, model.clone()))
+
+        observe("import", graph := job.request.import_graph())
+        if job.request.job(graph, observe).program.data != job.program.data:
+            raise LoweringError("lowering the model again gave another program; does it change as it runs?")
+        return taken
+
+    @cached_property
+    def graph_cutter(self) -> GraphCutter:
+        return GraphCutter(self.snapshots[-1].model, self.subject.job.inputs, self.engine.capabilities)
+
+    @cached_property
+    def cutter(self) -> Cutter:
+        trial = self.subject.trial
+        if self.subject.job.request:
+            return self.graph_cutter
+        if trial.program.format == "tflite":
+            from hilt.passes.cutting.tflite import TfliteCutter
+
+            return TfliteCutter(trial.program, trial.inputs)
+        from hilt.targets.tosa_cutter import TosaCutter
+
+        return TosaCutter(trial.program, trial.inputs)
+
+    def on_device(self, program: Program, inputs: Sequence[Array]) -> Execution:
+        self.require_time()
+        self.found(device_runs=self.diagnosis.device_runs + 1)
+        return execute(self.engine, program, inputs)
+
+    def on_reference(self, program: Program, inputs: Sequence[Array]) -> list[Array]:
+        self.require_time()
+        return (self.subject.reference or TOSA).run(program, inputs)
+
+    def trial(self, part: Part, known: Mapping[str, Array], source: Expected | None = None) -> Trial:
+        """Run a part of the model on the device and on its reference."""
+        program, inputs, whole = part.program, part.device_inputs(known), self.subject.trial.evidence
+        execution = self.on_device(program, inputs)
+        reference = whole.reference and replace(whole.reference, outputs=self.on_reference(program, inputs))
+        evidence: Evidence = replace(
+            whole, ports=program.outputs, reference=reference, source=source, given=None
+        )
+        return Trial(program, inputs, evidence.with_execution(execution))
+
+    def shrink(self, last: int, failing: Callable[[int, int], Trial | None]) -> int | None:
+        """Find few layers that end with `last` and fail without those before. Returns the first of them."""
+        count = 1
+        while count <= last:
+            if trial := failing(last + 1 - count, last + 1):
+                self.smallest = trial
+                return last + 1 - count
+            count *= 2
+        return None

@@ -1,0 +1,191 @@
+"""A deployed program that disagrees with its source: which step of the lowering added the error?
+
+The graph runs on the host after every step, and the step that moves the outputs most is to blame.
+"""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+import onnx_ir as ir
+
+from hilt.passes.errors import HiltError
+from hilt.passes.host import HostRunner, in_graph_types
+from hilt.passes.program import Array
+from hilt.passes.provenance import source_of
+
+from ..compare import Evidence, accuracy_differences, real_values
+from ..diagnosis import Layer
+from ..differences import closeness_db
+from ..job import Request
+from .emission import first_misemitted
+from .inquiry import Inquiry, Snapshot
+from .matching import Matcher, computed_values, first_stray
+from .noise import Noise
+
+_MARGIN_DB = 3.0
+"""Two ways to round the same graph differ by less."""
+
+_AMPLIFIED_MARGIN_DB = 20.0
+"""A change in the inputs' last bit is about this much less than the rounding in all layers together."""
+
+
+def examine_lowering(inquiry: Inquiry, outputs: Sequence[int]) -> None:
+    """`outputs` are the indices of those that fail."""
+    _Examination(inquiry, outputs).run()
+
+
+def examine_import(inquiry: Inquiry, request: Request, evidence: Evidence, outputs: Sequence[int]) -> bool:
+    """For a model that is split, whose segments start from its imported graph: whether that is wrong."""
+    assert evidence.source is not None
+    model = request.import_graph()
+    try:
+        imported = HostRunner(model).run(request.inputs)
+    except Exception:  # ONNX Runtime lacks some kernels
+        return False
+    if not any(accuracy_differences(evidence, imported, evidence.source, inquiry.tolerance)):
+        return False
+    inquiry.found(
+        stage="import", blame=f"import, a fault in hilt (the graph differs from {evidence.source.name})"
+    )
+    truth = Matcher([*request.source.intermediates(request.inputs), *request.inputs])
+    if node := first_stray(model.graph, computed_values(model, request.inputs), truth, outputs):
+        inquiry.found(layer=Layer(*source_of(node)))
+        inquiry.note(f"first differing layer: {inquiry.diagnosis.layer}")
+    return True
+
+
+class _Examination:
+    def __init__(self, inquiry: Inquiry, outputs: Sequence[int]) -> None:
+        self._inquiry, self._outputs = inquiry, outputs
+        self._evidence, self._inputs = inquiry.subject.trial.evidence, inquiry.subject.job.inputs
+        assert self._evidence.source is not None
+        self._source = self._evidence.source
+        self._deployed = (
+            self._evidence.reference.outputs if self._evidence.reference else self._evidence.device
+        )
+
+    def run(self) -> None:
+        inquiry = self._inquiry
+        runs: list[tuple[Snapshot, Sequence[Array]]] = []
+        for snapshot in inquiry.snapshots:
+            inquiry.require_time()
+            if snapshot.step != "quantize":
+                with suppress(Exception):  # ONNX Runtime lacks some kernels, such as float64 convolutions
+                    runs.append((snapshot, self._run(snapshot.model)))
+        if not runs:
+            inquiry.note("ONNX Runtime cannot run the graph at any stage, so no stage is named")
+            return
+        in_float = runs[-1][1]
+        so_far = self._closeness(in_float, self._source.outputs)
+        if so_far > self._closeness(self._deployed, in_float):
+            self._blame_last_steps(so_far)
+            return
+        earlier = [self._source.outputs, *(outputs for _, outputs in runs)]
+        ratios = [
+            self._closeness(outputs, before) for (_, outputs), before in zip(runs, earlier, strict=False)
+        ]
+        index = int(np.argmin(ratios))
+        if not self._is_amplified(ratios[index]):
+            self._blame_step(runs[index - 1][0] if index else None, runs[index][0], ratios[index])
+
+    def _blame_step(self, before: Snapshot | None, after: Snapshot, ratio: float) -> None:
+        inquiry, steps = self._inquiry, [snapshot.step for snapshot in self._inquiry.snapshots]
+        moved = f"{_show(ratio)} from those of {'the graph before it' if before else self._source.name}"
+        suspects = steps[steps.index(before.step) + 1 if before else 0 : steps.index(after.step) + 1]
+        if len(suspects) > 1:
+            reason = "ONNX Runtime cannot run the graphs between them"
+            inquiry.found(blame=f"one of the steps {', '.join(suspects)} ({reason})")
+        elif before:
+            blame = f"the pass '{after.step}', a fault in hilt (the outputs after it are {moved})"
+            inquiry.found(stage="pass", pass_name=after.step, blame=blame)
+        else:
+            inquiry.found(stage="import", blame=f"import, a fault in hilt (the graph's outputs are {moved})")
+
+        request = inquiry.subject.job.request
+        assert request is not None
+        inquiry.require_time()
+        good = computed_values(before.model, self._inputs) if before else {}
+        known = [*good.values()] if before else request.source.intermediates(self._inputs)
+        if not known:
+            return
+        truth, bad = Matcher([*known, *self._inputs]), computed_values(after.model, self._inputs)
+        strays = [first_stray(after.model.graph, bad, truth, self._outputs)]
+        if before:  # a node that was dropped shows only from this side
+            strays.append(first_stray(before.model.graph, good, Matcher(bad.values()), self._outputs))
+        order = list(
+            dict.fromkeys(source_of(node) for each in (before, after) if each for node in each.model.graph)
+        )
+        if sources := [source_of(node) for node in strays if node]:
+            self._name(min(sources, key=order.index))
+        noise = Noise(inquiry, truth)
+        inquiry.plot(noise.layers)
+        noise.shrink(self._source.name)
+
+    def _blame_last_steps(self, float_ratio: float) -> None:
+        """Quantization, if there is any, or emission."""
+        inquiry, truth = self._inquiry, self._source.outputs
+        final = self._run(inquiry.snapshots[-1].model)
+        ratio = self._closeness(final, truth)
+        is_better = ratio > self._closeness(self._deployed, truth) + _MARGIN_DB
+        passes = not any(accuracy_differences(self._evidence, final, self._source, inquiry.tolerance))
+        index = first_misemitted(inquiry) if passes or is_better else None
+        noise = Noise(inquiry, deployed=index is not None)
+        inquiry.plot(noise.layers)
+        if index is not None:
+            blame = f"TOSA emission, a fault in hilt (the graph before it is {_show(ratio)} from the source)"
+            inquiry.found(stage="emission", blame=blame)
+            self._name(*inquiry.cutter.units[index].sources)
+        elif self._evidence.quantized:
+            blame = f"quantization (before it, the graph is {_show(float_ratio)} from the source)"
+            inquiry.found(stage="quantization", blame=blame)
+            noise.rank()
+        else:
+            reason = "each layer on its own is right to within rounding"
+            inquiry.found(stage="rounding", blame=f"float rounding, which the model amplifies ({reason})")
+        noise.shrink("the float graph")
+
+    def _is_amplified(self, ratio: float) -> bool:
+        """Whether the source itself moves as much when its inputs change in their last bit."""
+        request, rng = self._inquiry.subject.job.request, np.random.default_rng(0)
+        assert request is not None
+        try:
+            moved = request.source.run([_nudged(array, rng) for array in self._inputs])
+        except HiltError:
+            return False
+        own = self._closeness([moved[port.position] for port in self._evidence.ports], self._source.outputs)
+        if not own <= ratio + _AMPLIFIED_MARGIN_DB or own == math.inf:
+            return False
+        reason = f"{self._source.name}'s own outputs are {_show(own)} apart if the inputs' last bit changes"
+        self._inquiry.found(stage="rounding", blame=f"float rounding, which the model amplifies ({reason})")
+        return True
+
+    def _name(self, *sources: tuple[str, str]) -> None:
+        layer = self._inquiry.layer(*sources)
+        self._inquiry.found(layer=layer)
+        self._inquiry.note(f"first differing layer: {layer}")
+
+    def _run(self, model: ir.Model) -> list[Array]:
+        outputs = HostRunner(model).run(in_graph_types(model, self._inputs))
+        return [outputs[port.position] for port in self._evidence.ports]
+
+    def _closeness(self, actual: Sequence[Array], expected: Sequence[Array]) -> float:
+        ports = self._evidence.ports
+        return min(
+            closeness_db(real_values(ports[i], actual[i]), real_values(ports[i], expected[i]))
+            for i in self._outputs
+        )
+
+
+def _nudged(array: Array, rng: np.random.Generator) -> Array:
+    """Round numbers stay, since a floor or a comparison may rightly depend on their being exact."""
+    if array.dtype.kind != "f":
+        return array
+    neighbours = np.nextafter(array, rng.choice([-np.inf, np.inf], array.shape).astype(array.dtype))
+    with np.errstate(invalid="ignore"):
+        return np.where(array.astype(np.float64) * 256 % 1 > 0, neighbours, array)
+
+
+def _show(ratio: float) -> str:
+    return {math.inf: "no different", -math.inf: "wholly different"}.get(ratio, f"{ratio:.1f} dB")
