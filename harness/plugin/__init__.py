@@ -7,7 +7,12 @@ Every suite in the environment loads these, so they import nothing heavy and say
 _MODULES = [
     "targets",
     "fixture",
+    "ran",
+    "markers",
+    "baselines",
+    "junit",
     "summary",
+    "bundles",
     "case_files",
     "report",
 ]

@@ -21,19 +21,13 @@ def needs_the_extra():
     pytest.importorskip("ai_edge_litert", reason="needs the tflite extra")
 
 
-@pytest.fixture
-def npu(request, hilt):
-    if not hilt.engine.startswith("corstone"):
-        request.applymarker("may_skip")
-        pytest.skip("a quantized .tflite runs only on an Ethos-U")
-    return hilt
-
-
+@pytest.mark.hilt_platforms("corstone")
+@pytest.mark.may_skip
 @pytest.mark.parametrize("name", INT8_MODELS)
-def test_int8_model(npu, test_data, name):
+def test_int8_model(hilt, test_data, name):
     path = test_data / "models" / name / "model.tflite"
     inputs = [np.clip(waves(seed, *INT8_MODELS[name]), -128, 127).astype(np.int8) for seed in range(3)]
-    outputs = [npu.check(path, x).outputs[0] for x in inputs]
+    outputs = [hilt.check(path, x).outputs[0] for x in inputs]
 
     assert not np.array_equal(outputs[0], outputs[1])
     assert np.isin(outputs, (-128, 127)).mean() < 0.5
@@ -48,9 +42,11 @@ def test_float_model(hilt, test_data, name):
     assert np.abs(outputs).max(axis=-1).min() < 0.99
 
 
+@pytest.mark.hilt_platforms("corstone")
+@pytest.mark.may_skip
 @pytest.mark.parametrize("angle", [1.0, 2.5, 4.0])
-def test_int8_sine(npu, test_data, angle):
-    result = npu.check(test_data / "models" / "hello_world_int8" / "model.tflite", [[angle]])
+def test_int8_sine(hilt, test_data, angle):
+    result = hilt.check(test_data / "models" / "hello_world_int8" / "model.tflite", [[angle]])
 
     scale, zero_point = 0.00829, 5
     assert (result.outputs[0].item() - zero_point) * scale == pytest.approx(np.sin(angle), abs=0.1)

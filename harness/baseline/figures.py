@@ -1,0 +1,82 @@
+"""The figures of a check, and how far they may move."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ..activity import Activity
+
+NAMES = ("sqnr_db", "cycles", "estimated_cycles", "sram_bytes", "flash_bytes")
+
+Figures = Mapping[str, float]
+"""One check's, by name. A figure is only ever compared with one of the same name."""
+
+_SQNR_CEILING_DB = 100.0
+"""Above it there is only the rounding of float32, which differs from one CPU to the next."""
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    sqnr_db: float = 1.0
+    cycles_percent: float = 5.0
+    memory_percent: float = 2.0
+
+    def of(self, name: str) -> float:
+        if name == "sqnr_db":
+            return self.sqnr_db
+        return self.cycles_percent if name.endswith("cycles") else self.memory_percent
+
+
+_JITTER = {"sqnr_db": 0.1, "cycles": 1.0}
+"""In dB and percent, what may differ between two runs of the same code. The rest are Vela's, and exact."""
+
+
+def figures_of(activity: Activity) -> Figures:
+    """Rounded as the file holds them."""
+    figures: dict[str, float] = {}
+    if activity.sqnr_db is not None and not math.isnan(activity.sqnr_db):
+        figures["sqnr_db"] = round(float(activity.sqnr_db), 1) + 0.0  # which turns -0.0 into 0.0
+    return figures | {name: round(activity.metrics[name]) for name in NAMES if name in activity.metrics}
+
+
+def loss(name: str, old: float, new: float) -> float:
+    """How much worse `new` is: in dB for SQNR, else in percent. Negative if it is better."""
+    if name == "sqnr_db":
+        old, new = min(old, _SQNR_CEILING_DB), min(new, _SQNR_CEILING_DB)
+        return 0.0 if old == new else round(old - new, 6)
+    if old == 0:
+        return math.inf if new else 0.0
+    return 100 * (new - old) / old
+
+
+def regressions(old: Figures, new: Figures, thresholds: Thresholds) -> list[str]:
+    """A line for each figure that is worse by more than its threshold."""
+    lines = []
+    for name in NAMES:
+        if name in old and name in new and (lost := loss(name, old[name], new[name])) > thresholds.of(name):
+            sign, unit = ("-", " dB") if name == "sqnr_db" else ("+", "%")
+            change = f"{sign}{lost:.1f}{unit}; allowed: {thresholds.of(name):g}{unit}"
+            lines.append(f"{name} was {old[name]:,}, is now {new[name]:,} ({change})")
+    return lines
+
+
+def has_improved(old: Figures, new: Figures, thresholds: Thresholds) -> bool:
+    return any(-loss(name, old[name], new[name]) > thresholds.of(name) for name in old.keys() & new.keys())
+
+
+def settled(old: Figures, new: Figures, thresholds: Thresholds) -> Figures:
+    """What an update writes: `new`, but the old value where they differ only by jitter."""
+
+    def is_jitter(name: str) -> bool:
+        return abs(loss(name, old[name], new[name])) <= min(_JITTER.get(name, 0), thresholds.of(name))
+
+    return {name: old[name] if name in old and is_jitter(name) else value for name, value in new.items()}
+
+
+def worst(results: Sequence[Figures]) -> Figures:
+    """Of one check that ran on several devices of one kind, so that each of them passes afterwards."""
+    return {
+        name: (min if name == "sqnr_db" else max)(values)
+        for name in NAMES
+        if (values := [figures[name] for figures in results if name in figures])
+    }

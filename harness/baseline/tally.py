@@ -1,0 +1,107 @@
+"""What a run's figures mean for the baseline: the update, and the lines of the summary."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from .figures import Figures, Thresholds, has_improved, regressions, settled, worst
+from .file import Baseline
+
+_MAX_TESTS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The figures of one check. Its fields are plain, so that pytest-xdist can carry them."""
+
+    engine: str
+    test: str
+    index: int
+    """Its place among the test's checks."""
+
+    figures: Figures
+
+    def find_in(self, baseline: Baseline) -> Figures:
+        """Empty if there are none."""
+        checks = baseline.get(self.engine, {}).get(self.test, [])
+        return checks[self.index] if self.index < len(checks) else {}
+
+
+def updated(
+    baseline: Baseline, runs: Sequence[Sequence[Reading]], gone: Collection[str], thresholds: Thresholds
+) -> Baseline:
+    """`runs` has the readings of each test that passed. The tests that are `gone` lose their entries."""
+    seen: dict[tuple[str, str], dict[int, list[Figures]]] = defaultdict(lambda: defaultdict(list))
+    counts: dict[tuple[str, str], int] = defaultdict(int)
+    for readings in runs:
+        for each in readings:
+            seen[each.engine, each.test][each.index].append(each.figures)
+            counts[each.engine, each.test] = max(counts[each.engine, each.test], len(readings))
+    result = {
+        engine: {test: checks for test, checks in tests.items() if test not in gone}
+        for engine, tests in baseline.items()
+    }
+    for (engine, test), checks in seen.items():
+        # A pool of several engines may have run some of the test's checks on another.
+        old = [Reading(engine, test, index, {}).find_in(baseline) for index in range(counts[engine, test])]
+        result.setdefault(engine, {})[test] = [
+            settled(figures, worst(checks[index]), thresholds) if index in checks else figures
+            for index, figures in enumerate(old)
+        ]
+    return result
+
+
+def describe_update(before: Baseline, after: Baseline) -> str:
+    old, new = (
+        {(engine, test): checks for engine, tests in each.items() for test, checks in tests.items()}
+        for each in (before, after)
+    )
+    changed = sum(old[key] != new[key] for key in old.keys() & new.keys())
+    return (
+        f"entries: {len(new.keys() - old.keys())} added, {changed} changed, "
+        f"{len(old.keys() - new.keys())} removed, {len(old.keys() & new.keys()) - changed} as they were"
+    )
+
+
+def describe_comparison(
+    baseline: Baseline, readings: Sequence[Reading], thresholds: Thresholds
+) -> tuple[str, list[str]]:
+    """A line on what was compared, and lines on all that was not."""
+    compared = worse = better = 0
+    unknown: dict[str, list[str]] = defaultdict(list)
+    one_sided: Counter[tuple[str, str, str]] = Counter()
+    for each in readings:
+        old, new = each.find_in(baseline), each.figures
+        if not old.keys() & new.keys():
+            unknown[each.engine] += [each.test] if new or old else []
+            continue
+        compared += 1
+        worse += bool(regressions(old, new, thresholds))
+        better += has_improved(old, new, thresholds)
+        for name in old.keys() ^ new.keys():
+            one_sided[each.engine, name, "this run" if name in old else "the baseline"] += 1
+
+    gaps = [
+        f"no baseline on {engine} for {count_checks(len(tests))}: {some_of(tests)}"
+        for engine, tests in sorted(unknown.items())
+        if tests
+    ]
+    gaps += [
+        f"{name} of {count_checks(count)} on {engine} not compared: {side} has none"
+        for (engine, name, side), count in sorted(one_sided.items())
+    ]
+    if not compared:
+        gaps.insert(
+            0, f"NOTHING WAS COMPARED; the file has figures for: {', '.join(baseline) or 'no engine'}"
+        )
+    return f"{compared} of {count_checks(len(readings))} compared: {worse} worse, {better} better", gaps
+
+
+def count_checks(count: int) -> str:
+    return "1 check" if count == 1 else f"{count} checks"
+
+
+def some_of(tests: Collection[str]) -> str:
+    names = sorted(set(tests))
+    more = f" and {len(names) - _MAX_TESTS_SHOWN} more" if len(names) > _MAX_TESTS_SHOWN else ""
+    return ", ".join(names[:_MAX_TESTS_SHOWN]) + more

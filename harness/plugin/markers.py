@@ -1,0 +1,138 @@
+"""`hilt_platforms`, for the targets that a test applies to, and `hilt_xfail`, for known failures."""
+
+from collections.abc import Generator, Sequence
+
+import pytest
+
+from hilt.passes.errors import ConfigError
+from hilt.targets.registry import TargetSpec
+
+from ..known_failure import KnownFailure, stage_of
+from ..target_patterns import matches, require_known
+from .fixture import TARGET
+from .ran import activities_of, devices_behind, planned_target
+from .targets import _lab, targets_of
+
+_PLATFORMS = "hilt_platforms(*targets)"
+_XFAIL = "hilt_xfail(*targets, stage, reason)"
+
+_KNOWN = pytest.StashKey[list[KnownFailure]]()
+_DEVICES = pytest.StashKey[list[str]]()
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", f"{_PLATFORMS}: skip the test on hilt's other targets")
+    config.addinivalue_line(
+        "markers", f"{_XFAIL}: on these targets, or on all, the test must fail, and at this stage"
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    """Runs before pytest reads the skip markers, so a wrong marker shows on every target."""
+    try:
+        lists = [_platforms(mark, item.config) for mark in item.iter_markers("hilt_platforms")]
+        if known := [_known_failure(mark, item.config) for mark in item.iter_markers("hilt_xfail")]:
+            item.stash[_KNOWN] = known
+    except ConfigError as error:
+        raise pytest.fail.Exception(f"wrong hilt marker: {error}", pytrace=False) from None
+    for patterns in lists:
+        if reason := _reason_to_skip(item, patterns):
+            item.add_marker(pytest.mark.skip(reason=reason))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if _KNOWN not in item.stash or TARGET not in item.stash or item.config.getoption("runxfail", False):
+        return report
+    if call.excinfo and report.failed and call.when != "teardown":
+        _judge_failure(item, report, call.excinfo.value)
+    elif report.passed and call.when == "call":
+        _judge_pass(item, report)
+    return report
+
+
+def _judge_failure(item: pytest.Item, report: pytest.TestReport, error: BaseException) -> None:
+    target, activities = item.stash[TARGET], activities_of(item)
+    devices = devices_behind(activities[-1], target) if activities else target.members
+    known = [each for each in item.stash[_KNOWN] if any(_applies(each.targets, one) for one in devices)]
+    if not known:
+        return
+    found = stage_of(error)
+    reasons = [f"{each.reason} [{each.stage}]" for each in known if found and each.covers(found)]
+    reasons += [
+        f"{each.reason} [{each.stage}, unconfirmed: triage could tell only {found}]"
+        for each in known
+        if found and each.may_be(found)
+    ]
+    if reasons:
+        report.outcome, report.wasxfail = "skipped", reasons[0]
+        return
+    how = f"at the stage '{found}'" if found else f"with {type(error).__name__}"
+    expected = " or ".join(f"'{each.stage}' ({each.reason})" for each in known)
+    note = f"This is not the known failure: hilt_xfail expects {expected}, and the test failed {how}."
+    if add_section := getattr(report.longrepr, "addsection", None):
+        add_section("hilt_xfail", note)
+    else:
+        report.longrepr = f"{report.longrepr}\n{note}"
+
+
+def _judge_pass(item: pytest.Item, report: pytest.TestReport) -> None:
+    """In a pool, a test may pass because one of its checks went to a device that lacks the fault."""
+    target = item.stash[TARGET]
+    devices = [one for each in activities_of(item) for one in devices_behind(each, target)] or target.members
+    for known in item.stash[_KNOWN]:
+        if all(_applies(known.targets, device) for device in devices):
+            report.outcome = "failed"
+            report.longrepr = (
+                f"[XPASS(strict)] passed on {target.name}, where hilt_xfail expects a failure at the stage "
+                f"'{known.stage}' ({known.reason}). If that is cured, remove or narrow the marker."
+            )
+            return
+
+
+def _reason_to_skip(item: pytest.Item, patterns: Sequence[str]) -> str | None:
+    planned = planned_target(item)
+    targets = [planned] if planned else targets_of(item.config)
+    if any(all(_applies(patterns, device) for device in target.members) for target in targets):
+        return None
+    reason = f"applies to {', '.join(patterns)}, not to {', '.join(target.name for target in targets)}"
+    if some := [one.device for target in targets for one in target.members if _applies(patterns, one)]:
+        reason += f" as a whole pool; use --target={','.join(some)}"
+    return reason
+
+
+def _applies(patterns: Sequence[str], device: TargetSpec) -> bool:
+    return not patterns or any(matches(pattern, device) for pattern in patterns)
+
+
+def _platforms(mark: pytest.Mark, config: pytest.Config) -> tuple[str, ...]:
+    if mark.kwargs or not mark.args:
+        raise ConfigError('hilt_platforms takes only targets, as in hilt_platforms("corstone", "tosa-int")')
+    return _patterns(mark, config)
+
+
+def _known_failure(mark: pytest.Mark, config: pytest.Config) -> KnownFailure:
+    texts = {key: value.strip() if isinstance(value, str) else "" for key, value in mark.kwargs.items()}
+    if texts.keys() != {"stage", "reason"} or not all(texts.values()):
+        raise ConfigError(
+            "hilt_xfail needs a stage and a reason, and takes no other keyword, as in "
+            'hilt_xfail("corstone-300", stage="compiler", reason="Vela drops the padding")'
+        )
+    return KnownFailure(_patterns(mark, config), texts["stage"].lower(), texts["reason"])
+
+
+def _patterns(mark: pytest.Mark, config: pytest.Config) -> tuple[str, ...]:
+    def lab_devices() -> list[str]:
+        if _DEVICES not in config.stash:
+            config.stash[_DEVICES] = list(lab.devices) if (lab := _lab(config)) else []
+        return config.stash[_DEVICES]
+
+    for pattern in mark.args:
+        if not isinstance(pattern, str):
+            raise ConfigError(f"{mark.name} takes each target as a string of its own, not {pattern!r}")
+        require_known(pattern, lab_devices)
+    return mark.args

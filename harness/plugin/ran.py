@@ -1,0 +1,43 @@
+"""What a test runs on, and all that it has run so far, for the modules that judge it."""
+
+from collections.abc import Generator
+
+import pytest
+
+from hilt.targets.registry import TargetSpec
+
+from ..activity import Activity
+from .fixture import ACTIVITIES
+
+_REPORTED = pytest.StashKey[list[Activity]]()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if ACTIVITIES in item.stash:
+        earlier = [] if report.when == "setup" else item.stash.get(_REPORTED, [])  # a test may be run again
+        latest = [Activity(**fields) for _, fields in getattr(report, "hilt_activities", ())]
+        item.stash[_REPORTED] = earlier + latest
+    return report
+
+
+def activities_of(item: pytest.Item) -> list[Activity]:
+    """Those of its fixtures too."""
+    return item.stash.get(_REPORTED, []) + [activity for _, activity in item.stash.get(ACTIVITIES, [])]
+
+
+def planned_target(item: pytest.Item) -> TargetSpec | None:
+    """Known from collection on. None for a test that does not name the fixture."""
+    target: TargetSpec | None = (
+        item.callspec.params.get("_hilt_target") if hasattr(item, "callspec") else None
+    )
+    return target
+
+
+def devices_behind(activity: Activity, target: TargetSpec) -> list[TargetSpec]:
+    """The member of a pool that ran it; where that is not known, those that may have."""
+    alike = [each for each in target.members if each.name == activity.engine] or list(target.members)
+    # A GPU's model and driver follow its name in the lab file.
+    name = activity.device.partition(":")[0]
+    return [each for each in alike if each.device == name] or alike

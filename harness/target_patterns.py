@@ -1,0 +1,44 @@
+"""The names by which a marker chooses targets. The plugin loads this file, so it imports nothing heavy."""
+
+from collections.abc import Callable, Collection
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+
+from hilt.passes.errors import ConfigError
+from hilt.targets.platforms import PLATFORMS, Platform
+from hilt.targets.registry import TargetSpec
+
+_FAMILIES = ("corstone", "tosa")
+
+
+def matches(pattern: str, device: TargetSpec) -> bool:
+    """`device` is one device, not a pool."""
+    pattern = pattern.strip().lower()
+    is_named = bool(device.device) and fnmatchcase(device.device.lower(), pattern)
+    return is_named or _matches(pattern, device.platform, device.engine)
+
+
+def require_known(pattern: str, lab_devices: Callable[[], Collection[str]]) -> None:
+    """Raise a ConfigError for a pattern that no target could match."""
+    wanted = pattern.strip().lower()
+    if any(_matches(wanted, each, engine) for each in PLATFORMS.values() for engine in each.engines or [""]):
+        return
+    devices = lab_devices()
+    if any(fnmatchcase(name.lower(), wanted) for name in devices):
+        return
+    engines = [f"{name}:{engine}" for name, each in PLATFORMS.items() for engine in each.engines]
+    close = get_close_matches(wanted, engines if ":" in wanted else [*PLATFORMS, *_FAMILIES, *devices], n=1)
+    suggestion = "".join(f"; did you mean '{each}'?" for each in close)
+    raise ConfigError(
+        f"unknown target '{pattern}'{suggestion}\n"
+        f"  platforms, each with an optional :ENGINE: {', '.join([*_FAMILIES, *PLATFORMS])}\n"
+        f"  devices: {', '.join(devices) or 'none, as there is no lab file (see --hilt-lab)'}"
+    )
+
+
+def _matches(pattern: str, platform: Platform, engine: str) -> bool:
+    name, colon, wanted_engine = pattern.partition(":")
+    if colon and not (engine and fnmatchcase(engine, wanted_engine)):
+        return False
+    name = f"{name}-*" if name in _FAMILIES else name
+    return any(fnmatchcase(alias, name) for alias, each in PLATFORMS.items() if each.is_like(platform))
