@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hilt.passes.errors import ConfigError, HiltError, InputError, UnsupportedModel
-from hilt.targets.registry import DEFAULT_TARGET, resolve, resolve_all
+from hilt.targets.registry import DEFAULT_TARGET, TargetSpec, resolve, resolve_all
 
 from .activity import count_steps
 from .errors import Mismatch, WeakCheckWarning, naming_target
 from .lab_file import DEFAULT_NAME, find_lab
+from .replay.text import printable
 from .tolerance import Tolerance
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("hilt: interrupted", file=sys.stderr)
         return Exit.INTERRUPTED
     except Exception:  # left to Python, a fault in hilt would exit with a mismatch's status
-        traceback.print_exc()
+        print(printable(traceback.format_exc()), end="", file=sys.stderr)
         return Exit.BROKEN
 
 
@@ -80,12 +81,34 @@ def _check(arguments: argparse.Namespace) -> Exit:
                     fallback=arguments.fallback,
                 )
         except HiltError as error:
+            if isinstance(error, Mismatch):
+                _offer_bundle(error, spec, arguments)
             statuses.append(_complain(error))
             continue
         print(*_passed(result, case.is_lowered), sep="\n", flush=True)
         for warning in caught:
             print(f"warning: {warning.message}", file=sys.stderr)
     return max(statuses)
+
+
+def _offer_bundle(error: Mismatch, spec: TargetSpec, arguments: argparse.Namespace) -> None:
+    from .replay.offer import Occasion, offer_bundle
+
+    occasion = Occasion(
+        test=f"hilt check {arguments.model} --target {spec.given}",
+        name=f"{arguments.model.stem}-{spec.given}",
+        spec=spec,
+        cwd=Path.cwd(),
+        lab=arguments.lab,
+        seeds={} if arguments.input else {"--seed": arguments.seed},
+    )
+    offer_bundle(error, arguments.output, occasion)
+
+
+def _replay(arguments: argparse.Namespace) -> Exit:
+    from .replay.rerun import replay
+
+    return Exit.OK if replay(arguments.bundle, arguments.target, _lab(arguments)) else Exit.MISMATCH
 
 
 def _passed(result: Result, has_source: bool) -> list[str]:
@@ -136,6 +159,20 @@ def _lower(arguments: argparse.Namespace) -> Exit:
     return Exit.OK
 
 
+def _validate(arguments: argparse.Namespace) -> Exit:
+    spec = resolve(arguments.target, _lab(arguments))
+
+    from .validate.command import validate
+    from .validate.results import Status
+
+    counts = validate(spec, arguments.operator or [], arguments.output)
+    if counts[Status.DEVICE_FAULT] or counts[Status.ERROR] or counts[Status.NOT_RUN]:
+        return Exit.BROKEN
+    if counts[Status.FAILED]:
+        return Exit.MISMATCH
+    return Exit.OK if counts[Status.PASSED] else Exit.UNSUPPORTED
+
+
 def _doctor(arguments: argparse.Namespace) -> Exit:
     from .doctor import examine
 
@@ -181,7 +218,7 @@ def _lab(arguments: argparse.Namespace) -> Lab | None:
 
 
 def _complain(error: HiltError) -> Exit:
-    print(f"{type(error).__name__}: {error}", file=sys.stderr)
+    print(printable(f"{type(error).__name__}: {error}"), file=sys.stderr)
     if isinstance(error, Mismatch):
         return Exit.MISMATCH
     if isinstance(error, UnsupportedModel):
@@ -222,12 +259,38 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--min-sqnr-db", type=float, metavar="DB", help="required SQNR against the source")
     check.add_argument("--rtol", type=float, help="allowed relative error of each value")
     check.add_argument("--atol", type=float, help="allowed absolute error of each value")
+    check.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("hilt-out"),
+        metavar="FOLDER",
+        help="where the replay bundle of a mismatch goes (default: hilt-out)",
+    )
+
+    replay = add("replay", _replay, "run a mismatch's bundle again, without the model or the test")
+    replay.add_argument("bundle", type=Path, metavar="BUNDLE", help="the .zip that the failure names")
+    replay.add_argument(
+        "--target", help="PLATFORM[:ENGINE], or a device of the lab file (default: the bundle's own)"
+    )
 
     lower = add("lower", _lower, "write the graph after each pass, and the .tosa")
     _add_model_arguments(lower)
     lower.add_argument("--target", default=DEFAULT_TARGET, help=target_help)
     lower.add_argument(
         "-o", "--output", type=Path, metavar="FOLDER", help="default: hilt-out/ and the model's name"
+    )
+
+    validate = add("validate", _validate, "run the zoo and Arm's TOSA conformance tests, and write a report")
+    validate.add_argument("--target", required=True, help="PLATFORM[:ENGINE], or a device of the lab file")
+    validate.add_argument(
+        "--operator",
+        action="append",
+        metavar="NAME",
+        help="only these, such as conv2d or zoo; repeat or separate by commas",
+    )
+    validate.add_argument(
+        "-o", "--output", type=Path, metavar="FOLDER", help="default: hilt-out/validate- and the target's name"
     )
 
     doctor = add("doctor", _doctor, "show what is installed, and try the targets")

@@ -37,6 +37,9 @@ class ModelEngine(Engine):
         self._states: dict[bytes, State] = {}
         """By the program's bytes. Kept here, since a crash in any tool replaces the worker."""
 
+    def prepare(self, program: Program) -> None:
+        compile_program(program, self.npu, self.name, self._settings)
+
     def run(self, program: Program, inputs: Sequence[Array]) -> Execution:
         compiled = compile_program(program, self.npu, self.name, self._settings)
         state = self._states.setdefault(program.data, {}) if compiled.variables else None

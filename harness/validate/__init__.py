@@ -1,0 +1,1 @@
+"""`hilt validate`: the zoo and Arm's TOSA conformance tests on one target, with a report to send back."""

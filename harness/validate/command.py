@@ -1,0 +1,54 @@
+"""What `hilt validate` prints, and the status that it ends with."""
+
+import shlex
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from hilt.targets.registry import TargetSpec
+
+from ..replay.text import file_stem, printable
+from . import report
+from .results import Status, Validation
+from .run import Run
+
+_SHOWN = 10
+_TROUBLE = (Status.FAILED, Status.DEVICE_FAULT, Status.ERROR)
+
+
+def validate(spec: TargetSpec, operators: Sequence[str], folder: Path | None) -> dict[Status, int]:
+    folder = folder or Path("hilt-out", f"validate-{file_stem(spec.given)}")
+    run = Run(spec, operators, folder)
+    print(f"{spec.name} ({spec.description})", run.validation.scope, sep="\n", flush=True)
+    try:
+        with _stopping_as_on_ctrl_c():
+            run.execute()
+    finally:
+        if run.validation.devices:
+            print(*map(printable, _summary(run.validation, folder)), sep="\n", flush=True)
+    return run.validation.counts()
+
+
+def _summary(validation: Validation, folder: Path) -> Iterator[str]:
+    if validation.outcomes:
+        yield from ("", *report.table(validation), "")
+    troubled = [each for each in validation.outcomes if each.status in _TROUBLE]
+    for outcome in troubled[:_SHOWN]:
+        yield f"{outcome.test}: {outcome.status.replace('_', ' ')}: {outcome.detail}"
+        if outcome.bundle:
+            yield f"  replay: hilt replay {shlex.quote(str(folder / outcome.bundle))}"
+    if len(troubled) > _SHOWN:
+        yield f"and {len(troubled) - _SHOWN:,} more in the report"
+    yield report.verdict(validation)
+    yield f"report: {folder / report.TEXT_NAME}; send back the whole folder"
+
+
+@contextmanager
+def _stopping_as_on_ctrl_c() -> Iterator[None]:
+    """As CI ends a job with SIGTERM."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
