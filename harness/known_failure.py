@@ -63,7 +63,7 @@ def stage_of(error: BaseException) -> str | None:
     if not (failure := failure_of(error)):
         return "compiler-or-device"  # an output that `run` found unwritten
     found = failure.diagnosis
-    return found.pass_name if found.stage == "pass" and found.pass_name else found.stage
+    return found.pass_name if found.stage == "pass" and found.pass_name in PASSES else found.stage
 
 
 def _is_within(fine: str, coarse: str) -> bool:

@@ -119,20 +119,19 @@ class _Judge:
     def pytest_testnodedown(self, node: Any) -> None:
         self.collected.update(getattr(node, "workeroutput", {}).get("hilt_collected", ()))
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
-        __tracebackhide__ = True
-        result = yield
-        if TARGET in item.stash:
-            checks = [each for each in activities_of(item) if each.outcome == "passed"]
-            engines = [engine_key(devices_behind(each, item.stash[TARGET])[0]) for each in checks]
-            readings = item.stash[_READINGS] = [
-                Reading(engine, _test_key(item), index, figures_of(check))
-                for index, (engine, check) in enumerate(zip(engines, checks, strict=True))
-            ]
-            if not self.updating and (message := self._regressions(readings)):
-                raise Regression(message)
-        return result
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> None:
+        """Reached only if the test raised nothing. A wrapper would be in the traceback of every failure."""
+        if TARGET not in item.stash:
+            return
+        checks = [each for each in activities_of(item) if each.outcome == "passed"]
+        engines = [engine_key(devices_behind(each, item.stash[TARGET])[0]) for each in checks]
+        readings = item.stash[_READINGS] = [
+            Reading(engine, _test_key(item), index, figures_of(check))
+            for index, (engine, check) in enumerate(zip(engines, checks, strict=True))
+        ]
+        if not self.updating and (message := self._regressions(readings)):
+            raise Regression(message)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(

@@ -74,6 +74,13 @@ def test_regression_fails_and_the_summary_says_what_was_not_compared(pytester, r
     run().stdout.fnmatch_lines(["  NOTHING WAS COMPARED; the file has figures for: corstone-300:model"])
 
 
+def test_traceback_of_a_mismatch_still_ends_in_the_test(pytester, run):
+    write_tests(pytester, wrong="hilt.check(stage='device')")
+    (report,) = outcomes(run(BASELINE, UPDATE)).values()
+    assert "def test_wrong" in report.longreprtext
+    assert "_pytest" not in report.longreprtext
+
+
 def test_update_takes_only_the_tests_that_passed(pytester, run):
     names = ["passes", "fails", "teardown", "xfails", "jitters", "left_out", "interrupts", "later"]
     write_tests(pytester, **dict.fromkeys(names, "hilt.check(40, cycles=1000)"))
