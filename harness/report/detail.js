@@ -37,7 +37,7 @@ function problemView(problem, isOneOfMany) {
     {},
     (isOneOfMany || (when && when !== "call")) && html("h3", {}, OUTCOMES[problem.kind].label, when && ` (${when})`),
     facts.length > 0 && html("dl", {}, facts.map(([name, value]) => [html("dt", {}, name), html("dd", {}, value)])),
-    html("pre", { class: "message" }, problem.message),
+    html("pre", { class: "message" }, problem.message.split(/(?<=\n)/).map((line) => html("span", {}, line))),
     diagnosis && html(
       "div",
       { class: "plots" },

@@ -4,11 +4,11 @@
 const OUTCOMES = {
   mismatch: { mark: "✕", label: "Mismatch", group: "Model faults", tone: "bad" },
   regression: { mark: "▼", label: "Regression", group: "Model faults", tone: "bad" },
-  unsupported: { mark: "⊘", label: "Unsupported", group: "Model faults", tone: "bad" },
   lab: { mark: "◆", label: "Device error", group: "Lab faults", tone: "lab" },
   crashed: { mark: "‼", label: "Worker crashed", group: "Other failures", tone: "other" },
   error: { mark: "!", label: "Set-up or tool error", group: "Other failures", tone: "other" },
   failed: { mark: "F", label: "Test failed", group: "Other failures", tone: "other" },
+  unsupported: { mark: "⊘", label: "Unsupported", group: "Other failures", tone: "other" },
   unfinished: { mark: "…", label: "Unfinished", group: "Other failures", tone: "other" },
   // No result has this outcome: it filters for those with incidents, whatever their outcome.
   incident: { mark: "↻", label: "Retry or quarantine", group: "Lab faults", tone: "lab" },

@@ -85,8 +85,8 @@ function showFilters() {
   }
   targets.forEach((name, index) => byId("target").add(new Option(name || "no target", index)));
   for (const stage of new Set(results.flatMap(stagesOf).sort())) byId("stage").add(new Option(stage, stage));
-  byId("filters").addEventListener("input", showMatrix);
-  byId("filters").addEventListener("change", (event) => event.target.matches("select") && showMatrix());
+  byId("text").addEventListener("input", showMatrix);
+  for (const id of ["target", "stage"]) byId(id).addEventListener("change", showMatrix);
   byId("clear").addEventListener("click", () => {
     chosenOutcomes.clear();
     for (const button of byId("outcomes").querySelectorAll("button")) button.setAttribute("aria-pressed", false);
@@ -144,14 +144,17 @@ function columnHead(name) {
   const target = run.targets.find((each) => each.name === name);
   const engines = target && [...new Set(target.ran_on.map((each) => each.engine))].join(", ");
   const engine = target && (engines || "nothing ran");
+  const devices = [...new Set(target?.ran_on.map((each) => each.device))].filter((each) => each && each !== name);
+  const lines = [engine !== name && engine, devices.join(", ")].filter(Boolean);
   const attributes = { scope: "col", title: target?.description ?? "" };
-  return html("th", attributes, name || "no target", engine !== name && html("small", {}, engine));
+  return html("th", attributes, name || "no target", lines.map((text) => html("small", {}, text)));
 }
 
 function showMoreRows() {
   for (const row of rows.slice(body.rows.length, body.rows.length + ROWS_AT_ONCE)) {
     const split = row.test.indexOf("::") + 2;
-    const name = split > 1 ? [html("small", {}, row.test.slice(0, split)), row.test.slice(split)] : row.test;
+    const [file, test] = split > 1 ? [row.test.slice(0, split), row.test.slice(split)] : ["", row.test];
+    const name = [html("small", {}, file), test.split(/(?=\[)/).map((part) => [part, html("wbr")])];
     const cells = columns.map((target) => html("td", {}, row.results.filter((each) => each.target === target).map(cell)));
     body.append(html("tr", {}, html("th", { scope: "row" }, name), cells));
   }
@@ -182,7 +185,8 @@ function cell(result) {
   const button = html(
     "button",
     { ...attributes, "data-outcome": result.outcome, "aria-current": result === selected },
-    html("span", { class: "verdict" }, mark(result.outcome), label, stage && `: ${stage}`),
+    html("span", { class: "verdict" }, mark(result.outcome), label),
+    stage && html("span", { class: "stage" }, stage),
     html("small", {}, figures(result).map((text) => html("span", {}, text))),
     result.incidents.length > 0 && html("small", { class: "incident" }, `↻ ${counted(result.incidents.length, "lab incident")}`),
   );

@@ -23,7 +23,8 @@ function histogram({ edges, counts, unit, output, against }) {
     return svg("rect", { ...box, class: from <= 0 && to >= 0 ? "bar zero" : "bar" }, tip(`${range}: ${counted(count, "value")}`));
   });
   const ticks = [];
-  for (let count = 1; count <= most; count *= most > 1e6 ? 100 : 10) {
+  const decades = [1, 10, 100, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8].filter((count) => y(count) - y(most) > 12);
+  for (const count of [...decades, most]) {
     ticks.push(rule(left, y(count), right, y(count), "grid"), label(left - 5, y(count) + 4, compact(count), "end"));
   }
   const axis = [
@@ -76,8 +77,9 @@ function layerPlot({ layers, layer: blamed }) {
   const [left, right, exact, top, bottom] = [42, 612, 24, 44, 150];
   const finite = layers.flatMap((each) => SERIES.map(({ key }) => number(each[key]))).filter(Number.isFinite);
   const low = Math.floor(finite.reduce((a, b) => Math.min(a, b), 0) / 10) * 10;
-  const stride = Math.ceil((finite.reduce((a, b) => Math.max(a, b), 10) - low) / 50) * 10;
-  const lines = Math.ceil((finite.reduce((a, b) => Math.max(a, b), 10) - low) / stride);
+  const span = finite.reduce((a, b) => Math.max(a, b), 10) - low;
+  const stride = Math.ceil(span / 50) * 10;
+  const lines = Math.ceil(span / stride);
   const step = (right - left) / layers.length;
   const x = (index) => left + (index + 0.5) * step;
   const y = (db) => {
@@ -110,9 +112,12 @@ function layerPlot({ layers, layer: blamed }) {
       shapes.push(svg(tag, { ...shape, class: kind }, tip(`${layerName(each.layer)}: ${decibels(each[key])}`)));
     }
   }
-  const every = Math.ceil(layers.length / 7);
+  const every = Math.ceil(layers.length / 5);
   layers.forEach((each, index) => {
-    if (index % every === 0) shapes.push(label(x(index), bottom + 15, clip(each.layer.node, 12)));
+    if (index % every === Math.floor((every - 1) / 2)) {
+      const across = Math.min(Math.max(x(index), 50), right - 45);
+      shapes.push(rule(x(index), bottom, x(index), bottom + 4, "axis"), label(across, bottom + 16, clip(each.layer.node, 16)));
+    }
     if (each.clipped) {
       const note = tip(`${layerName(each.layer)}: ${percent(each.clipped)} clipped`);
       shapes.push(svg("path", { d: `M${x(index)} ${bottom - 10}l5 9h-10z`, class: "clipped" }, note));
@@ -123,6 +128,5 @@ function layerPlot({ layers, layer: blamed }) {
   return figure("layers", "SQNR by layer, in dB", 620, 170, shapes, legend);
 }
 
-/** Layers' names differ at their ends. */
-const clip = (text, length) => (text.length > length ? `…${text.slice(1 - length)}` : text);
+const clip = (text, length) => (text.length > length ? `${text.slice(0, length - 6)}…${text.slice(-5)}` : text);
 const percent = (share) => `${brief(100 * share)}%`;

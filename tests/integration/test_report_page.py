@@ -1,0 +1,226 @@
+"""index.html, in headless Chromium."""
+
+import os
+import shlex
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import pytest
+
+from hilt.harness.report.files import ReportFiles
+from hilt.harness.report.plain import encode
+from support.checkout import ROOT
+from support.report_suite import EVERY_OUTCOME, MARKUP, OUTCOMES, by_name, read_report
+
+pytest.importorskip("selenium", reason="needs the dev extra")
+
+from selenium.webdriver import Keys
+from selenium.webdriver.support.select import Select
+
+from support.browser import chromium, is_installed, set_screen
+
+pytestmark = pytest.mark.skipif(not is_installed(), reason="needs chromium and chromedriver")
+TARGETS = ["tosa-int", "corstone-300:model"]
+
+
+class Page:
+    def __init__(self, browser):
+        self.browser = browser
+
+    def open(self, folder):
+        self.browser.get("about:blank")
+        self.browser.get((folder / "index.html").as_uri())
+
+    def one(self, selector):
+        return self.browser.find_element("css selector", selector)
+
+    def each(self, selector, expression="each.textContent"):
+        script = f"return [...document.querySelectorAll(arguments[0])].map((each) => {expression})"
+        return self.browser.execute_script(script, selector)
+
+    def rows(self):
+        return [name.partition("::")[2] for name in self.each("#matrix tbody th")]
+
+    def choose(self, name):
+        row = next(index for index, each in enumerate(self.rows(), 1) if each.startswith(name))
+        self.one(f"#matrix tbody tr:nth-child({row}) button").click()
+
+    def press(self, *keys):
+        for key in keys:
+            self.browser.switch_to.active_element.send_keys(key)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    suite = tmp_path_factory.mktemp("suite")
+    (suite / "test_it.py").write_text(EVERY_OUTCOME)
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
+    raw_ids = "disable_test_id_escaping_and_forfeit_all_rights_to_community_support=true"
+    options = ["--hilt-report=a #1 report", f"--target={','.join(TARGETS)}", "-o", raw_ids]
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", *options],
+        cwd=suite,
+        env=environment | {"PYTHONPATH": str(ROOT / "tests")},
+        capture_output=True,
+        timeout=300,
+        check=False,
+    )
+    assert done.returncode == 1, done.stdout + done.stderr
+    return suite / "a #1 report"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser, folder):
+    page = Page(browser)
+    page.open(folder)
+    yield page
+    assert browser.get_log("browser") == []  # script errors, and whatever the policy refused
+
+
+def test_page(page, folder, subtests):
+    """One test, so that pytest-xdist's workers do not each run the suite and start a browser."""
+    for check in (matrix, filters, failure, plots, markup, keyboard, colours, long_and_unfinished):
+        page.open(folder)
+        with subtests.test(check.__name__):
+            check(page, folder)
+
+
+def matrix(page, folder):
+    assert page.each("#matrix thead th", "each.firstChild.data") == ["Test", *TARGETS, "no target"]
+    cells = page.each(
+        "#matrix tbody tr", "[...each.cells].slice(1).map((td) => td.firstChild?.dataset.outcome)"
+    )
+    names = [name.partition("[")[0] for name in page.rows()]
+    expected = {name: [outcome, outcome, None] for name, outcome in OUTCOMES.items()}
+    assert dict(zip(names, cells, strict=True)) == expected | {"test_without_target": [None, None, "passed"]}
+    assert (len(names), cells[0][0], cells[-1][0]) == (len(OUTCOMES), "mismatch", "skipped")
+    assert page.each("#status") == ["✕Finished: 18 failed"]
+    groups = page.each(
+        "fieldset", "[each.firstChild.textContent, [...each.elements].map((b) => b.dataset.outcome)]"
+    )
+    assert dict(groups)["Model faults"] == ["mismatch", "regression"]
+    assert dict(groups)["Lab faults"] == ["lab", "incident"]
+    assert page.each("#about summary")[-1] == "Faults of the lab: 4 incidents; quarantined: mps3-a"
+
+    (checks,) = (each["checks"] for each in read_report(folder)["results"] if "passed[cors" in each["id"])
+    figures = page.each(
+        f"#matrix tbody tr:nth-child({names.index('test_passed') + 1}) td:nth-child(3) small span"
+    )
+    assert figures[:3] == ["2 checks", "0 steps", f"{min(each['sqnr_db'] for each in checks):.1f} dB"]
+    assert figures[3].endswith(" cycles (est.)")
+
+
+def filters(page, folder):
+    page.one("#text").send_keys("SILENT mps3")
+    assert page.rows() == ["test_lab"]
+    page.one("#clear").click()
+    page.one("#outcomes [data-outcome=incident]").click()
+    assert page.rows() == ["test_lab", "test_retried"]
+    page.one("#outcomes [data-outcome=weak]").click()
+    Select(page.one("#target")).select_by_visible_text("tosa-int")
+    assert page.each(".cell", "each.dataset.outcome") == ["lab", "passed", "weak"]
+    page.one("#clear").click()
+    Select(page.one("#stage")).select_by_visible_text("quantization")
+    assert (page.rows(), page.each("#count")) == (["test_mismatch"], ["2 of 31 results"])
+
+
+def failure(page, folder):
+    page.choose("test_mismatch")
+    page.browser.refresh()  # the address keeps the choice
+    facts = dict(zip(page.each("dt"), page.each("dd"), strict=True))
+    assert (facts["Stage"], facts["Layer that loses most"]) == ("quantization", "stem (Conv)")
+    assert page.each("figure", "each.className") == ["layers", "histogram", "map"]
+    bundle = Path(unquote(urlsplit(page.one("#detail a").get_property("href")).path))
+    assert bundle.is_file()
+    assert folder / shlex.split(page.one(".command").text)[2] == bundle
+
+
+def plots(page, folder):
+    page.choose("test_markup")
+    empty, most, few = page.each(".bar", "each.getBBox().height")
+    assert (empty, few) == (0, pytest.approx(most / 2))  # log 10 is half of log 100
+    assert page.each(".bar title") == ["-1: 0 values", "0: 99 values", "1: 9 values"]
+    shades = page.each(".block:not(.key)", "Number(each.getAttribute('fill-opacity'))")
+    assert shades == pytest.approx([0, 0.4, 0.6, 1, 0])
+    assert page.each(".void") == ["block [1, 1]: not finite"]
+
+    centre = "(({ x, y, width, height }) => [x + width / 2, y + height / 2])(each.getBBox())"
+    lowered, device = page.each("circle.lowered", centre), page.each("rect.device", centre)
+    # From the top: exact, 40, 30, 12 and minus infinity.
+    heights = [y for _, y in (device[0], lowered[0], lowered[1], device[1], lowered[2])]
+    assert heights == sorted(set(heights))
+    assert [x for x, _ in page.each(".blamed, path.clipped", centre)] == pytest.approx([lowered[1][0]] * 2)
+
+
+def markup(page, folder):
+    page.choose("test_markup")
+    for summary in page.browser.find_elements("css selector", "summary"):
+        page.browser.execute_script("arguments[0].click()", summary)
+    page.browser.execute_async_script("requestAnimationFrame(() => setTimeout(arguments[0]))")
+    assert f"test_markup[{MARKUP}]" in page.rows()
+    assert page.each(".message") == [f"Mismatch: {MARKUP}\\udc80"]
+    for selector in (
+        "h2",
+        "dd",
+        "svg title",
+        "figcaption",
+        "#detail > details pre",
+        "#detail td",
+        "#about td",
+    ):
+        assert any(MARKUP in text for text in page.each(selector)), selector
+    assert Counter(page.each("img, script", "each.tagName")) == {"SCRIPT": 2}
+    assert page.browser.title.startswith("hilt report")
+    assert page.browser.get_log("browser") == []
+
+    # Should markup ever get in, the policy keeps it from running.
+    inject = "document.body.append(Object.assign(document.createElement('script'), {text: 'window.hit = 1'}))"
+    assert page.browser.execute_script(f"{inject}; return window.hit") is None
+    assert "Content Security Policy" in page.browser.get_log("browser")[0]["message"]
+
+
+def keyboard(page, folder):
+    page.press("/", "test_un", *[Keys.TAB] * 4, Keys.DOWN, Keys.RIGHT, Keys.ENTER)
+    assert page.each("h2") == ["test_it.py::test_uncompared[corstone-300:model]"]
+    page.press(Keys.UP, Keys.LEFT, Keys.SPACE)
+    assert page.each("h2") == ["test_it.py::test_unsupported[tosa-int]"]
+
+
+def colours(page, folder):
+    grounds = set()
+    for scheme, width in (("dark", 400), ("light", 1440)):
+        set_screen(page.browser, width, 900, scheme)
+        grounds.update(page.each("body", "getComputedStyle(each).backgroundColor"))
+        assert page.each("html", "each.scrollWidth <= innerWidth") == [True]
+    assert len(grounds) == 2
+
+
+def long_and_unfinished(page, folder):
+    report = read_report(folder)
+    run = encode(report["run"] | {"finished": False, "exit_status": None, "collected": 6000})
+    files, passed = ReportFiles(folder / "long", run), by_name(report)["test_passed"]
+    for index in range(5000):
+        files.settle(encode(passed | {"id": f"t::case{index}", "test": f"t::case{index}"}))
+    files.update([], run)
+    page.open(folder / "long")
+    assert page.each("#status") == ["…Unfinished"]
+    assert page.one(".notice").text.endswith("5,000 of 6,000 tests ended.")
+    assert page.rows() == [f"case{index}" for index in range(100)]
+    page.browser.execute_script("arguments[0].click()", page.one("#more"))
+    assert page.rows()[:200] == [f"case{index}" for index in range(200)]
+    page.one("#text").send_keys("case4999")
+    assert page.rows() == ["case4999"]
+
+    whole = (folder / "long/index.html").read_bytes()
+    (folder / "long/index.html").write_bytes(whole[: whole.index(b"t::case70")])
+    page.open(folder / "long")
+    assert (page.each("#status"), page.each("#count")) == (["…Unfinished"], ["70 of 70 results"])
