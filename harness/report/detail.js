@@ -29,7 +29,8 @@ function problemView(problem, isOneOfMany) {
     [isLost ? "Layer that loses most" : "First differing layer", diagnosis?.layer && html("strong", {}, layerName(diagnosis.layer))],
     ["Blame", diagnosis?.blame],
     ["Run again", diagnosis?.flaky != null && (diagnosis.flaky ? "flaky: other outputs" : "steady: the same outputs")],
-    ["Replay", problem.bundle && [html("code", { class: "command" }, problem.replay), " ", bundleLink(problem.bundle)]],
+    ["Bundle", problem.bundle && bundleLink(problem.bundle)],
+    ["Replay in this folder", problem.bundle && html("code", { class: "command" }, problem.replay)],
   ].filter(([, value]) => value);
   const hasRatios = diagnosis?.layers.some((each) => SERIES.some(({ key }) => each[key] != null));
   return html(
@@ -51,7 +52,7 @@ function problemView(problem, isOneOfMany) {
 
 function bundleLink(path) {
   const href = (path.startsWith("/") ? "file://" : "./") + path.split("/").map(encodeURIComponent).join("/");
-  return html("a", { href, download: "" }, "bundle");
+  return html("a", { href, download: "" }, path.split("/").at(-1));
 }
 
 function layersTable(layers) {

@@ -115,8 +115,8 @@ function layerPlot({ layers, layer: blamed }) {
   const every = Math.ceil(layers.length / 5);
   layers.forEach((each, index) => {
     if (index % every === Math.floor((every - 1) / 2)) {
-      const across = Math.min(Math.max(x(index), 50), right - 45);
-      shapes.push(rule(x(index), bottom, x(index), bottom + 4, "axis"), label(across, bottom + 16, clip(each.layer.node, 16)));
+      const across = Math.min(Math.max(x(index), 56), right - 48);
+      shapes.push(rule(x(index), bottom, x(index), bottom + 4, "axis"), label(across, bottom + 16, clip(each.layer.node, 18)));
     }
     if (each.clipped) {
       const note = tip(`${layerName(each.layer)}: ${percent(each.clipped)} clipped`);

@@ -10,6 +10,15 @@ import pytest
 from support.checkout import ROOT
 from support.report_suite import EVERY_OUTCOME, OUTCOMES, by_name, outcomes, read_report
 
+KEYS_OF_VERSION_1 = [
+    "format version run results",
+    "finished exit_status started updated collected notes versions targets",
+    "name engine description ran_on",
+    "id test target outcome reason ended seconds checks problems incidents warnings logs",
+    "outcome model engine device compared_with max_steps sqnr_db metrics host_nodes",
+    "kind when message traceback model device diagnosis bundle replay",
+    "stage blame pass_name flaky layer notes device_runs layers errors",
+]
 CRASHES = """
 def test_crash(hilt): os._exit(1)
 
@@ -81,6 +90,11 @@ def test_every_outcome_and_crashed_workers_under_xdist(pytester, folder):
     assert sum(problem["diagnosis"]["errors"]["counts"]) == 8 * 4 * 5
     assert problem["bundle"].startswith("replay/")
     assert (folder / problem["bundle"]).is_file()
+
+    mismatch = results["test_mismatch"]
+    parts = (report, run, run["targets"][0], mismatch, mismatch["checks"][0], problem, problem["diagnosis"])
+    for part, keys in zip(parts, KEYS_OF_VERSION_1, strict=True):
+        assert set(keys.split()) <= set(part)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT], ids=lambda each: each.name)

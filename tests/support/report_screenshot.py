@@ -64,7 +64,7 @@ def main(picture):
         (folder / "test_models.py").write_text(SUITE)
         options = ["--target=tosa-int,tosa-fp,corstone-300:model", "--hilt-report=report", "-q", "--tb=no"]
         subprocess.run([sys.executable, "-m", "pytest", *options], cwd=folder, timeout=1200, check=False)
-        set_screen(browser, 1440, 960)
+        set_screen(browser, 1440, 1030)
         browser.get((folder / "report/index.html").as_uri())
         if not browser.find_elements("css selector", ".blamed"):
             sys.exit("The first failure has no blamed layer, so no picture was saved.")
