@@ -9,6 +9,7 @@ from selenium import webdriver
 FLAGS = [
     "--headless",
     "--disable-gpu",
+    "--disable-lcd-text",
     "--disable-quic",
     "--disable-dev-shm-usage",
     "--no-first-run",
