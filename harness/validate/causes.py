@@ -16,7 +16,7 @@ from ..versions import versions
 VELA = "5.2.0"
 
 _RIGHT_ROWS = 8
-"""Fewer than the first block of any split convolution has."""
+"""Well inside the first block, which has 32 on the U55-128."""
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,6 @@ class WrongResult(Cause):
 class BadStream(Cause):
     fault: str
     """How hilt's NPU model refuses it."""
-
-    may_run_on_silicon: bool
-    """If so, a wrong result there is not this cause's doing."""
 
 
 def _is_rounded_up(actual: Array, expected: Array) -> bool:
@@ -79,14 +76,12 @@ CAUSES: dict[str, Cause] = {
         f"Vela {VELA} copies int32 data with a pooling operation, which takes only 8 or 16 bits. Its "
         "SUPPORTED_OPS.md rules out an int32 REVERSE, but it does not refuse the graph.",
         "the NPU cannot pool 32-bit data",
-        may_run_on_silicon=False,
     ),
     "transpose-writes-constants": BadStream(
         r"transpose_[\dx]+_i(8|16|32)_perm\d\w*",
         f"Vela {VELA} transposes a constant in several steps, and puts the tensors between them among the "
-        "constants. hilt's NPU model takes that region to be flash. The stream works where it is RAM.",
+        "constants, which are in read-only memory. With writable constants the result is exact.",
         "it writes to region 0, which is read-only",
-        may_run_on_silicon=True,
     ),
 }
 
@@ -98,11 +93,8 @@ def cause_of_wrong_result(test: str, actual: Array, expected: Array) -> str | No
     return None
 
 
-def cause_of_bad_stream(test: str, error: str, *, ran_on_model: bool) -> str | None:
-    for name, cause in _named(test).items():
-        if isinstance(cause, BadStream) and cause.fault in error:
-            return name if ran_on_model or not cause.may_run_on_silicon else None
-    return None
+def bad_stream_causes(test: str) -> dict[str, BadStream]:
+    return {name: cause for name, cause in _named(test).items() if isinstance(cause, BadStream)}
 
 
 def _named(test: str) -> dict[str, Cause]:

@@ -43,6 +43,7 @@ class Run:
         self._bundles = Bundles(folder, spec, self._scrub)
         self._began = self._saved = time.monotonic()
         self._faults = 0
+        self._gaps: list[str] = []
 
     def execute(self) -> None:
         """However this ends, the report on disk holds the results so far."""
@@ -53,15 +54,15 @@ class Run:
         try:
             self._identify()
             with closing(self._spec.open()) as engine, tempfile.TemporaryDirectory(prefix="hilt-") as scratch:
-                self._run_all(engine, Bench(self._spec, engine, Path(scratch)))
-            left_out = validation.counts()[Status.NOT_RUN]
-            validation.unfinished = f"{left_out} not run" if left_out else None
+                self._run_all(engine, Bench(engine, Path(scratch)))
+            if validation.counts()[Status.NOT_RUN]:
+                self._gaps.append("tests were left out after device faults")
+            validation.unfinished = "; ".join(self._gaps) or None
         except KeyboardInterrupt:
             validation.unfinished = "it was interrupted"
             raise
         except Exception as error:
-            reason = str(error) if isinstance(error, HiltError) else f"hilt broke: {error!r}"
-            validation.unfinished = self._scrub(reason)
+            validation.unfinished = self._scrub(_describe(error))
             raise
         finally:
             self._save()
@@ -98,8 +99,9 @@ class Run:
             tests = suite.tests_of(operator)
         except ToolError as error:
             self.validation.outcomes.append(
-                Outcome(operator, operator, Status.NOT_RUN, self._scrub(str(error)))
+                Outcome(operator, operator, Status.ERROR, self._scrub(str(error)))
             )
+            self._gaps.append(f"the tests of {operator} could not be made")
             return {}
 
         def attempt(name: str) -> Verdict:
@@ -109,7 +111,12 @@ class Run:
 
     def _run_one(self, operator: str, name: str, attempt: Callable[[], Verdict]) -> Outcome:
         began = time.monotonic()
-        verdict = attempt()
+        try:
+            verdict = attempt()
+        except ConfigError:  # no other test would fare better
+            raise
+        except Exception as error:
+            verdict = Verdict(Status.ERROR, _describe(error))
         seconds = round(time.monotonic() - began, 3)
         failure = verdict.failure
         bundle = self._bundles.write(operator, name, failure, verdict.detail) if failure else None
@@ -142,6 +149,10 @@ class Run:
                 f"cannot write the report in {self._folder}: {error.strerror}; choose a folder with --output"
             ) from error
         self._saved = time.monotonic()
+
+
+def _describe(error: Exception) -> str:
+    return str(error) if isinstance(error, HiltError) else f"hilt broke: {error!r}"
 
 
 def _require_health(engine: Engine, when: str) -> None:

@@ -8,21 +8,19 @@ from pathlib import Path
 import numpy as np
 
 from hilt.fixtures import zoo
-from hilt.passes.errors import ConfigError, HiltError, UnsupportedModel
+from hilt.passes.errors import UnsupportedModel
 from hilt.passes.frontends.tosa import open_tosa
 from hilt.passes.program import Array, Program
 from hilt.targets.engine import Engine
-from hilt.targets.engine_kinds import KINDS
 from hilt.targets.errors import DeviceError, ToolError
 from hilt.targets.ethosu.compiler import compile_timeout
 from hilt.targets.ethosu.payload import StreamError
-from hilt.targets.registry import TargetSpec
 
 from ..activity import Activity
 from ..errors import Mismatch, WeakCheckWarning, failure_of
-from ..failure import Failure
+from ..failure import Failure, Trial
 from ..target import Target
-from .causes import cause_of_bad_stream, cause_of_wrong_result
+from .causes import bad_stream_causes, cause_of_wrong_result
 from .results import Status
 from .suite import ConformanceTest
 
@@ -40,8 +38,8 @@ class Verdict:
 
 
 class Bench:
-    def __init__(self, spec: TargetSpec, engine: Engine, scratch: Path) -> None:
-        self._spec, self._engine, self._scratch = spec, engine, scratch
+    def __init__(self, engine: Engine, scratch: Path) -> None:
+        self._engine, self._scratch = engine, scratch
 
     def try_model(self, name: str) -> Verdict:
         case = zoo.build(name)
@@ -62,14 +60,15 @@ class Bench:
             return Verdict(Status.COMPILER_BROKE, str(error))
         except DeviceError as error:
             return Verdict(Status.DEVICE_FAULT, str(error))
+        if known := self._bad_stream(test.name, program, inputs):
+            return known
         path.write_bytes(test.graph)
         try:
             verdict = self._check(lambda target: target.check(path, *inputs), triage=False)
         finally:
             path.unlink()
-        if verdict.status == Status.PASSED or not self._spec.npu or self._spec.npu.family == "u85":
-            return verdict
-        return self._against_model(test, program, inputs, verdict)
+        trial = verdict.failure.whole if verdict.failure else None
+        return self._explain(test.name, trial, verdict) if trial else verdict
 
     def _check(self, check: Callable[[Target], object], *, triage: bool = True) -> Verdict:
         activities: list[Activity] = []
@@ -87,47 +86,38 @@ class Bench:
             return _not_accepted(error)
         except DeviceError as error:
             return Verdict(Status.DEVICE_FAULT, str(error))
-        except ConfigError:  # no test would fare better
-            raise
-        except HiltError as error:
-            return Verdict(Status.ERROR, str(error))
         return Verdict(Status.PASSED, device=activities[-1].device)
 
-    def _against_model(
-        self, test: ConformanceTest, program: Program, inputs: Sequence[Array], verdict: Verdict
-    ) -> Verdict:
-        """A known cause holds only where the stream itself shows it, so none can hide a fault of silicon."""
-        members = self._spec.members
-        member = next((each for each in members if each.device == verdict.device), members[0])
-        model = KINDS["model"].open(member, None)
-        try:
-            modelled = model.run(program, inputs)
-        except StreamError as error:
-            # Any other fault or error may be the device's own, whatever it was asked.
-            ran_on_model = str(error) in verdict.detail
-            cause = cause_of_bad_stream(test.name, str(error), ran_on_model=ran_on_model)
-            if cause and (ran_on_model or verdict.status == Status.FAILED):
-                return Verdict(Status.EXPLAINED, _difference(verdict.detail), cause, verdict.device)
-            return (
-                verdict if ran_on_model else _noted(verdict, f"hilt's NPU model refuses the stream: {error}")
-            )
-        except ToolError:
-            return verdict
-        finally:
-            model.close()
+    def _bad_stream(self, test: str, program: Program, inputs: Sequence[Array]) -> Verdict | None:
+        """A stream that is known to be invalid stays off the device, where it would pass for a fault."""
+        model = self._engine.witness() or self._engine
+        if (causes := bad_stream_causes(test)) and model.runs_npu_model:
+            try:
+                model.run(program, inputs)
+            except StreamError as error:
+                for name, cause in causes.items():
+                    if cause.fault in str(error):
+                        return Verdict(Status.EXPLAINED, f"not sent to the device: {error}", name)
+        return None
 
-        whole = verdict.failure and verdict.failure.whole
-        if not whole or not (reference := whole.evidence.reference):
+    def _explain(self, test: str, trial: Trial, verdict: Verdict) -> Verdict:
+        """A cause holds only where the stream itself gives these values, so none can hide faulty silicon."""
+        actual, reference = trial.evidence.device, trial.evidence.reference
+        assert reference is not None
+        if witness := self._engine.witness():
+            try:
+                modelled = witness.run(trial.program, trial.inputs).outputs
+            except ToolError as error:
+                return _noted(verdict, f"hilt's NPU model cannot run the stream: {error}")
+            if not _are_equal(actual, modelled):
+                what = "the expected" if _are_equal(modelled, reference.outputs) else "other wrong"
+                return _noted(verdict, f"hilt's NPU model gives {what} values on the same stream")
+            verdict = _noted(verdict, "hilt's NPU model gives the same values on the same stream")
+        elif not self._engine.runs_npu_model:
             return verdict
-        if not _are_equal(whole.evidence.device, modelled.outputs):
-            is_right = _are_equal(modelled.outputs, reference.outputs)
-            what = "the expected values" if is_right else "other wrong values"
-            return _noted(verdict, f"hilt's NPU model gives {what} on the same stream")
-        if cause := cause_of_wrong_result(test.name, modelled.outputs[0], reference.outputs[0]):
+        if cause := cause_of_wrong_result(test, actual[0], reference.outputs[0]):
             return Verdict(Status.EXPLAINED, _difference(verdict.detail), cause, verdict.device)
-        if member.engine in ("model", "qemu"):
-            return verdict
-        return _noted(verdict, "hilt's NPU model gives the same values, which points to the compiler")
+        return verdict
 
 
 def _not_accepted(error: UnsupportedModel) -> Verdict:

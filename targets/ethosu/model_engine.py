@@ -28,6 +28,8 @@ State = dict[Slot, bytes]
 
 
 class ModelEngine(Engine):
+    runs_npu_model = True
+
     def __init__(self, name: str, npu: Npu, settings: VelaSettings | None = None) -> None:
         self.name = name
         self._settings = settings
