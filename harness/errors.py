@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hilt.passes.errors import HiltError, UnsupportedModel
+from hilt.passes.errors import HiltError, InputError, UnsupportedModel
 
 if TYPE_CHECKING:
     from .failure import Failure
@@ -16,6 +18,14 @@ class Mismatch(HiltError, AssertionError):
     """The device's outputs are not what the model says. The message says where, and whose fault it is."""
 
     _failure: Failure | None = None
+
+    def save_bundle(self, path: str | os.PathLike[str]) -> None:
+        """Write the zip that `hilt replay` runs again, and make its folder if need be."""
+        from .replay.write import write_bundle
+
+        if self._failure is None:
+            raise InputError("only a mismatch that `check` raised has a bundle; check the model instead")
+        write_bundle(Path(path), self._failure, str(self))
 
 
 def mismatch(message: str, failure: Failure) -> Mismatch:

@@ -1,0 +1,128 @@
+"""Opens a bundle, and checks all of it before anything runs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hilt.passes.errors import ConfigError
+from hilt.passes.program import Array, Port
+
+from ..compare import Evidence, Expected, judge
+from ..failure import Trial
+from ..tolerance import Tolerance
+from .archive import MANIFEST, Archive, Damaged, digest, open_archive
+from .arrays import from_npy
+from .manifest import ArrayRecord, ExpectedRecord, Manifest, Scope, TrialRecord, parse_manifest
+
+MAX_EARLIER_RUNS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Bundle:
+    manifest: Manifest
+    tolerance: Tolerance
+    trials: Mapping[Scope, Trial]
+    log: str
+
+
+def read_manifest(path: Path) -> Manifest:
+    with open_archive(path) as archive:
+        return parse_manifest(path, archive.read(MANIFEST))
+
+
+def read_bundle(path: Path) -> Bundle:
+    """Raises an InputError with the cause and the cure."""
+    with open_archive(path) as archive:
+        manifest = parse_manifest(path, archive.read(MANIFEST))
+        if not manifest.trials:
+            raise Damaged("it holds no program")
+        members, tolerance = _Members(archive, manifest.files), _tolerance(manifest)
+        trials = {scope: members.trial(record) for scope, record in manifest.trials.items()}
+        for trial in trials.values():
+            try:
+                judge(trial.evidence, tolerance)
+            except (ArithmeticError, TypeError, ValueError) as error:
+                raise Damaged(f"its outputs and their ports do not fit together ({error})") from None
+        return Bundle(manifest, tolerance, trials, members.read(manifest.log_file).decode(errors="replace"))
+
+
+def _tolerance(manifest: Manifest) -> Tolerance:
+    record = manifest.tolerance
+    sqnr_db = None if record.min_sqnr_db is None else float(record.min_sqnr_db)
+    try:
+        return Tolerance(record.max_steps, sqnr_db, record.rtol, record.atol)
+    except ConfigError as error:
+        raise Damaged(str(error)) from None
+
+
+class _Members:
+    def __init__(self, archive: Archive, digests: Mapping[str, str]) -> None:
+        self._archive, self._digests = archive, digests
+        self._taken: set[str] = set()
+
+    def read(self, name: str) -> bytes:
+        """Each only once, so that the limit on the zip also bounds the memory."""
+        if name in self._taken:
+            raise Damaged(f"the manifest uses {name!r} twice")
+        self._taken.add(name)
+        data = self._archive.read(name)
+        if digest(data) != self._digests.get(name):
+            raise Damaged(f"{name!r} has changed since the bundle was written")
+        return data
+
+    def trial(self, record: TrialRecord) -> Trial:
+        program = record.program.program(self.read(record.program_file))
+        ports, runs = tuple(each.port() for each in record.ports), record.earlier_runs
+        if not ports or list(map(_form, ports)) != list(map(_form, program.outputs)):
+            raise Damaged(f"the outputs that were compared are not those of {record.program_file!r}")
+        if len(record.unwritten) != len(ports):
+            raise Damaged("the counts of unwritten values are not one per output")
+        if not (record.reference or record.source or record.given):
+            raise Damaged("it holds no expected outputs")
+        if runs > MAX_EARLIER_RUNS:
+            raise Damaged(f"it has {runs:,} earlier runs, and a bundle's limit is {MAX_EARLIER_RUNS:,}")
+
+        stored = [_form(port) for port in ports]
+        evidence = Evidence(
+            engine=record.engine,
+            ports=ports,
+            device=self._arrays("actual outputs", record.actual, stored),
+            reference=self._expected(record.reference, stored),
+            # That the source gives another shape is one way to mismatch.
+            source=self._expected(record.source, [(None, None)] * len(ports)),
+            given=self._expected(record.given, [(None, port.shape) for port in ports]),
+            allowed_steps=record.allowed_steps,
+            quantized=record.quantized,
+            after_quantization=frozenset(record.after_quantization),
+            precision=record.precision,
+            is_segment=record.is_segment,
+            unwritten={index: count for index, count in enumerate(record.unwritten) if count},
+        )
+        inputs = self._arrays("inputs", record.inputs, [_form(port) for port in program.inputs])
+        forms = [(port.device_dtype.name, (runs, *port.shape)) for port in program.inputs if runs]
+        stacks = self._arrays("earlier inputs", record.earlier, forms)
+        return Trial(program, inputs, evidence, [[each[run, ...] for each in stacks] for run in range(runs)])
+
+    def _expected(self, record: ExpectedRecord | None, forms: Sequence["_Form"]) -> Expected | None:
+        if record is None:
+            return None
+        return Expected(record.name, self._arrays("expected outputs", record.outputs, forms), record.caveat)
+
+    def _arrays(self, what: str, records: Sequence[ArrayRecord], forms: Sequence["_Form"]) -> list[Array]:
+        if len(records) != len(forms):
+            raise Damaged(f"it lists {len(records)} {what} where the program has {len(forms)}")
+        for record, (dtype, shape) in zip(records, forms, strict=True):
+            if dtype not in (None, record.dtype) or shape not in (None, tuple(record.shape)):
+                raise Damaged(
+                    f"{record.file!r} is listed as {record.dtype}{record.shape}, "
+                    f"but the program has {dtype or ''}{list(shape or ())}"
+                )
+        return [from_npy(self.read(record.file), record) for record in records]
+
+
+_Form = tuple[str | None, tuple[int, ...] | None]
+"""The type and the shape that an array must have. None allows any."""
+
+
+def _form(port: Port) -> _Form:
+    return port.device_dtype.name, port.shape
