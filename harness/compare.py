@@ -61,7 +61,7 @@ class Evidence:
     """Whether this is one part of a model that is split between the device and the host."""
 
     given: Expected | None = None
-    """Outputs that the user expects, in the source's types."""
+    """Outputs that the user expects: real numbers, or integers in the device's types."""
 
     unwritten: Mapping[int, int] = field(default_factory=dict)
     """By output index, how many values the device never wrote."""
@@ -132,10 +132,11 @@ def judge_device(evidence: Evidence, tolerance: Tolerance) -> Finding | None:
 
 
 def measure(evidence: Evidence) -> Agreement:
-    reference, truth = evidence.reference, evidence.source or evidence.reference or evidence.given
+    exact = evidence.reference or evidence.given
+    truth = evidence.source or exact
     assert truth is not None, "a check needs something to compare with"
-    pairs = zip(evidence.device, reference.outputs if reference else (), strict=False)
-    steps = [differences.steps_between(a, b).max(initial=0) for a, b in pairs if a.dtype.kind in "iu"]
+    pairs = zip(evidence.device, exact.outputs if exact else (), strict=False)
+    steps = [differences.steps_between(a, b).max(initial=0) for a, b in pairs if b.dtype.kind in "iu"]
     return Agreement(int(max(steps, default=0)), lowest_sqnr(evidence.ports, evidence.device, truth.outputs))
 
 
@@ -185,8 +186,7 @@ def _judge_given(evidence: Evidence, given: Expected, tolerance: Tolerance) -> F
         if expected.dtype.kind == "f":
             found.append(_accuracy_difference(port, stored, expected, as_source, tolerance, "expected"))
         else:
-            actual = stored if port.dtype.kind == "f" else port.from_device(stored)
-            found.append(_device_difference(port, actual, expected, evidence, tolerance, "expected"))
+            found.append(_device_difference(port, stored, expected, evidence, tolerance, "expected"))
     if not any(found):
         return None
     others = " and ".join(each.name for each in (evidence.reference, evidence.source) if each)

@@ -30,10 +30,10 @@ class Layer:
     node: str
     op: str
     fused: tuple[str, ...] = ()
-    """The other source nodes in it, such as the activation after a convolution."""
+    """The other source nodes in it, such as the activation after a convolution, each as "name (op)"."""
 
     def __str__(self) -> str:
-        return f"{self.node} ({self.op}{', with ' + ', '.join(self.fused) if self.fused else ''})"
+        return f"{self.node} ({self.op}){' with ' + ', '.join(self.fused) if self.fused else ''}"
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
+import numpy as np
+
 from hilt.passes.errors import ConfigError, InputError, Refusal, UnsupportedModel
 from hilt.passes.frontends.inputs import conform_expected
 from hilt.passes.program import WHOLE_GRAPH, Array, Port, Program
@@ -102,7 +104,7 @@ class Gatherer:
     def _gather_whole(self, job: Job, expected: Any) -> Gathered:
         if not job.program.outputs:
             raise InputError(f"{job.source.name} has no outputs, so there is nothing to check")
-        given = _given(job.program.outputs, expected)
+        given = _given(job.program.outputs, expected, is_lowered=job.has_source_model)
         subject = self._try(job, self._reference(job, has_expected=given is not None))
         evidence = replace(subject.trial.evidence, source=job.run_source(), given=given)
         subject = replace(subject, trial=replace(subject.trial, evidence=evidence))
@@ -175,8 +177,8 @@ class Gatherer:
         if job.program.format == "tosa" and not job.has_source_model and not has_expected:
             raise ConfigError(
                 f"there is nothing to check {job.source.name} against on {self.engine.name}: the engine is "
-                "the TOSA reference model itself, and a .tosa has no source model; use `run`, or check the "
-                "model that it came from, or choose a device such as corstone-300"
+                "the TOSA reference model itself, and a .tosa has no source model; give expected outputs, "
+                "use `run`, check the model that it came from, or choose a device such as corstone-300"
             )
         return None
 
@@ -201,8 +203,22 @@ def from_device(ports: Sequence[Port], stored: Sequence[Array]) -> list[Array]:
     return [port.from_device(array) for port, array in zip(ports, stored, strict=True)]
 
 
-def _given(ports: Sequence[Port], expected: Any) -> Expected | None:
-    return None if expected is None else Expected("the expected outputs", conform_expected(ports, expected))
+def _given(ports: Sequence[Port], expected: Any, *, is_lowered: bool = True) -> Expected | None:
+    if expected is None:
+        return None
+    pairs = zip(ports, conform_expected(ports, expected), strict=True)
+    return Expected("the expected outputs", [_as_stored(*pair, is_lowered) for pair in pairs])
+
+
+def _as_stored(port: Port, expected: Array, is_lowered: bool) -> Array:
+    """Integers in the device's type. So too real numbers that are just a quantized model's own steps."""
+    if expected.dtype.kind != "f":
+        return expected if port.dtype.kind == "f" else port.to_device(expected)
+    if is_lowered or not (scaling := port.quantization) or np.isnan(expected).any():
+        return expected
+    stored = scaling.quantize(expected, port.device_dtype)
+    is_on_grid = np.allclose(scaling.dequantize(stored), expected, rtol=0, atol=scaling.scale / 100)
+    return stored if is_on_grid else expected
 
 
 def _whole_or_split(

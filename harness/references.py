@@ -40,7 +40,8 @@ def reference_for(program: Program, model_name: str) -> Reference:
     if program.format == "vela":
         raise ConfigError(
             f"{model_name} is already compiled by Vela, so no host reference can run it and there is nothing "
-            "to check against; check the .tflite that it was compiled from, or use `run`"
+            "to check against; give expected outputs, check the .tflite that it was compiled from, "
+            "or use `run`"
         )
     if program.format == "tosa":
         return TOSA

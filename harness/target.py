@@ -161,11 +161,12 @@ class Target:
     def _activity(self, model: str, gathered: Gathered, *, passed: bool) -> Activity:
         evidence = gathered.evidence
         agreement = measure(evidence) if evidence.compared_with else None
+        has_steps = evidence.reference or not evidence.source
         return Activity(
             self.engine,
             "passed" if passed else "mismatched",
             evidence.compared_with,
-            max(agreement.max_steps, gathered.segment_steps) if agreement and evidence.reference else None,
+            max(agreement.max_steps, gathered.segment_steps) if agreement and has_steps else None,
             agreement.sqnr_db if agreement and evidence.source else None,
             _labels(gathered.host_nodes),
             self._device,

@@ -11,14 +11,14 @@ from hilt.passes.program import Array, Program
 from .worker import run_isolated
 
 _TOOL = "the TOSA serializer"
+_NOT_WORK = ("RESCALE", "RESHAPE", "TRANSPOSE")
 
 
 class TosaCutter(Cutter):
     def __init__(self, program: Program, inputs: Sequence[Array]) -> None:
         self._data = program.data
-        arrays = {port.name: array for port, array in zip(program.inputs, inputs, strict=True)}
-        units = run_isolated(_read_units, program.data, tool=_TOOL)
-        super().__init__(units, arrays, [port.name for port in program.outputs])
+        units, input_names, output_names = run_isolated(_read, program.data, tool=_TOOL)
+        super().__init__(units, dict(zip(input_names, inputs, strict=True)), output_names)
 
     def _program(self, start: int, stop: int, inputs: Sequence[str], outputs: Sequence[str]) -> Program:
         written = {name for unit in self.units[start:stop] for name in unit.writes}
@@ -26,26 +26,32 @@ class TosaCutter(Cutter):
         return open_tosa(Path("part.tosa"), data).program
 
 
-def _read_units(data: bytes) -> list[Unit]:
-    """A RESCALE stays with the operator before it, as a compiler fuses them, and so do those of one node."""
+def _read(data: bytes) -> tuple[list[Unit], list[str], list[str]]:
+    """The layers, the inputs and the outputs."""
     from .ethosu.tosa_file import TosaFile
 
-    operators = TosaFile(data).operators
-    constants = {name for each in operators if each.op.startswith("CONST") for name in each.outputs}
+    file = TosaFile(data)
+    constants = {name for each in file.operators if each.op.startswith("CONST") for name in each.outputs}
     units: list[Unit] = []
-    for operator in (each for each in operators if constants.isdisjoint(each.outputs)):
+    for operator in (each for each in file.operators if constants.isdisjoint(each.outputs)):
         source = (re.sub(r"#\d+$", "", operator.outputs[0]), operator.op)
-        reads, writes = tuple(x for x in operator.inputs if x not in constants), tuple(operator.outputs)
-        if units:
-            last = units[-1]
-            is_rescaled = operator.op == "RESCALE" and operator.inputs[0] in last.writes
-            if last.sources[0][0] == source[0] or (is_rescaled and "#" not in operator.outputs[0]):
-                source = (
-                    source if last.sources[0][1] in ("RESCALE", "RESHAPE", "TRANSPOSE") else last.sources[0]
-                )
-                reads, writes = units.pop().reads + reads, last.writes + writes
-        units.append(Unit((source,), reads, writes))
-    return units
+        reads = tuple(name for name in operator.inputs if name not in constants)
+        unit = Unit((source,), reads, tuple(operator.outputs))
+        units.append(_joined(units.pop(), unit) if units and _goes_on(units[-1], unit) else unit)
+    return units, file.inputs, file.outputs
+
+
+def _goes_on(before: Unit, unit: Unit) -> bool:
+    """hilt names tensors after their node. In other files a RESCALE joins what it rescales, as in Vela."""
+    name, op = unit.sources[0]
+    if name != unit.writes[0]:
+        return name == before.sources[0][0]
+    return op == "RESCALE" and not set(before.writes).isdisjoint(unit.reads)
+
+
+def _joined(before: Unit, unit: Unit) -> Unit:
+    main = unit if before.sources[0][1] in _NOT_WORK and unit.sources[0][1] not in _NOT_WORK else before
+    return Unit(main.sources, before.reads + unit.reads, before.writes + unit.writes)
 
 
 def _write_part(data: bytes, written: set[str], inputs: Sequence[str], outputs: Sequence[str]) -> bytes:

@@ -13,7 +13,7 @@ from hilt.passes.errors import ConfigError, HiltError
 
 from ..tolerance import Tolerance
 from .bundles import SEEDS
-from .targets import _lab
+from .targets import lab_of
 
 if TYPE_CHECKING:
     from ..case_files.schema import Case
@@ -53,7 +53,7 @@ class CaseFile(pytest.Module):
                 yield item
 
     def _lab_devices(self) -> list[str]:
-        return list(lab.devices) if (lab := _lab(self.config)) else []
+        return list(lab.devices) if (lab := lab_of(self.config)) else []
 
     def _items(self, name: str, function: Callable[..., None]) -> Iterator[CaseItem]:
         # Under a fixed name, since pytest gives a meaning to some names in a module, such as `pytestmark`.

@@ -11,7 +11,7 @@ from ..known_failure import KnownFailure, stage_of
 from ..target_patterns import matches, require_known
 from .fixture import TARGET
 from .ran import activities_of, devices_behind, planned_target
-from .targets import _lab, targets_of
+from .targets import lab_of, targets_of
 
 _PLATFORMS = "hilt_platforms(*targets)"
 _XFAIL = "hilt_xfail(*targets, stage, reason)"
@@ -128,7 +128,7 @@ def _known_failure(mark: pytest.Mark, config: pytest.Config) -> KnownFailure:
 def _patterns(mark: pytest.Mark, config: pytest.Config) -> tuple[str, ...]:
     def lab_devices() -> list[str]:
         if _DEVICES not in config.stash:
-            config.stash[_DEVICES] = list(lab.devices) if (lab := _lab(config)) else []
+            config.stash[_DEVICES] = list(lab.devices) if (lab := lab_of(config)) else []
         return config.stash[_DEVICES]
 
     for pattern in mark.args:

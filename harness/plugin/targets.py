@@ -83,7 +83,7 @@ def pytest_configure_node(node: Any) -> None:
     parcel = {"run": roster.run, "seat": roster.seat, "targets": _target_names(config)}
     roster.seat += 1
     try:
-        parcel["lab"] = pack_lab(_lab(config))
+        parcel["lab"] = pack_lab(lab_of(config))
     except ConfigError as error:  # which matters only if the suite turns out to use hilt
         parcel["problem"] = str(error)
     node.workerinput["hilt"] = parcel
@@ -143,7 +143,7 @@ def _from_controller(config: pytest.Config) -> dict[str, Any]:
     return dict(getattr(config, "workerinput", {}).get("hilt", {}))
 
 
-def _lab(config: pytest.Config) -> Lab | None:
+def lab_of(config: pytest.Config) -> Lab | None:
     if not (parcel := _from_controller(config)):
         return find_lab(path_setting(config, "hilt_lab"), config.rootpath)
     if "problem" in parcel:
@@ -166,7 +166,7 @@ def _target_names(config: pytest.Config) -> list[str]:
 
 def _resolve_targets(config: pytest.Config) -> list[TargetSpec]:
     try:
-        specs = resolve_all(_target_names(config), _lab(config))
+        specs = resolve_all(_target_names(config), lab_of(config))
         for spec in specs:
             spec.require_tools()
     except ConfigError as error:

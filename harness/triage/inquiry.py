@@ -19,6 +19,7 @@ from ..compare import Evidence, Expected
 from ..diagnosis import Diagnosis, Layer, LayerNoise
 from ..failure import Trial
 from ..gather import Subject, execute
+from ..job import Request
 from ..references import TOSA
 from ..tolerance import Tolerance
 
@@ -49,6 +50,12 @@ class Inquiry:
         """As a share of the budget."""
         return (time.monotonic() - self._start) / self._seconds
 
+    @property
+    def request(self) -> Request:
+        """For a model that was lowered."""
+        assert self.subject.job.request is not None
+        return self.subject.job.request
+
     def require_time(self) -> None:
         if self.time_used > 1:
             raise OutOfTime
@@ -62,10 +69,13 @@ class Inquiry:
     def layer(self, *sources: tuple[str, str]) -> Layer:
         """Splitting a model has numbered its nodes' names, which the user need not know."""
         is_numbered = self.subject.trial.evidence.is_segment
-        names = [re.sub(r"\[\d+\]$", "", name) if is_numbered else name for name, _ in sources]
-        return Layer(
-            names[0], sources[0][1], tuple(name for name in dict.fromkeys(names) if name != names[0])
-        )
+        named = {re.sub(r"\[\d+\]$", "", name) if is_numbered else name: op for name, op in sources}
+        (node, op), *others = named.items()
+        return Layer(node, op, tuple(f"{name} ({kind})" for name, kind in others))
+
+    def name_layer(self, *sources: tuple[str, str]) -> None:
+        self.found(layer=self.layer(*sources))
+        self.note(f"first differing layer: {self.diagnosis.layer}")
 
     def plot(self, layers: Sequence[LayerNoise]) -> None:
         self.found(layers=tuple(layers))
@@ -73,15 +83,14 @@ class Inquiry:
     @cached_property
     def snapshots(self) -> list[Snapshot]:
         """The model is lowered again for these, so that a check that passes pays nothing for them."""
-        job, taken = self.subject.job, []
-        assert job.request is not None
+        taken = []
 
         def observe(step: str, model: ir.Model) -> None:
             self.require_time()
             taken.append(Snapshot(step, model.clone()))
 
-        observe("import", graph := job.request.import_graph())
-        if job.request.job(graph, observe).program.data != job.program.data:
+        observe("import", graph := self.request.import_graph())
+        if self.request.job(graph, observe).program.data != self.subject.job.program.data:
             raise LoweringError("lowering the model again gave another program; does it change as it runs?")
         return taken
 

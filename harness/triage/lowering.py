@@ -13,19 +13,18 @@ import onnx_ir as ir
 from hilt.passes.errors import HiltError
 from hilt.passes.host import HostRunner, in_graph_types
 from hilt.passes.program import Array
-from hilt.passes.provenance import source_of
 
 from ..compare import Evidence, accuracy_differences, real_values
-from ..diagnosis import Layer
-from ..differences import closeness_db
+from ..differences import closeness_db, float_limits, not_close
 from ..job import Request
+from ..tolerance import Tolerance
 from .emission import first_misemitted
 from .inquiry import Inquiry, Snapshot
-from .matching import Matcher, computed_values, first_stray
 from .noise import Noise
+from .strays import name_stray
 
-_MARGIN_DB = 3.0
-"""Two ways to round the same graph differ by less."""
+_MARGIN_DB = 10.0
+"""Integer norms and tables lose a few decibels against the quantized graph, and deep models amplify that."""
 
 _AMPLIFIED_MARGIN_DB = 20.0
 """A change in the inputs' last bit is about this much less than the rounding in all layers together."""
@@ -49,10 +48,7 @@ def examine_import(inquiry: Inquiry, request: Request, evidence: Evidence, outpu
     inquiry.found(
         stage="import", blame=f"import, a fault in hilt (the graph differs from {evidence.source.name})"
     )
-    truth = Matcher([*request.source.intermediates(request.inputs), *request.inputs])
-    if node := first_stray(model.graph, computed_values(model, request.inputs), truth, outputs):
-        inquiry.found(layer=Layer(*source_of(node)))
-        inquiry.note(f"first differing layer: {inquiry.diagnosis.layer}")
+    name_stray(inquiry, request, None, model, outputs)
     return True
 
 
@@ -87,7 +83,9 @@ class _Examination:
             self._closeness(outputs, before) for (_, outputs), before in zip(runs, earlier, strict=False)
         ]
         index = int(np.argmin(ratios))
-        if not self._is_amplified(ratios[index]):
+        if self._is_rounding(runs[index][1], earlier[index]):
+            self._blame_rounding("no step of the lowering moves the outputs by more")
+        elif not self._is_amplified(ratios[index]):
             self._blame_step(runs[index - 1][0] if index else None, runs[index][0], ratios[index])
 
     def _blame_step(self, before: Snapshot | None, after: Snapshot, ratio: float) -> None:
@@ -103,25 +101,12 @@ class _Examination:
         else:
             inquiry.found(stage="import", blame=f"import, a fault in hilt (the graph's outputs are {moved})")
 
-        request = inquiry.subject.job.request
-        assert request is not None
-        inquiry.require_time()
-        good = computed_values(before.model, self._inputs) if before else {}
-        known = [*good.values()] if before else request.source.intermediates(self._inputs)
-        if not known:
-            return
-        truth, bad = Matcher([*known, *self._inputs]), computed_values(after.model, self._inputs)
-        strays = [first_stray(after.model.graph, bad, truth, self._outputs)]
-        if before:  # a node that was dropped shows only from this side
-            strays.append(first_stray(before.model.graph, good, Matcher(bad.values()), self._outputs))
-        order = list(
-            dict.fromkeys(source_of(node) for each in (before, after) if each for node in each.model.graph)
-        )
-        if sources := [source_of(node) for node in strays if node]:
-            self._name(min(sources, key=order.index))
-        noise = Noise(inquiry, truth)
-        inquiry.plot(noise.layers)
-        noise.shrink(self._source.name)
+        if truth := name_stray(
+            inquiry, inquiry.request, before.model if before else None, after.model, self._outputs
+        ):
+            noise = Noise(inquiry, truth)
+            inquiry.plot(noise.layers)
+            noise.shrink(self._source.name)
 
     def _blame_last_steps(self, float_ratio: float) -> None:
         """Quantization, if there is any, or emission."""
@@ -136,35 +121,40 @@ class _Examination:
         if index is not None:
             blame = f"TOSA emission, a fault in hilt (the graph before it is {_show(ratio)} from the source)"
             inquiry.found(stage="emission", blame=blame)
-            self._name(*inquiry.cutter.units[index].sources)
+            inquiry.name_layer(*inquiry.cutter.units[index].sources)
         elif self._evidence.quantized:
             blame = f"quantization (before it, the graph is {_show(float_ratio)} from the source)"
             inquiry.found(stage="quantization", blame=blame)
             noise.rank()
         else:
-            reason = "each layer on its own is right to within rounding"
-            inquiry.found(stage="rounding", blame=f"float rounding, which the model amplifies ({reason})")
+            self._blame_rounding("each layer on its own is right to within that")
         noise.shrink("the float graph")
 
     def _is_amplified(self, ratio: float) -> bool:
         """Whether the source itself moves as much when its inputs change in their last bit."""
-        request, rng = self._inquiry.subject.job.request, np.random.default_rng(0)
-        assert request is not None
+        rng = np.random.default_rng(0)
         try:
-            moved = request.source.run([_nudged(array, rng) for array in self._inputs])
+            moved = self._inquiry.request.source.run([_nudged(array, rng) for array in self._inputs])
         except HiltError:
             return False
         own = self._closeness([moved[port.position] for port in self._evidence.ports], self._source.outputs)
         if not own <= ratio + _AMPLIFIED_MARGIN_DB or own == math.inf:
             return False
         reason = f"{self._source.name}'s own outputs are {_show(own)} apart if the inputs' last bit changes"
-        self._inquiry.found(stage="rounding", blame=f"float rounding, which the model amplifies ({reason})")
+        self._blame_rounding(reason)
         return True
 
-    def _name(self, *sources: tuple[str, str]) -> None:
-        layer = self._inquiry.layer(*sources)
-        self._inquiry.found(layer=layer)
-        self._inquiry.note(f"first differing layer: {layer}")
+    def _is_rounding(self, actual: Sequence[Array], expected: Sequence[Array]) -> bool:
+        """Whether a step stays within the default limits for floats, so the user has tightened them."""
+        return all(
+            a.dtype.kind == "f"
+            and closeness_db(a, b) > -math.inf
+            and not not_close(a, b, *float_limits(b, a.dtype, Tolerance()), "")
+            for a, b in ((actual[index], expected[index]) for index in self._outputs)
+        )
+
+    def _blame_rounding(self, reason: str) -> None:
+        self._inquiry.found(stage="rounding", blame=f"float rounding ({reason})")
 
     def _run(self, model: ir.Model) -> list[Array]:
         outputs = HostRunner(model).run(in_graph_types(model, self._inputs))

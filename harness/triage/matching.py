@@ -1,7 +1,7 @@
-"""Where two graphs of one model part ways. Passes rename, fuse and transpose, so tensors match by value."""
+"""Finds a tensor among those of another graph. Passes rename, fuse and transpose, so it goes by value."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -60,24 +60,6 @@ class Matcher:
     def has(self, array: Array) -> bool:
         closest = self.closest(array)
         return closest is not None and closeness_db(array, closest) >= rounding_db(array.dtype)
-
-
-def first_stray(
-    graph: ir.Graph, values: Mapping[str, Array], other: Matcher, outputs: Iterable[int]
-) -> ir.Node | None:
-    """The first node from which only tensors that `other` lacks lead to one of the `outputs`.
-
-    A tensor that is merely fused away or new is no such start, since what follows it matches again.
-    """
-    strays: set[ir.Node] = set()
-    pending = [graph.outputs[index] for index in outputs]
-    while pending:
-        value = pending.pop()
-        node, array = value.producer(), values.get(value.name or "")
-        if node and node not in strays and array is not None and not other.has(array):
-            strays.add(node)
-            pending += operands(node)
-    return next((node for node in graph if node in strays), None)
 
 
 def _sample(array: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from hilt.passes.errors import UnsupportedModel
-from hilt.passes.graph import op_name, operands, produced_by
+from hilt.passes.graph import op_name, operands, produced_by, sole_consumer
 from hilt.passes.primitives import SELECTING
 from hilt.passes.program import Array
 from hilt.passes.quantization.given import quantization_of
@@ -23,6 +23,7 @@ from .matching import Matcher, computed_values
 _WELL_CALIBRATED_DB = {1: 40.0, 2: 80.0}
 """By bytes a value: about what a bell-shaped tensor keeps when it is rounded. Losses count from here."""
 
+_KEEPING_ALL = {"Concat", "Identity", "Pad", "Reshape", "Tile", "Transpose"}
 _SHOWN = 3
 _NOTABLE_DB = 1.0
 
@@ -85,22 +86,26 @@ class Noise:
             inquiry.note("layers that lose most SQNR:")
             for each in losing:
                 inquiry.note(f"  {each.layer} loses {each.lost_db:.1f} dB and leaves {each.sqnr_db:.1f}")
+        else:
+            inquiry.note("no layer loses much: each keeps about what its bits allow")
         clipped = [each.layer for each in self.layers if each.clipped]
         for layer in clipped[:_SHOWN]:
             inquiry.note(f"clipped: {layer}: {self._clipping[layer]}")
         if len(clipped) > _SHOWN:
             inquiry.note(f"clipped: {len(clipped) - _SHOWN} more layers")
         cure = "calibrate on samples that cover these inputs" if clipped else 'try activations="int16"'
-        if clipped or (inquiry.subject.job.request and inquiry.subject.job.request.activations == "int8"):
+        if clipped or inquiry.request.activations == "int8":
             inquiry.note(f"next: {cure}")
 
     def shrink(self, truth_name: str) -> None:
         """Find few layers, up to the one that was named, that fail even on the right inputs."""
         inquiry, cutter, named = self._inquiry, self._cutter, self._inquiry.diagnosis.layer
-        layers = [inquiry.layer(*unit.sources) for unit in cutter.units]
-        last = next(
-            (i for i, each in enumerate(layers) if named and named.node in (each.node, *each.fused)), None
+        holders = (
+            index
+            for index, unit in enumerate(cutter.units)
+            if named and any(inquiry.layer(source).node == named.node for source in unit.sources)
         )
+        last = next(holders, None)
 
         def failing(start: int, stop: int) -> Trial | None:
             try:
@@ -116,7 +121,7 @@ class Noise:
                 return None
             return trial if judge(trial.evidence, inquiry.tolerance) else None
 
-        if last is not None and inquiry.shrink(last, failing) is None and last + 1 < len(layers):
+        if last is not None and inquiry.shrink(last, failing) is None and last + 1 < len(cutter.units):
             inquiry.smallest = failing(0, last + 1)
 
     def _stored(self, name: str) -> Array:
@@ -143,10 +148,12 @@ class Noise:
         truth = scaling.dequantize(truth) if is_given else truth
         low, high = scaling.dequantize(np.array([limits.min, limits.max])).tolist()
         inside = np.clip(truth, low, high)
-        if _is_only_passed_on(value):
+        if _loses_values_later(value):
             truth = inside
         best = _WELL_CALIBRATED_DB.get(actual.dtype.itemsize, math.inf)
         tensor = _Tensor(truth, closeness_db(scaling.dequantize(actual), truth), best)
+        if produced_by(operands(quantizer)[0], "Reshape", "Transpose"):  # it clips as the tensor before it
+            return tensor
         excess = np.abs(truth - inside, dtype=np.float64)
         if closeness_db(inside, truth) >= _WELL_CALIBRATED_DB[1] - 10 or excess.max() <= scaling.scale:
             return tensor
@@ -174,7 +181,14 @@ class Noise:
         return LayerNoise(layer, worst.sqnr_db, lost, clipped.clipped)
 
 
-def _is_only_passed_on(stored: ir.Value) -> bool:
-    """Such a tensor has the range of where it goes, and what does not fit would be dropped there anyhow."""
-    readers = [user for node in stored.consumers() for user in node.outputs[0].consumers()]
-    return len(readers) == 1 and op_name(readers[0]) in (SELECTING | {"Clip"}) - {"Identity"}
+def _loses_values_later(stored: ir.Value) -> bool:
+    """A tensor on its way to a clamp, slice or maximum has their range, and need not fit it."""
+    while True:
+        readers = [user for node in stored.consumers() for user in node.outputs[0].consumers()]
+        if len(readers) != 1 or op_name(readers[0]) not in SELECTING | {"Clip"}:
+            return False
+        if op_name(readers[0]) not in _KEEPING_ALL:
+            return True
+        if not (quantizer := sole_consumer(readers[0].outputs[0])):
+            return False
+        stored = quantizer.outputs[0]

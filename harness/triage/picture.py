@@ -25,7 +25,7 @@ def picture(evidence: Evidence, finding: Finding) -> ErrorPicture | None:
     in_steps = actual.dtype.kind in "iu" and expected.dtype.kind in "iu"
     if not in_steps:
         actual = real_values(port, actual)
-    elif actual.dtype != expected.dtype:
+    elif against is evidence.source:
         actual = port.from_device(actual)
     same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
     with np.errstate(invalid="ignore"):

@@ -13,11 +13,10 @@ from ...errors import Refusal, UnsupportedModel
 from ...program import Array, Port, Program, Quantization
 from ..flatbuffer import items, reading
 from ..source import InputSpec, ProgramSource
+from .edit import keep_part
 from .model import Subgraph, Tensor, TfliteModel
 
-# Places in the vtables of SubGraph, Model and QuantizationParameters.
-_INPUTS, _OUTPUTS, _OPERATORS = 6, 8, 10
-_SIGNATURE_DEFS = 18
+# A place in the vtable of QuantizationParameters.
 _QUANTIZED_DIMENSION = 16
 
 _UNSIGNED_OFFSET = 128
@@ -57,15 +56,14 @@ def open_quantized(model: TfliteModel, specs: tuple[InputSpec, ...]) -> ProgramS
         root = Model.GetRootAs(buffer, 0)
         if not model.is_compiled:
             _mend_quantized_dimensions(data, root.Subgraphs(0))
-        if cut:
-            _keep_core(data, root, inputs, outputs, kept)
+        core = keep_part(bytes(data), inputs, outputs, kept) if cut else bytes(data)
 
     def ports(ends: Sequence[int]) -> tuple[Port, ...]:
         tensors = graph.tensors
         return tuple(_port(tensors[n], tensors[inner.get(n, n)], place) for place, n in enumerate(ends))
 
     kind: Any = "vela" if model.is_compiled else "tflite"
-    program = Program(kind, bytes(data), ports(graph.inputs), ports(graph.outputs))
+    program = Program(kind, core, ports(graph.inputs), ports(graph.outputs))
     return ProgramSource(model.path.stem, specs, program)
 
 
@@ -117,22 +115,6 @@ def _port(outer: Tensor, core: Tensor, position: int) -> Port:
     kind = UnsignedPort if (outer.type, core.type) == ("uint8", "int8") else Port
     dtype, device_dtype = np.dtype(outer.type), np.dtype(core.type)
     return kind(outer.name, position, outer.shape, dtype, device_dtype, _quantization(core))
-
-
-def _keep_core(data: bytearray, root: Any, inputs: list[int], outputs: list[int], kept: list[int]) -> None:
-    """Edit in place: no vector grows, and all else stays as its converter wrote it."""
-    graph = root.Subgraphs(0)
-    _overwrite(data, graph, _INPUTS, inputs)
-    _overwrite(data, graph, _OUTPUTS, outputs)
-    start = graph._tab.Vector(graph._tab.Offset(_OPERATORS))
-    offsets = [graph.Operators(number)._tab.Pos - start - 4 * place for place, number in enumerate(kept)]
-    _overwrite(data, graph, _OPERATORS, offsets)
-    _overwrite(data, root, _SIGNATURE_DEFS, [])  # they name the tensors that were cut off
-
-
-def _overwrite(data: bytearray, table: Any, slot: int, words: list[int]) -> None:
-    if field := table._tab.Offset(slot):
-        struct.pack_into(f"<{len(words) + 1}i", data, table._tab.Vector(field) - 4, len(words), *words)
 
 
 def _mend_quantized_dimensions(data: bytearray, graph: Any) -> None:
