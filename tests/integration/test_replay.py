@@ -12,7 +12,7 @@ from hilt.harness import Mismatch, cli, connect
 from hilt.targets.ethosu import model_engine
 from support.bundles import TOO_STRICT, edited, manifest_of, mismatch_of
 from support.integer_tflite import lstm
-from support.small_models import conv, sample, two_heads
+from support.small_models import SHAPE, conv, make_model, sample, two_heads
 
 USERS_TESTS = """
 import pytest
@@ -108,6 +108,24 @@ def test_fault_of_the_device_is_gone_on_a_sound_one(command, monkeypatch):
         assert status == 0
         assert "recorded: mismatch; now: passed" in output
         assert "of 320 values differ from the recorded ones" in output
+
+
+def test_smallest_subgraph_is_replayed_too(command, monkeypatch):
+    run_compiled = model_engine.run_compiled
+
+    def with_a_flipped_bit(*arguments):
+        execution = run_compiled(*arguments)
+        execution.outputs[0].flat[0] ^= 64
+        return execution
+
+    monkeypatch.setattr(model_engine, "run_compiled", with_a_flipped_bit)
+    nodes = [onnx.helper.make_node("Conv", [f"t{i}", f"w{i}"], [f"t{i + 1}"]) for i in range(3)]
+    weights = {f"w{i}": sample(i + 1, (3, 3, 1, 1)) for i in range(3)}
+    model = make_model(nodes, {"t0": SHAPE}, {"t3": SHAPE}, **weights)
+    mismatch_of("corstone-300:model", model, sample()).save_bundle("b.zip")
+    status, output = command("replay", "b.zip")
+    assert status == 1
+    assert "smallest failing subgraph\n  recorded: mismatch; now: mismatch\n  outputs: the same" in output
 
 
 def test_model_with_state_gets_its_earlier_inputs(command, tmp_path):
