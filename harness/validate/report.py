@@ -90,7 +90,7 @@ def _page(validation: Validation) -> Iterator[str]:
     yield from ("", "## Versions", "", *(f"- {name}: {_code(each)}" for name, each in _versions().items()))
     yield from ("", "## Results", "", *table(validation))
     if waiting := [each for each in validation.operators if each not in _reached(validation)]:
-        yield from ("", f"Not reached: {', '.join(waiting)}.")
+        yield from ("", f"No test ran for: {', '.join(waiting)}.")
     for status, heading in _LISTED.items():
         if outcomes := [each for each in validation.outcomes if each.status == status]:
             yield from ("", f"## {heading}", *_details(outcomes))

@@ -13,7 +13,6 @@ from hilt.passes.frontends.tosa import open_tosa
 from hilt.passes.program import Array, Program
 from hilt.targets.engine import Engine
 from hilt.targets.errors import DeviceError, ToolError
-from hilt.targets.ethosu.compiler import compile_timeout
 from hilt.targets.ethosu.payload import StreamError
 
 from ..activity import Activity
@@ -23,9 +22,6 @@ from ..target import Target
 from .causes import bad_stream_causes, cause_of_wrong_result
 from .results import Status
 from .suite import ConformanceTest
-
-COMPILE_TIMEOUT_S = 60
-"""For one operator. Vela needs under a second for most, and minutes for some with an axis above 65,536."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +48,7 @@ class Bench:
         program = open_tosa(path, test.graph).program
         inputs = [x.astype(port.dtype) for x, port in zip(test.inputs, program.inputs, strict=True)]
         try:
-            with compile_timeout(COMPILE_TIMEOUT_S):
-                self._engine.prepare(program)
+            self._engine.prepare(program)
         except UnsupportedModel as error:
             return _not_accepted(error)
         except ToolError as error:

@@ -1,9 +1,6 @@
 """Turns a program into what the NPU's driver takes, by running Vela or reading what Vela wrote."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -23,8 +20,6 @@ if TYPE_CHECKING:
 
 KEPT_PROGRAMS = 8
 
-_timeout_s = ContextVar("timeout_s", default=600.0)
-
 _FIXED_OPERANDS = 4
 """Of the `ethos-u` operator: payload, constants, arena and fast arena. The inputs follow."""
 
@@ -36,19 +31,9 @@ def compile_program(
     return _compile_once(program, npu, target, settings or default_settings(npu))
 
 
-@contextmanager
-def compile_timeout(seconds: float) -> Iterator[None]:
-    """How long Vela gets for each program within this block."""
-    token = _timeout_s.set(seconds)
-    try:
-        yield
-    finally:
-        _timeout_s.reset(token)
-
-
 @lru_cache(KEPT_PROGRAMS)
 def _compile_once(program: Program, npu: Npu, target: str, settings: VelaSettings) -> Compiled:
-    return run_isolated(_compile, program, npu, target, settings, tool="Vela", timeout_s=_timeout_s.get())
+    return run_isolated(_compile, program, npu, target, settings, tool="Vela")
 
 
 def _compile(program: Program, npu: Npu, target: str, settings: VelaSettings) -> Compiled:

@@ -12,9 +12,9 @@ import pytest
 from hilt.fixtures import zoo
 from hilt.harness import cli
 from hilt.harness.lab_file import find_lab
-from hilt.harness.validate import causes, suite, trials
+from hilt.harness.validate import causes, suite
 from hilt.harness.validate.privacy import scrubber
-from hilt.targets.errors import DeviceError
+from hilt.targets.errors import DeviceError, ToolError
 from hilt.targets.ethosu.model_engine import ModelEngine
 from hilt.targets.registry import TargetSpec, resolve
 from support.tosa_builder import Builder
@@ -220,15 +220,16 @@ def test_a_dead_device_ends_the_run(silicon, health, expected):
     assert "failed its health check" in report["unfinished"]
 
 
-def test_a_slow_compiler_is_not_the_devices_fault(generated, monkeypatch):
-    def wide(b):
-        return b.op("ADD", [b.input((1, 65539, 1, 1, 1), "int32", 0, 9), b.input((1,) * 5, "int32", 0, 9)])
+def test_a_compiler_that_crashes_is_not_the_devices_fault(generated, monkeypatch):
+    def crash(engine, program):
+        raise ToolError(f"Vela crashed (Aborted); its log ends:\n    {hash(program)}")
 
-    monkeypatch.setitem(TESTS, "add", {"add_1x65539x1x1x1_i32": wide})
-    monkeypatch.setattr(trials, "COMPILE_TIMEOUT_S", 0.001)
-    status, report = validate("add")
-    assert (status, statuses(report)) == (cli.Exit.UNSUPPORTED, ["compiler_broke"])
-    assert "Vela did not finish" in report["operators"]["add"]["compiler"][0]["reason"]
+    monkeypatch.setattr(ModelEngine, "prepare", crash)
+    status, report = validate("arithmetic_right_shift")
+    assert status == cli.Exit.UNSUPPORTED
+    assert report["operators"]["arithmetic_right_shift"]["compiler"] == [
+        {"status": "compiler_broke", "reason": "Vela crashed (Aborted)", "tests": 2}
+    ]
 
 
 def test_a_stopped_run_keeps_its_results(silicon):
