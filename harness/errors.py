@@ -25,7 +25,7 @@ class Mismatch(HiltError, AssertionError):
 
         if self._failure is None:
             raise InputError("only a mismatch that `check` raised has a bundle; check the model instead")
-        write_bundle(Path(path), self._failure, str(self))
+        write_bundle(Path(path), self._failure, str(self), self._failure.spec)
 
 
 def mismatch(message: str, failure: Failure) -> Mismatch:

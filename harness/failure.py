@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hilt.passes.program import Array, Program
+from hilt.targets.registry import TargetSpec
 
 from .compare import Evidence
 from .diagnosis import Diagnosis
@@ -38,3 +39,6 @@ class Failure:
 
     log: str = ""
     """What the simulator or board printed up to the failure."""
+
+    spec: TargetSpec | None = None
+    """The target that was opened, where it is known."""

@@ -10,7 +10,7 @@ from typing import Any, Self
 from hilt.passes.errors import ConfigError, Refusal
 from hilt.passes.program import Array
 from hilt.targets.engine import Engine
-from hilt.targets.registry import DEFAULT_TARGET, resolve
+from hilt.targets.registry import DEFAULT_TARGET, TargetSpec, resolve
 
 from .activity import Activity
 from .compare import Finding, doubts, judge, measure
@@ -59,8 +59,9 @@ class Target:
         engine: Engine,
         record: Callable[[Activity], None] = lambda activity: None,
         triage_seconds: float = DEFAULT_SECONDS,
+        spec: TargetSpec | None = None,
     ) -> None:
-        self._engine = engine
+        self._engine, self._spec = engine, spec
         self._gatherer = Gatherer(engine)
         self._record = record
         self._triage_seconds = triage_seconds
@@ -181,7 +182,7 @@ class Target:
         diagnosis, whole, smallest = diagnose(
             self._engine, gathered, finding, tolerance, self._triage_seconds
         )
-        failure = Failure(model, self._device, tolerance, diagnosis, whole, smallest, log)
+        failure = Failure(model, self._device, tolerance, diagnosis, whole, smallest, log, self._spec)
         return mismatch(finding.message(diagnosis.notes, diagnosis.blame), failure)
 
     @contextmanager
@@ -203,7 +204,8 @@ class Target:
 
 def connect(target: str = DEFAULT_TARGET, *, lab: str | os.PathLike[str] | None = None) -> Target:
     """Open PLATFORM[:ENGINE] or a device of the lab file. Use it in a `with` block, or `close` it."""
-    return Target(resolve(target, find_lab(lab)).open())
+    spec = resolve(target, find_lab(lab))
+    return Target(spec.open(), spec=spec)
 
 
 def _labels(nodes: Sequence[Refusal]) -> list[str]:

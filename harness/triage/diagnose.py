@@ -37,7 +37,9 @@ def diagnose(
             elif is_whole:
                 examine_device(inquiry, finding)
     except OutOfTime:
-        inquiry.note(f"triage stopped after its {seconds:g} s; --hilt-triage-seconds gives it longer")
+        inquiry.note(
+            f"triage stopped after its {seconds:g} s; in pytest, --hilt-triage-seconds gives it longer"
+        )
     except Exception as error:
         inquiry.note(f"triage could not go on: {type(error).__name__}: {first_line(error)}")
 

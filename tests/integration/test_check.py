@@ -75,7 +75,7 @@ def test_calibration_that_misses_the_inputs_blames_quantization_and_run_does_not
     narrow = [sample(seed) / 10 for seed in range(3)]
     with connect("corstone-300") as target:
         target.run(conv(), sample(), calibration=narrow)
-        with pytest.raises(Mismatch, match=r"differs from ONNX Runtime\n  SQNR .*\n  blame: quantization"):
+        with pytest.raises(Mismatch, match=r"(?s)ONNX Runtime\n  SQNR .*clipped: x .*blame: quantization"):
             target.check(conv(), sample(), calibration=narrow)
         target.check(conv(), sample(), calibration=narrow, tolerance=Tolerance(min_sqnr_db=1))
 

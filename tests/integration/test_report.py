@@ -86,7 +86,7 @@ def test_every_outcome_and_crashed_workers_under_xdist(pytester, folder):
         "teardown",
     ]
     (problem,) = results["test_mismatch"]["problems"]
-    assert (problem["diagnosis"]["stage"], problem["diagnosis"]["layer"]["node"]) == ("quantization", "stem")
+    assert (problem["diagnosis"]["stage"], problem["diagnosis"]["layer"]["node"]) == ("quantization", "x")
     assert sum(problem["diagnosis"]["errors"]["counts"]) == 8 * 4 * 5
     assert problem["bundle"].startswith("replay/")
     assert (folder / problem["bundle"]).is_file()

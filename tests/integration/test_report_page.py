@@ -137,7 +137,7 @@ def failure(page, folder):
     page.choose("test_mismatch")
     page.browser.refresh()  # the address keeps the choice
     facts = dict(zip(page.each("dt"), page.each("dd"), strict=True))
-    assert (facts["Stage"], facts["Layer that loses most"]) == ("quantization", "stem (Conv)")
+    assert (facts["Stage"], facts["Layer that loses most"]) == ("quantization", "x (input)")
     assert page.each("figure", "each.className") == ["layers", "histogram", "map"]
     bundle = Path(unquote(urlsplit(page.one("#detail a").get_property("href")).path))
     assert bundle.is_file()

@@ -47,14 +47,14 @@ def network(seed, depth):
         layers[name] = op
         return graph.add(op, name, *operands, **attributes)
 
-    def conv(x, kernel, group=1):
+    def conv(x, kernel, group=1, bias=0):
         """Near a rotation, so that neither signal nor noise dies out or blows up."""
         weight = rng.normal(0, 0.08 / kernel, (channels, channels // group, kernel, kernel))
         centre = (
             np.linalg.qr(rng.normal(size=(channels, channels)))[0] if group == 1 else np.ones((channels, 1))
         )
         weight[:, :, kernel // 2, kernel // 2] += centre
-        return add("Conv", x, weight, rng.normal(0, 0.05, channels), group=group, pads=[kernel // 2] * 4)
+        return add("Conv", x, weight, rng.normal(bias, 0.05, channels), group=group, pads=[kernel // 2] * 4)
 
     x = "x"
     while len(layers) < depth:
@@ -70,7 +70,7 @@ def network(seed, depth):
             case "residual":
                 x = add("Add", x, add("Tanh", conv(x, 3)))
             case "gated":
-                x = add("Mul", add("Sigmoid", conv(x, 1)), x)
+                x = add("Mul", add("Sigmoid", conv(x, 1, bias=1.5)), x)
     samples = [(rng.standard_normal(SHAPE, np.float32),) for _ in range(4)]
     return Network(graph.case(["x"], [x], [*samples, samples[0]]), layers)
 

@@ -20,10 +20,14 @@ def quietly() -> Iterator[None]:
     """PyTorch's exporters warn, log and print graphs about matters that the user cannot act on."""
     level = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
+    # This one ignores that, and works hard for any handler, such as the one that pytest gives it.
+    trace = logging.getLogger("torch.__trace")
+    handlers, trace.handlers = trace.handlers, []
     try:
         with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
             yield
     finally:
+        trace.handlers = handlers
         logging.disable(level)
 
 
