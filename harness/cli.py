@@ -290,7 +290,11 @@ def _parser() -> argparse.ArgumentParser:
         help="only these, such as conv2d or zoo; repeat or separate by commas",
     )
     validate.add_argument(
-        "-o", "--output", type=Path, metavar="FOLDER", help="default: hilt-out/validate- and the target's name"
+        "-o",
+        "--output",
+        type=Path,
+        metavar="FOLDER",
+        help="default: hilt-out/validate- and the target's name",
     )
 
     doctor = add("doctor", _doctor, "show what is installed, and try the targets")

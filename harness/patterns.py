@@ -45,6 +45,8 @@ def patterns(index: int, names: Sequence[str], actual: Array, expected: Sequence
 def _offset(actual: Array, expected: Array, needed_db: float) -> str | None:
     if actual.shape != expected.shape or actual.size < _MIN_VALUES or actual.dtype.kind == "b":
         return None
+    if (expected == expected.flat[0]).all():  # any other constant would do
+        return None
     if actual.dtype.kind == "f":
         with np.errstate(all="ignore"):
             offset = float(np.mean(actual.astype(np.float64) - expected))

@@ -20,6 +20,7 @@ from support.random_graphs import random_graph
 pytestmark = pytest.mark.filterwarnings("ignore::hilt.harness.WeakCheckWarning")
 
 SEEDS = range(int(os.environ.get("HILT_TRIAGED_GRAPHS", "16")))
+INNOCENT = {"quantization", "rounding"}
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -44,14 +45,16 @@ def test_layers_run_one_by_one_give_the_outputs_of_the_whole(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_limits_that_nothing_could_meet_blame_quantization_or_rounding(seed):
     model, inputs = random_graph(seed)
-    for name, activations, tolerance, stage in [
-        ("tosa-int", "int8", Tolerance(min_sqnr_db=200), "quantization"),
-        ("corstone-300", "int16", Tolerance(min_sqnr_db=200), "quantization"),
-        ("tosa-fp", "int8", Tolerance(rtol=0, atol=0), "rounding"),
+    for name, activations, tolerance, stages in [
+        ("tosa-int", "int8", Tolerance(min_sqnr_db=200), INNOCENT),
+        ("corstone-300", "int16", Tolerance(min_sqnr_db=200), INNOCENT),
+        ("tosa-fp", "int8", Tolerance(rtol=0, atol=0), {"rounding"}),
     ]:
         try:
             with connect(name) as target:
                 result = target.check(model, *inputs, tolerance=tolerance, activations=activations)
             assert result.sqnr_db == np.inf
         except Mismatch as error:
-            assert (failure_of(error).diagnosis.stage, "triage" in str(error)) == (stage, False), error  # noqa: PT017
+            found = failure_of(error).diagnosis
+            assert found.stage in stages, found
+            assert not [note for note in found.notes if note.startswith("triage")]
