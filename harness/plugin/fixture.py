@@ -28,7 +28,7 @@ TARGET = pytest.StashKey[TargetSpec]()
 ACTIVITIES = pytest.StashKey[list[tuple[str, Activity]]]()
 """On a test: what it has run since its last report, and where."""
 
-_OPENED = pytest.StashKey["Engine"]()
+_OPENED: pytest.StashKey[Engine] = pytest.StashKey()
 _TRIAGE_SECONDS = pytest.StashKey[float]()
 
 
