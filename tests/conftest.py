@@ -5,6 +5,9 @@ import pytest
 
 NO_TEST_DATA = "HILT_TEST_DATA is not set"
 
+# These tests patch passes and compilers, which no key of the cache knows of. Subprocesses inherit the variable.
+os.environ["HILT_NO_CACHE"] = "1"
+
 
 @pytest.fixture(scope="session")
 def test_data():
