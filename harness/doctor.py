@@ -6,6 +6,8 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import TYPE_CHECKING
 
 from hilt.passes.errors import ConfigError
+from hilt.targets.cache.settings import OFF_VARIABLE, is_off, turned_off
+from hilt.targets.cache.store import open_store
 from hilt.targets.platforms import PLATFORMS
 from hilt.targets.registry import TargetSpec, resolve, resolve_all
 
@@ -49,6 +51,12 @@ def examine(specs: Sequence[TargetSpec] | None, lab: "Lab | None") -> bool:
         print(f"\nDevices in {lab.path}; try one with --target NAME")
         for spec in resolve_all(lab.devices, lab):
             print(f"  {spec.name} ({spec.description})")
+    print("\nCache")
+    try:
+        print(f"  {_cache_state()}")
+    except ConfigError as error:
+        healthy = False
+        print(f"  FAILED: {error}")
     print(f"\nPlatforms: {', '.join(PLATFORMS)}")
     return healthy
 
@@ -63,6 +71,15 @@ def _installed_simulators() -> list[TargetSpec]:
         except ConfigError as error:
             print(f"  {spec.name}\n    not available: {error}")
     return installed
+
+
+def _cache_state() -> str:
+    store = open_store()
+    if store is None:
+        return "none, as there is no home folder; set HILT_CACHE_DIR"
+    sizes = store.sizes()
+    state = f"{store.folder}: {len(sizes):,} results, {sum(sizes) / 2**20:,.1f} of {store.limit >> 20:,} MiB"
+    return f"{state}; turned off by {OFF_VARIABLE}" if is_off() else state
 
 
 def _version(package: str) -> str | None:
@@ -87,6 +104,7 @@ def _try(spec: TargetSpec) -> str:
         [numpy_helper.from_array(rng.standard_normal((8, 3, 3, 3), np.float32), "weight")],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
-    with Target(spec.open()) as target:
+    # A cached result would hide a tool that no longer runs.
+    with turned_off(), Target(spec.open()) as target:
         result = target.check(model, rng.standard_normal((1, 3, 6, 7), np.float32))
     return f"a convolution agrees with {' and '.join(result.compared_with)} ({result.sqnr_db:.1f} dB)"

@@ -9,6 +9,7 @@ import numpy as np
 from hilt.passes.errors import ConfigError, InputError, Refusal, UnsupportedModel
 from hilt.passes.frontends.inputs import conform_expected
 from hilt.passes.program import WHOLE_GRAPH, Array, Port, Program
+from hilt.targets.cache.results import caching
 from hilt.targets.engine import Engine, Execution
 from hilt.targets.errors import DeviceError
 from hilt.targets.tosa_reference import ReferenceEngine
@@ -221,6 +222,7 @@ def _as_stored(port: Port, expected: Array, is_lowered: bool) -> Array:
     return stored if is_on_grid else expected
 
 
+@caching()
 def _whole_or_split(
     opened: Job | Request, fallback: Fallback, whole: Callable[[Job], _T], split: Callable[[Request], _T]
 ) -> _T:

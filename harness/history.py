@@ -45,7 +45,7 @@ class History:
         """The reference's outputs for the run that was added last."""
         runs = self._runs.get(program.data)
         if runs is None or reference.open is None:
-            return reference.run(program, inputs)
+            return reference.run_cached(program, inputs)
         for start in (runs.followed, 0):
             arguments = (reference.open, reference.name, program, runs.id, start, runs.inputs[start:])
             if outputs := run_isolated(_catch_up, *arguments, tool=reference.name):

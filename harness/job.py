@@ -1,9 +1,10 @@
 """A user's model and inputs, made ready for one target."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
+import numpy as np
 import onnx_ir as ir
 
 from hilt.passes.capabilities import Capabilities
@@ -11,12 +12,20 @@ from hilt.passes.errors import ConfigError, LoweringError, Refusal, UnsupportedM
 from hilt.passes.frontends.inputs import conform_calibration, conform_inputs
 from hilt.passes.frontends.load import load
 from hilt.passes.frontends.source import GraphSource, ProgramSource, Source
-from hilt.passes.program import Array, Program
+from hilt.passes.program import Array, Port, Program, Quantization
+from hilt.targets.cache.graphs import describe
+from hilt.targets.cache.results import Step, cached
 
 from .compare import Expected
 
 Activations = Literal["int8", "int16"]
 Observer = Callable[[str, ir.Model], None]
+
+_LOWERING = Step(
+    "lower",
+    ("numpy", "ml-dtypes", "onnx", "onnx-ir", "onnxruntime", "onnxruntime-gpu", "tosa-tools", "flatbuffers"),
+    (Program, Port, Quantization),
+)
 
 
 @dataclass(frozen=True)
@@ -65,12 +74,28 @@ class Request:
         return self.source.import_graph(self.inputs)
 
     def job(self, graph: ir.Model, observe: Observer | None = None) -> Job:
-        from hilt.passes.pipeline import lower  # a model that is deployed as it is need not load the passes
+        """With an observer the passes always run, and leave `graph` lowered."""
+        if observe:
+            program = self._lower(graph, observe)
+        else:
+            program = cached(_LOWERING, lambda: self._read_by_passes(graph), lambda: self._lower(graph))
+        return Job(self.source, self.inputs, program, self)
 
-        program = lower(
+    def _lower(self, graph: ir.Model, observe: Observer | None = None) -> Program:
+        from hilt.passes.pipeline import lower  # which a cached or ready-made program need not load
+
+        return lower(
             graph, self.inputs, self.samples, self.capabilities, observe, activations=self.activations
         )
-        return Job(self.source, self.inputs, program, self)
+
+    def _read_by_passes(self, graph: ir.Model) -> object:
+        """Of most inputs they read only the type and shape.
+
+        A scalar or vector may give a shape or an axis (`fix_inputs`), and float64 has its range checked.
+        """
+        inputs = [x if x.ndim <= 1 or x.dtype == np.float64 else (x.dtype, x.shape) for x in self.inputs]
+        samples = self.samples if self.capabilities.profile == "int" else None
+        return describe(graph), inputs, samples, replace(self.capabilities, target=""), self.activations
 
 
 def open_model(

@@ -13,6 +13,7 @@ from hilt.passes.errors import ConfigError, InputError, Refusal, UnsupportedMode
 from hilt.passes.frontends.tflite import litert
 from hilt.passes.program import WHOLE_GRAPH, Array, Program
 from hilt.targets import tosa_reference
+from hilt.targets.cache.results import Step, cached
 from hilt.targets.errors import ToolError
 from hilt.targets.worker import run_isolated, with_log
 
@@ -34,6 +35,15 @@ class Reference:
 
     open: Opener | None = None
     """In the worker: makes an interpreter that keeps the model's state, as `run` does not."""
+
+    package: str | None = None
+    """What computes it, if its outputs may be cached."""
+
+    def run_cached(self, program: Program, inputs: Sequence[Array]) -> list[Array]:
+        if self.package is None:
+            return self.run(program, inputs)
+        step = Step(self.name, [self.package])
+        return list(cached(step, lambda: (program, inputs), lambda: self.run(program, inputs)))
 
 
 def reference_for(program: Program, model_name: str) -> Reference:
@@ -128,14 +138,16 @@ def explaining(name: str) -> Iterator[None]:
         raise ToolError(with_log(f"{name} could not run this model ({error})")) from None
 
 
-def _tflite(name: str, open_model: Opener, allowed_steps: int, caveat: str | None = None) -> Reference:
+def _tflite(
+    name: str, package: str, open_model: Opener, allowed_steps: int, caveat: str | None = None
+) -> Reference:
     def run(program: Program, inputs: Sequence[Array]) -> list[Array]:
         arrays = [np.asarray(array, order="C") for array in inputs]
         count = len(program.outputs)
         outputs = run_isolated(_interpret, open_model, name, program.data, arrays, count, tool=name)
         return [output.reshape(port.shape) for port, output in zip(program.outputs, outputs, strict=True)]
 
-    return Reference(name, run, allowed_steps, caveat, open_model)
+    return Reference(name, run, allowed_steps, caveat, open_model, package)
 
 
 def _run_onnx(program: Program, inputs: Sequence[Array]) -> list[Array]:
@@ -156,12 +168,13 @@ def _run_onnx(program: Program, inputs: Sequence[Array]) -> list[Array]:
 
 
 ONNX_RUNTIME = Reference("the lowered graph on ONNX Runtime's CPU provider", _run_onnx, allowed_steps=0)
-TOSA = Reference(tosa_reference.TOOL, tosa_reference.run_tosa, allowed_steps=0)
+TOSA = Reference(tosa_reference.TOOL, tosa_reference.run_tosa, allowed_steps=0, package="tosa-tools")
 # Vela multiplies a fully connected layer's scales in float32 and TFLite in float64, which can move a step.
-TFLITE_MICRO = _tflite("TFLite Micro", _open_tflite_micro, allowed_steps=1)
+TFLITE_MICRO = _tflite("TFLite Micro", "tflite-micro", _open_tflite_micro, allowed_steps=1)
 # The largest difference measured from a device that agreed exactly with TFLite Micro; see docs/usage.md.
 LITERT = _tflite(
     litert.NAME,
+    "ai-edge-litert",
     _open_litert,
     allowed_steps=9,
     caveat="LiteRT rounds differently from an Ethos-U, so a few steps may or may not be a fault; "

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from hilt.passes.errors import ConfigError
+from hilt.targets.atomic import write_atomically
 
-from ..atomic import write_atomically
 from .figures import NAMES, Figures
 
 VERSION = 1

@@ -11,9 +11,9 @@ import numpy as np
 from hilt.passes.errors import InputError
 from hilt.passes.program import Array
 from hilt.passes.program_file import PortRecord, ProgramRecord
+from hilt.targets.atomic import write_atomically
 from hilt.targets.registry import TargetSpec
 
-from ..atomic import write_atomically
 from ..compare import Expected
 from ..failure import Failure, Trial
 from ..tolerance import Tolerance

@@ -8,7 +8,7 @@ from importlib import resources
 from pathlib import Path
 from string import Template
 
-from ..atomic import write_atomically
+from hilt.targets.atomic import write_atomically
 
 VERSION = 1
 PAGE_NAME = "index.html"

@@ -8,7 +8,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ..atomic import write_atomically
+from hilt.targets.atomic import write_atomically
+
 from ..versions import versions
 from .causes import CAUSES
 from .results import Outcome, Status, Validation

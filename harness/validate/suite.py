@@ -15,14 +15,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from platformdirs import user_cache_path
 
 from hilt.passes.errors import ConfigError
 from hilt.passes.program import Array
+from hilt.targets.atomic import write_atomically
+from hilt.targets.cache.settings import cache_folder
 from hilt.targets.corstone.process import Log, Process
 from hilt.targets.errors import ToolError
-
-from ..atomic import write_atomically
 
 TOSA_VERSION = "1.0.2"
 PROFILE = "tosa-pro-int"
@@ -110,8 +109,7 @@ def tests_of(operator: str) -> OperatorTests:
 
 def cache_path(operator: str) -> Path:
     suite = f"v{_CACHE_VERSION}-tosa-tools-{metadata.version('tosa-tools')}-{PROFILE}-{TOSA_VERSION}"
-    folder = Path(os.environ.get("HILT_CACHE_DIR") or user_cache_path("hilt")).expanduser().absolute()
-    return folder / "conformance" / suite / f"{operator}.zip"
+    return cache_folder() / "conformance" / suite / f"{operator}.zip"
 
 
 def _generate(operator: str) -> bytes:

@@ -8,17 +8,20 @@ from typing import TYPE_CHECKING
 from hilt.passes.errors import InputError, Refusal, UnsupportedModel
 from hilt.passes.program import Port, Program
 
+from ..cache.results import Step, cached
 from ..errors import ToolError
 from ..worker import run_isolated
 from .compiled import Compiled, Slot, Variable
 from .npu import Npu
 from .payload import parse_payload
-from .settings import VelaSettings, default_settings
+from .settings import VelaSettings, default_settings, vela_ini
 
 if TYPE_CHECKING:
     from .tflite_file import Subgraph, Tensor
 
 KEPT_PROGRAMS = 8
+
+_COMPILING = Step("compile", ("ethos-u-vela", "tosa-tools", "flatbuffers"), (Compiled, Npu, Slot, Variable))
 
 _FIXED_OPERANDS = 4
 """Of the `ethos-u` operator: payload, constants, arena and fast arena. The inputs follow."""
@@ -27,13 +30,17 @@ _FIXED_OPERANDS = 4
 def compile_program(
     program: Program, npu: Npu, target: str, settings: VelaSettings | None = None
 ) -> Compiled:
-    """`target` is the name that errors give. The last few results are kept."""
+    """`target` is the name that errors give. The last few results are kept in memory too."""
     return _compile_once(program, npu, target, settings or default_settings(npu))
 
 
 @lru_cache(KEPT_PROGRAMS)
 def _compile_once(program: Program, npu: Npu, target: str, settings: VelaSettings) -> Compiled:
-    return run_isolated(_compile, program, npu, target, settings, tool="Vela")
+    return cached(
+        _COMPILING,
+        lambda: (program, npu, settings, vela_ini()),
+        lambda: run_isolated(_compile, program, npu, target, settings, tool="Vela"),
+    )
 
 
 def _compile(program: Program, npu: Npu, target: str, settings: VelaSettings) -> Compiled:

@@ -11,10 +11,9 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
 from hilt.passes.errors import ConfigError
 
+from ...cache.settings import cache_folder
 from ...errors import ToolError
 from ..systems import System
 
@@ -52,8 +51,7 @@ def require_compiler() -> list[str]:
 
 def build_firmware(system: System) -> Firmware:
     build = _build_id(system)
-    cache = Path(os.environ.get("HILT_CACHE_DIR") or user_cache_path("hilt")).expanduser().absolute()
-    folder = cache / "firmware" / f"{system.name}-{build}"
+    folder = cache_folder() / "firmware" / f"{system.name}-{build}"
     firmware = Firmware(folder / "hilt.elf", folder / "hilt.bin", build)
     if firmware.elf.is_file() and firmware.bin.is_file():
         return firmware

@@ -8,10 +8,10 @@ import stat
 
 import pytest
 
-from hilt.harness.atomic import write_atomically
 from hilt.harness.report.files import ReportFiles
 from hilt.harness.report.plain import encode, excerpt
 from hilt.harness.report.rows import Rows
+from hilt.targets.atomic import write_atomically
 from support.report_suite import MARKUP, read_report
 
 

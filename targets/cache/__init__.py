@@ -1,0 +1,1 @@
+"""Lowered programs, compiled streams and reference outputs on disk, named by all that they follow from."""

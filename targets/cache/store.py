@@ -1,0 +1,115 @@
+"""A folder of checksummed files, bounded in size, that processes share without locks.
+
+A trim lists the whole folder, so one happens only when an eighth of the limit has been written since the
+last, and leaves that much room. Writers count for it by appending a byte per block to one tally file.
+"""
+
+import hashlib
+import os
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from hilt.passes.errors import ConfigError
+
+from ..atomic import PARTIAL_NAME, write_atomically
+from .settings import cache_folder, size_limit
+
+_VERSION = b"hilt result 1\n"
+_CHECKSUM_BYTES = 32
+_ENTRY_NAME = re.compile(r"[0-9a-f]{64}\.hilt")
+_TALLY_NAME = ".hilt-tally"
+_BLOCK = 4096
+_TRIMS_PER_LIMIT = 8
+_ABANDONED_AFTER_S = 3600
+
+
+@dataclass(frozen=True)
+class Store:
+    """Keys are SHA-256 digests in hexadecimal. A disk that fails makes a miss, never an error."""
+
+    folder: Path
+    limit: int
+
+    def get(self, key: str) -> bytes | None:
+        path = self._path(key)
+        try:
+            with path.open("rb") as file:
+                size = os.fstat(file.fileno()).st_size
+                if size > self.limit or file.read(len(_VERSION)) != _VERSION:
+                    return None
+                checksum, content = file.read(_CHECKSUM_BYTES), file.read(size)
+        except OSError:
+            return None
+        if checksum != _checksum(key, [content]):
+            return None
+        with suppress(OSError):  # a read-only cache still serves
+            os.utime(path)
+        return content
+
+    def put(self, key: str, parts: Sequence[bytes | memoryview]) -> None:
+        """`get` returns the parts joined."""
+        size = _on_disk(len(_VERSION) + _CHECKSUM_BYTES + sum(map(len, parts)))
+        if size > self.limit // 2:
+            return
+        with suppress(OSError):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            write_atomically(self._path(key), _VERSION, _checksum(key, parts), *parts, durable=False)
+            with (self.folder / _TALLY_NAME).open("ab", buffering=0) as tally:
+                tally.write(bytes(size // _BLOCK))
+                if tally.tell() * _BLOCK > self.limit // _TRIMS_PER_LIMIT:
+                    tally.truncate(0)  # first, so that what others write meanwhile counts for the next
+                    self._trim()
+
+    def sizes(self) -> list[int]:
+        """Of each entry, as the limit counts it."""
+        return [_on_disk(status.st_size) for _, status in self._files(_ENTRY_NAME)]
+
+    def _trim(self) -> None:
+        for name, status in self._files(PARTIAL_NAME):
+            if status.st_mtime < time.time() - _ABANDONED_AFTER_S:
+                self._remove(name)
+        entries = [(status.st_mtime_ns, status.st_size, name) for name, status in self._files(_ENTRY_NAME)]
+        room = self.limit - self.limit // _TRIMS_PER_LIMIT
+        for _, size, name in sorted(entries, reverse=True):
+            room -= _on_disk(size)
+            if room < 0:
+                self._remove(name)
+
+    def _files(self, names: re.Pattern[str]) -> Iterator[tuple[str, os.stat_result]]:
+        with suppress(OSError), os.scandir(self.folder) as listing:
+            for file in listing:
+                with suppress(OSError):  # another process has just removed it
+                    if names.fullmatch(file.name) and file.is_file(follow_symlinks=False):
+                        yield file.name, file.stat()
+
+    def _remove(self, name: str) -> None:
+        with suppress(OSError):
+            (self.folder / name).unlink()
+
+    def _path(self, key: str) -> Path:
+        return self.folder / f"{key}.hilt"
+
+
+def open_store() -> Store | None:
+    """None if there is no folder for it."""
+    limit = size_limit()
+    try:
+        return Store(cache_folder() / "results", limit)
+    except ConfigError:
+        return None
+
+
+def _checksum(key: str, parts: Sequence[bytes | memoryview]) -> bytes:
+    """Covers the key, so that a sound entry under another's name does not pass."""
+    checksum = hashlib.sha256(key.encode())
+    for part in parts:
+        checksum.update(part)
+    return checksum.digest()
+
+
+def _on_disk(size: int) -> int:
+    return -(-size // _BLOCK) * _BLOCK
