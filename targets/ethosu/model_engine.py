@@ -1,8 +1,6 @@
 """The engine that runs Vela's command stream on our functional model of the NPU."""
 
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,13 +10,10 @@ from ..engine import Engine, Execution
 from ..worker import run_isolated
 from .capabilities import capabilities_of
 from .compiled import ARENA, CONSTANTS, FAST_ARENA, Compiled, Slot
-from .compiler import KEPT_PROGRAMS, compile_program
+from .compiler import compile_program
 from .npu import Npu
 from .payload import parse_payload
 from .settings import VelaSettings
-
-if TYPE_CHECKING:
-    from .model import CommandStream
 
 _FILL = 0xA5
 """What the arenas hold before a run. Zeros would hide reads of memory that nothing wrote."""
@@ -81,7 +76,7 @@ def _execute(
     compiled: Compiled, inputs: list[bytes], state: State
 ) -> tuple[list[tuple[Array, Array]], State]:
     """In the worker: each output's bytes and which of them the stream wrote, and the new state."""
-    from .model import Memory
+    from .model import Memory, run_stream
 
     arena = np.full(compiled.arena_size, _FILL, np.uint8)
     for variable in compiled.variables:
@@ -97,13 +92,6 @@ def _execute(
             FAST_ARENA: np.full(compiled.fast_arena_size, _FILL, np.uint8),
         }
     )
-    _decode(compiled.payload, compiled.npu).run(memory)
+    run_stream(parse_payload(compiled.payload).stream, compiled.npu, memory)
     outputs = [(arena[slot.span], memory.written[ARENA][slot.span]) for slot in compiled.outputs]
     return outputs, {variable.slot: arena[variable.slot.span].tobytes() for variable in compiled.variables}
-
-
-@lru_cache(KEPT_PROGRAMS)
-def _decode(payload: bytes, npu: Npu) -> "CommandStream":
-    from .model import CommandStream
-
-    return CommandStream(parse_payload(payload).stream, npu)

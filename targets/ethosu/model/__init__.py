@@ -4,6 +4,7 @@ Vela's weight decoder ends the process on damaged weights, so run streams in the
 """
 
 from .memory import Memory
+from .recent import run_stream
 from .stream import CommandStream
 
-__all__ = ["CommandStream", "Memory"]
+__all__ = ["CommandStream", "Memory", "run_stream"]

@@ -4,11 +4,12 @@ import numpy as np
 
 from hilt.passes.program import Array
 
+from .channel_scales import ChannelScales
 from .memory import Memory
 from .output import Output
 from .registers import Fault, Registers
-from .scaling import rounding_of, scale, scale_of
-from .weights import ChannelScales, WeightCache, WeightLayout, Weights, decode_weights, streams
+from .scaling import rounding_of, scale_of, uniform_scale
+from .weights import WeightCache, WeightLayout, WeightStreams
 from .window import Window
 
 _PATCH_VALUES = 1 << 20
@@ -25,7 +26,7 @@ class Convolution:
             raise Fault("the NPU cannot convolve 32-bit data")
 
         sub_kernel = 4 if registers.field("KERNEL_STRIDE", 5) else 8
-        self._layout = WeightLayout(
+        layout = WeightLayout(
             outputs=channels,
             kernel=window.kernel,
             inputs=1 if depthwise else depth,
@@ -35,44 +36,46 @@ class Convolution:
             sub_kernel=(sub_kernel // window.dilation[0], sub_kernel // window.dilation[1]),
             output_block=registers.size("OFM_BLK_DEPTH"),
             output_micro_block=4 if registers.npu.macs == 32 else 8,
+            cores=1 + registers.field("PARALLEL_MODE", 0),
         )
-        self._cores = 1 + registers.field("PARALLEL_MODE", 0)
-        self._streams = streams(registers, "WEIGHT", channels)
-        self._cache = cache
+        self._depthwise = depthwise
+        self._weights = WeightStreams(registers, layout, cache)
         self._scales = None if registers.field("OFM_PRECISION", 8) else ChannelScales(registers, channels)
-        self._global_scale = scale_of(registers, "OFM_SCALE")
-        self._rounding = rounding_of(registers, "OFM_PRECISION")
+        rounding = rounding_of(registers, "OFM_PRECISION")
+        self._global_scale = uniform_scale(*scale_of(registers, "OFM_SCALE"), rounding)
 
     def __call__(self, memory: Memory) -> None:
-        weights = self._weights(memory)
+        weights = self._weights.read(memory)
+        padded = self._window.read(memory)
+        scale = self._scales.read(memory) if self._scales else self._global_scale
         # No partial sum exceeds the bound, in whatever order BLAS adds, so floats this wide stay exact.
         bound = weights.gain * self._window.largest_input
         dtype = np.float32 if bound <= 1 << 24 else np.float64
-        multiply = _multiply_depthwise if self._layout.depthwise else _multiply
-        sums = multiply(self._window.read(memory, dtype), weights.values.astype(dtype, copy=False))
-        self._window.check_accumulator(sums, bound)
-        if self._scales:
-            self._output.write(memory, self._scales.apply(memory, sums, self._rounding))
-        else:
-            self._output.write(memory, scale(sums, *self._global_scale, self._rounding))
+        kernel = weights.values.astype(dtype)
+        row_values = self._output.map.shape[1] * kernel[0].size
+        multiply = _multiply
+        if self._depthwise:
+            # NumPy is fastest along a whole row, and at a stride of 1 each tap sees one without gaps.
+            by_rows = self._window.stride[1] == 1 and row_values * len(kernel) <= _PATCH_VALUES
+            kernel = np.tile(kernel[..., 0].transpose(1, 2, 0), self._output.map.shape[1] if by_rows else 1)
+            multiply, kernel = _multiply_depthwise, np.ascontiguousarray(kernel)
 
-    def _weights(self, memory: Memory) -> Weights:
-        key = self._layout, tuple(memory.read(access).tobytes() for access in self._streams)
-        if key not in self._cache:
-            self._cache[key] = decode_weights(*key, self._cores)
-        return self._cache[key]
+        def compute(rows: slice) -> Array:
+            sums = multiply(self._window.slide(padded, rows, dtype), kernel)
+            self._window.check_accumulator(sums, bound)
+            return scale.apply(sums, bound)
 
-
-def _multiply(windows: Array, weights: Array) -> Array:
-    height, width = windows.shape[:2]
-    matrix = weights.reshape(-1, weights.shape[3])
-    sums = np.empty((height, width, matrix.shape[1]), np.int64)
-    rows = max(1, _PATCH_VALUES // (width * len(matrix)))
-    for y in range(0, height, rows):
-        patches = np.ascontiguousarray(windows[y : y + rows]).reshape(-1, len(matrix))
-        sums[y : y + rows] = (patches @ matrix).reshape(-1, width, matrix.shape[1])
-    return sums
+        self._output.write(memory, compute, _PATCH_VALUES // row_values)
 
 
-def _multiply_depthwise(windows: Array, weights: Array) -> Array:
-    return np.asarray(np.einsum("hwyxc,yxc->hwc", windows, weights[:, :, 0]), np.int64)
+def _multiply(windows: Array, kernel: Array) -> Array:
+    matrix = kernel.reshape(len(kernel), -1).T
+    patches = np.ascontiguousarray(windows).reshape(-1, len(matrix))
+    return np.asarray(patches @ matrix).reshape(*windows.shape[:2], -1)
+
+
+def _multiply_depthwise(windows: Array, kernel: Array) -> Array:
+    """The last axis of `kernel` holds the channels of one position, or of all positions in a row."""
+    height, width, *taps, channels = windows.shape
+    runs = windows.transpose(0, 2, 3, 1, 4).reshape(height, *taps, -1, kernel.shape[2])
+    return np.asarray(np.einsum("hyxwc,yxc->hwc", runs, kernel)).reshape(height, width, channels)

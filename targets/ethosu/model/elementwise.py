@@ -10,7 +10,7 @@ from .feature_map import FeatureMap, Shape, as_16_bit, element_type, input_zero_
 from .memory import Memory
 from .output import Output
 from .registers import Fault, Registers
-from .scaling import rounding_of, scale, scale_of
+from .scaling import Scale, rounding_of, scale_of, uniform_scale
 
 
 class Mode(IntEnum):
@@ -41,7 +41,11 @@ class _Operand:
             self._map = FeatureMap(registers, name, (height, width, depth))
 
     def read(self, memory: Memory) -> Array:
-        values = self._map.read(memory, np.int64) if self._map else np.full((1, 1, 1), self._scalar, np.int64)
+        return self._map.read(memory) if self._map else np.full((1, 1, 1), self._scalar)
+
+    def widen(self, stored: Array, rows: slice) -> Array:
+        """What these output rows take of the values from `read`, less the zero point."""
+        values = (stored[rows] if len(stored) > 1 else stored).astype(np.int64)
         if self._zero_point:
             values -= self._zero_point
         return values
@@ -65,7 +69,7 @@ class Elementwise:
         multiplier, shift = (
             scale_of(registers, "OFM_SCALE") if registers.field("OFM_PRECISION", 8) else (1, 0)
         )
-        self._output_scale = (1 if self._input_bits == 32 else multiplier, shift)
+        self._output_scale = uniform_scale(1 if self._input_bits == 32 else multiplier, shift, self._rounding)
 
         self._operand_scaling = registers.field("IFM_PRECISION", 8, 2)
         if self._operand_scaling > _SCALE_B:
@@ -75,7 +79,10 @@ class Elementwise:
         self._multiplier_b = registers.field("OPB_SCALE", 0, 16)
 
     def __call__(self, memory: Memory) -> None:
-        self._output.write(memory, self._compute(*(operand.read(memory) for operand in self._operands)))
+        stored = [(operand, operand.read(memory)) for operand in self._operands]
+        self._output.write(
+            memory, lambda rows: self._compute(*(operand.widen(values, rows) for operand, values in stored))
+        )
 
     def _compute(self, a: Array, b: Array | None = None) -> Array:
         if b is None:
@@ -91,21 +98,21 @@ class Elementwise:
             case Mode.MAX:
                 return np.asarray(np.maximum(a, b))
             case Mode.SHR:
-                a, b = np.broadcast_arrays(a, _shift_counts(b, 63))
-                return scale(a, 1, b, self._rounding)
+                values = np.broadcast_arrays(a, b)[0].copy()
+                return Scale(1, _shift_counts(b, 63), self._rounding).apply(values)
             case _:
                 return np.asarray(a << _shift_counts(b, 31)).astype(np.int32).astype(np.int64)
 
     def _unary(self, a: Array) -> Array:
         if self._mode == Mode.LRELU:
-            return np.where(a < 0, self._scale(a), a)
+            return np.where(a < 0, self._scale(a.copy()), a)
         if self._mode == Mode.ABS:
             return self._scale(np.abs(a))
         _, bit_length = np.frexp(a & 0xFFFFFFFF)
         return np.asarray(32 - bit_length, np.int64)
 
     def _scale(self, values: Array) -> Array:
-        return scale(values, *self._output_scale, self._rounding)
+        return self._output_scale.apply(values)
 
     def _align(self, a: Array, b: Array) -> tuple[Array, Array]:
         """Bring the operands of a sum or difference to one scale."""
@@ -116,7 +123,7 @@ class Elementwise:
             return a * (multiplier & 0xFFFF), b * self._multiplier_b
         headroom = 20 if self._input_bits == 8 else 15
         chosen, other = (a, b) if self._operand_scaling == _SCALE_A else (b, a)
-        chosen = scale(chosen << headroom, multiplier, shift + headroom, self._operand_rounding)
+        chosen = uniform_scale(multiplier, shift + headroom, self._operand_rounding).apply(chosen << headroom)
         other = other << (headroom - 1)
         return (chosen, other) if self._operand_scaling == _SCALE_A else (other, chosen)
 

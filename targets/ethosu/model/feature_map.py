@@ -1,10 +1,10 @@
 """Where the values of an input or output feature map lie: up to four tiles, in one of two layouts."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from hilt.passes.program import Array
 
@@ -44,6 +44,12 @@ def input_zero_point(registers: Registers, name: str) -> int:
     return 0 if dtype.itemsize == 4 else as_16_bit(registers[f"{name}_ZERO_POINT"], dtype)
 
 
+@cache
+def limits_of(dtype: np.dtype[Any]) -> tuple[int, int]:
+    limits = np.iinfo(dtype)
+    return int(limits.min), int(limits.max)
+
+
 class FeatureMap:
     """The map that the registers starting with `name` (IFM, IFM2 or OFM) describe."""
 
@@ -54,16 +60,17 @@ class FeatureMap:
         self.dtype = element_type(registers, name)
         self._pieces = list(self._split(registers, name))
 
-    def read(self, memory: Memory, dtype: DTypeLike) -> Array:
-        values = np.empty(self.shape, dtype)
+    def read(self, memory: Memory) -> Array:
+        """A copy, since an operation's output may overwrite its input."""
+        values = np.empty(self.shape, self.dtype)
         for index, access in self._pieces:
-            # Splitting the depth axis into bricks never copies, so this fills `values`.
-            values[index].reshape(access.shape)[...] = memory.read(access)
+            values[index].view(access.dtype)[...] = memory.read(access)
         return values
 
     def write(self, memory: Memory, values: Array) -> None:
+        """`values` are contiguous and have the map's shape and type."""
         for index, access in self._pieces:
-            memory.write(access, values[index].reshape(access.shape))
+            memory.write(access, values[index].view(access.dtype))
 
     def _split(self, registers: Registers, name: str) -> Iterator[tuple[tuple[slice, ...], Access]]:
         """Cut the map into the pieces that one strided view each can reach."""
@@ -71,8 +78,9 @@ class FeatureMap:
         region = registers.field(f"{name}_REGION", 0, 3)
         stride_y, stride_x, stride_c = (registers.stride(f"{name}_STRIDE_{axis}") for axis in "YXC")
         layout = registers.field(f"{name}_PRECISION", 6, 2)
+        # A run along the depth is its first element, its count of elements, and the channels in each.
         if layout == _NHWC:
-            runs = [(0, 1, depth)]
+            stride_c, runs = item, [(0, depth, 1)]
         elif layout == _NHCWB16:
             stride_x = _BRICK * item
             runs = [(0, depth // _BRICK, _BRICK), (depth // _BRICK, 1, depth % _BRICK)]
@@ -80,14 +88,14 @@ class FeatureMap:
             raise Fault(f"{name}_PRECISION has the unknown layout {layout}")
 
         for tile, (rows, columns) in enumerate(self._tiles(registers, name)):
-            base = registers.address(f"{name}_BASE{tile}")
-            for first_brick, bricks, channels in runs:
-                shape = (rows.stop - rows.start, columns.stop - columns.start, bricks, channels)
-                if all(shape):
-                    start = first_brick * _BRICK
-                    strides = (stride_y, stride_x, stride_c, item)
-                    access = Access(region, base + first_brick * stride_c, shape, strides, self.dtype)
-                    yield (rows, columns, slice(start, start + bricks * channels)), access
+            for first, count, channels in runs:
+                shape = (rows.stop - rows.start, columns.stop - columns.start, count)
+                if channels and all(shape):
+                    offset = registers.address(f"{name}_BASE{tile}") + first * stride_c
+                    # NumPy moves a brick several times faster as one opaque element than as 16 values.
+                    element = np.dtype(f"V{channels * item}") if channels > 1 else self.dtype
+                    access = Access(region, offset, shape, (stride_y, stride_x, stride_c), element)
+                    yield (rows, columns, slice(first * _BRICK, first * _BRICK + count * channels)), access
 
     def _tiles(self, registers: Registers, name: str) -> list[tuple[slice, slice]]:
         height, width, _ = self.shape

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,9 @@ INTERNAL = 8
 """Our number for the NPU's own memory, after the eight regions that have base pointers."""
 
 BYTE = np.dtype(np.uint8)
+
+_MARKS = b"\xff" * 64
+"""Enough for the widest element, a brick of 32-bit values."""
 
 
 def internal_size(npu: Npu) -> int:
@@ -32,6 +36,13 @@ class Access:
     strides: tuple[int, ...] = (1,)
     dtype: np.dtype[Any] = BYTE
 
+    @cached_property
+    def extent(self) -> tuple[int, int]:
+        """Its first byte, and the one after its last."""
+        reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        first = self.offset + sum(reach for reach in reaches if reach < 0)
+        return first, self.offset + sum(reach for reach in reaches if reach > 0) + self.dtype.itemsize
+
 
 class Memory:
     """Byte arrays by region number. A stream changes them in place; read-only arrays stand for flash."""
@@ -39,14 +50,15 @@ class Memory:
     def __init__(self, regions: Mapping[int, Array]) -> None:
         self.regions: dict[int, Array] = {}
         self.written: dict[int, Array] = {}
-        """For each region, an array that is non-zero at every byte that the stream wrote."""
+        """For each writable region, an array that is non-zero at every byte that the stream wrote."""
 
         for number, data in regions.items():
             self.attach(number, data)
 
     def attach(self, region: int, data: Array) -> None:
         self.regions[region] = data
-        self.written[region] = np.zeros(data.size, BYTE)
+        if data.flags.writeable:
+            self.written[region] = np.zeros(data.size, BYTE)
 
     def read(self, access: Access) -> Array:
         """A view, which later writes change."""
@@ -57,16 +69,14 @@ class Memory:
         if not view.flags.writeable:
             raise Fault(f"it writes to region {access.region}, which is read-only")
         view[...] = values
-        _view(self.written, access, "writes")[...] = np.array(-1).astype(access.dtype)
+        _view(self.written, access, "writes")[...] = np.ndarray((), access.dtype, _MARKS)
 
 
 def _view(regions: Mapping[int, Array], access: Access, verb: str) -> Array:
     data = regions.get(access.region)
     if data is None:
         raise Fault(f"it {verb} region {access.region}, which the program does not have")
-    reaches = [(size - 1) * stride for size, stride in zip(access.shape, access.strides, strict=True)]
-    first = access.offset + sum(reach for reach in reaches if reach < 0)
-    end = access.offset + sum(reach for reach in reaches if reach > 0) + access.dtype.itemsize
+    first, end = access.extent
     if first < 0 or end > data.size:
         where = "the NPU's own memory" if access.region == INTERNAL else f"region {access.region}"
         raise Fault(f"it {verb} bytes {first} to {end - 1} of {where}, which has {data.size} bytes")

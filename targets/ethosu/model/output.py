@@ -1,5 +1,6 @@
 """The last stage of every operation: tanh or sigmoid, zero point, clamp, lookup table and store."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from hilt.passes.program import Array
 
 from .activation import sigmoid, tanh
-from .feature_map import FeatureMap, as_16_bit, output_shape
+from .feature_map import FeatureMap, as_16_bit, limits_of, output_shape
 from .memory import INTERNAL, Access, Memory, internal_size
 from .registers import Fault, Registers
 
@@ -16,6 +17,9 @@ _BUILT_IN = {3: tanh, 4: sigmoid}
 _TABLES = range(16, 24)
 _TABLE_AREA, _TABLE_SLOT = 2048, 256
 _FORCED_RANGES = {2: "u1", 3: "i1", 5: "i2"}
+
+_BAND_VALUES = 1 << 16
+"""How many results are worked out at a time, so that their wide forms stay in the CPU's cache."""
 
 
 class Output:
@@ -26,8 +30,8 @@ class Output:
             raise Fault(f"ACTIVATION has the unknown clip range {forced}")
         self._range: np.dtype[Any] = np.dtype(_FORCED_RANGES[forced]) if forced else self.map.dtype
 
-        limits = np.iinfo(self._range)
-        self._zero_point, self._low, self._high = 0, int(limits.min), int(limits.max)
+        self._zero_point = 0
+        self._low, self._high = limits_of(self._range)
         if self._range.itemsize < 4:
             self._zero_point = as_16_bit(registers["OFM_ZERO_POINT"], self._range)
             self._low = max(self._low, as_16_bit(registers["ACTIVATION_MIN"], self._range))
@@ -39,19 +43,26 @@ class Output:
             raise Fault(f"the model has the NPU's built-in {name} for int16 results, not {self.map.dtype}")
         self._table = None if self._built_in else self._find_table(registers, function)
 
-    def write(self, memory: Memory, values: Array) -> None:
-        """Store scaled int64 results. Overwrites `values`."""
+    def write(self, memory: Memory, compute: Callable[[slice], Array], most_rows: int = _BAND_VALUES) -> None:
+        """Store what `compute` gives for each band of rows: whole numbers, in an array to overwrite."""
+        height, width, depth = self.map.shape
+        table = self._load_table(memory, self._table) if self._table else None
+        results = np.empty(self.map.shape, self.map.dtype)
+        step = max(1, min(most_rows, _BAND_VALUES // (width * depth)))
+        for y in range(0, height, step):
+            rows = slice(y, min(y + step, height))
+            values = self._activate(compute(rows))
+            results[rows] = values if table is None else self._look_up(table, values)
+        self.map.write(memory, results)
+
+    def _activate(self, values: Array) -> Array:
         # Unlike a table, these come before the clamp: the LSTM in Vela's lstm.py limits its gates that way.
         if self._built_in:
-            values = self._built_in(values)
+            values = self._built_in(values.astype(np.int64))
         if self._zero_point:
             values += self._zero_point
         # 32-bit results saturate too: the softmax in Vela's softmax.py doubles 2**30 and relies on it.
-        np.maximum(values, self._low, out=values)
-        np.minimum(values, self._high, out=values)
-        if self._table:
-            values = self._look_up(memory, self._table, values)
-        self.map.write(memory, values)
+        return values.clip(self._low, self._high, out=values)
 
     def _find_table(self, registers: Registers, function: int) -> Access | None:
         if function == _CLAMP_ONLY:
@@ -66,11 +77,14 @@ class Output:
             return Access(INTERNAL, start, (512, 2), (4, 2), result)
         raise Fault(f"the model lacks tables from {self._range} to {result}")
 
-    def _look_up(self, memory: Memory, access: Access, values: Array) -> Array:
+    def _load_table(self, memory: Memory, access: Access) -> Array:
         table = memory.read(access)
         if not memory.written[INTERNAL][access.offset : access.offset + table.nbytes].all():
             raise Fault("it uses a lookup table that no DMA has loaded")
-        position = values - np.iinfo(self._range).min
+        return table
+
+    def _look_up(self, table: Array, values: Array) -> Array:
+        position = values.astype(np.int64) - limits_of(self._range)[0]
         if table.ndim == 1:
             return np.take(table, position)
         base, slope = (np.take(column, position >> 7) for column in table.T)

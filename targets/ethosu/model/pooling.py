@@ -1,18 +1,20 @@
 """NPU_OP_POOL: maximum, average, and the sum over channels. Vela also copies and rescales with it."""
 
+from functools import partial
+
 import numpy as np
 
 from hilt.passes.program import Array
 
+from .channel_scales import ChannelScales
 from .memory import Memory
 from .output import Output
 from .registers import Fault, Registers
-from .scaling import rounding_of, scale, scale_of
-from .weights import ChannelScales
+from .scaling import Scale, rounding_of, scale_of, uniform_scale
 from .window import Window
 
 _MAX, _AVERAGE, _REDUCE_SUM = 0, 1, 2
-_BELOW_ANY_INPUT = -(1 << 32)
+_BELOW_ANY_INPUT = -(1 << 31)
 
 
 class Pooling:
@@ -28,36 +30,40 @@ class Pooling:
         if mode != _REDUCE_SUM and self._window.input.dtype.itemsize > 2:
             raise Fault("the NPU cannot pool 32-bit data")
 
-        self._rounding = rounding_of(registers, "OFM_PRECISION")
+        rounding = rounding_of(registers, "OFM_PRECISION")
         is_global = registers.field("OFM_PRECISION", 8)
-        self._global_scale = multiplier, shift = scale_of(registers, "OFM_SCALE") if is_global else (1, 0)
+        multiplier, shift = scale_of(registers, "OFM_SCALE") if is_global else (1, 0)
+        self._global_scale = uniform_scale(multiplier, shift, rounding)
         # The divisor of a padded average varies with the position, so the NPU works it out.
-        self._counts = self._window.counts() if mode == _AVERAGE and self._window.is_padded else None
-        self._is_scaled = mode != _MAX and self._counts is None
-        if not self._is_scaled and multiplier != 1 << shift:
+        has_counts = mode == _AVERAGE and self._window.is_padded
+        self._counts = (self._window.counts(0), self._window.counts(1)) if has_counts else None
+        is_scaled = mode != _MAX and self._counts is None
+        if not is_scaled and multiplier != 1 << shift:
             raise Fault("the model lacks OFM_SCALE for maximum pools and padded average pools")
-        if self._counts is not None and not self._counts.all():
+        if self._counts and not all(counts.all() for counts in self._counts):
             raise Fault("an average pool's window lies wholly in the padding")
-        self._scales = ChannelScales(registers, channels) if self._is_scaled and not is_global else None
+        self._scales = ChannelScales(registers, channels) if is_scaled and not is_global else None
 
     def __call__(self, memory: Memory) -> None:
         if self._mode == _MAX:
-            values = self._window.read(memory, np.int64, _BELOW_ANY_INPUT).max(axis=(2, 3))
+            padded = self._window.read(memory, _BELOW_ANY_INPUT)
+            self._output.write(memory, partial(self._maximum, padded))
         else:
-            values = self._divide(memory, self._sum(memory))
-        self._output.write(memory, values)
+            padded = self._window.read(memory)
+            scale = self._scales.read(memory) if self._scales else self._global_scale
+            self._output.write(memory, partial(self._average, padded, scale))
 
-    def _sum(self, memory: Memory) -> Array:
-        windows = self._window.read(memory, np.int64)
-        sums: Array = windows.sum(axis=(2, 3))
+    def _maximum(self, padded: Array, rows: slice) -> Array:
+        return np.asarray(self._window.slide(padded, rows, np.int32).max(axis=(2, 3)), np.int64)
+
+    def _average(self, padded: Array, scale: Scale, rows: slice) -> Array:
+        windows = self._window.slide(padded, rows, np.int64)
+        sums: Array = windows[:, :, 0, 0] if self._window.kernel == (1, 1) else windows.sum(axis=(2, 3))
         if self._mode == _REDUCE_SUM:
             sums = sums.sum(axis=2, keepdims=True)
-        self._window.check_accumulator(sums, windows.size // sums.size * self._window.largest_input)
-        return sums
-
-    def _divide(self, memory: Memory, sums: Array) -> Array:
-        if self._counts is not None:
-            return np.asarray(np.sign(sums) * ((np.abs(sums) + self._counts // 2) // self._counts))
-        if self._scales:
-            return self._scales.apply(memory, sums, self._rounding)
-        return scale(sums, *self._global_scale, self._rounding)
+        bound = windows.size // sums.size * self._window.largest_input
+        self._window.check_accumulator(sums, bound)
+        if self._counts is None:
+            return scale.apply(sums, bound)
+        counts = self._counts[0][rows, None, None] * self._counts[1][:, None]
+        return np.asarray(np.sign(sums) * ((np.abs(sums) + counts // 2) // counts))

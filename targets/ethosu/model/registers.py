@@ -26,7 +26,7 @@ class Registers:
         return self.values.get(name, 0)
 
     def field(self, name: str, low_bit: int, bits: int = 1) -> int:
-        return self[name] >> low_bit & ((1 << bits) - 1)
+        return self.values.get(name, 0) >> low_bit & ((1 << bits) - 1)
 
     def size(self, name: str) -> int:
         """A size that is stored minus one."""

@@ -3,9 +3,11 @@
 import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from ethosu.vela.ethos_u55_regs.ethos_u55_regs import cmd0, cmd1
+from threadpoolctl import ThreadpoolController
 
 from ..npu import Npu
 from ..payload import StreamError
@@ -22,6 +24,9 @@ _NAMES = {code.value: code.name for code in cmd0} | {code.value | _HAS_PAYLOAD: 
 
 # Each operation finishes before the next starts, so there is nothing to wait for.
 _WITHOUT_EFFECT = ("NPU_OP_IRQ", "NPU_OP_DMA_WAIT", "NPU_OP_KERNEL_WAIT", "NPU_OP_PMU_MASK")
+
+_OPERATION_BYTES = 4000
+"""About what Python needs for one decoded operation."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,11 @@ def read_commands(stream: bytes) -> Iterator[Command]:
     raise StreamError(f"the command stream is truncated: it ends at offset {at} without NPU_OP_STOP")
 
 
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
 class CommandStream:
     """A decoded stream. It can run any number of times; weights are decoded when first met."""
 
@@ -61,7 +71,7 @@ class CommandStream:
         if npu.family not in ("u55", "u65"):
             raise StreamError(f"the model runs Ethos-U55 and U65 streams, not those of an {npu.name}")
         self._npu = npu
-        self._weights: WeightCache = {}
+        self._weights = WeightCache()
         self._operations: list[tuple[Command, Callable[[Memory], None]]] = []
         values: dict[str, int] = {}
         registers = Registers(npu, values)
@@ -74,13 +84,21 @@ class CommandStream:
                 except Fault as fault:
                     raise command.error(fault) from None
 
+    @property
+    def nbytes(self) -> int:
+        """About how much memory it holds."""
+        weights = sum(each.values.nbytes + sum(map(len, each.encoded)) for each in self._weights.values())
+        return weights + _OPERATION_BYTES * len(self._operations)
+
     def run(self, memory: Memory) -> None:
         memory.attach(INTERNAL, np.zeros(internal_size(self._npu), np.uint8))
-        for command, operation in self._operations:
-            try:
-                operation(memory)
-            except Fault as fault:
-                raise command.error(fault) from None
+        # More threads gain little on products this small, and then spin on the cores of other tests.
+        with _blas().limit(limits=1):
+            for command, operation in self._operations:
+                try:
+                    operation(memory)
+                except Fault as fault:
+                    raise command.error(fault) from None
 
     def _decode(self, command: Command, registers: Registers) -> Callable[[Memory], None]:
         """Operations take what they need from the registers now, as later commands overwrite them."""

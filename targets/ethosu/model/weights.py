@@ -1,19 +1,19 @@
-"""The compressed weight streams and the bias-and-scale streams, one of each per core."""
+"""The compressed weight streams of an operation, one per core."""
 
+import math
 from dataclasses import dataclass
-from itertools import product
+from itertools import accumulate, product
+from weakref import WeakValueDictionary
 
 import numpy as np
-from ethosu import mlw_codec
 
 from hilt.passes.program import Array
 
 from .memory import Access, Memory
 from .registers import Fault, Registers
-from .scaling import Rounding, scale
+from .weight_codec import decompress
 
 _INPUT_MICRO_BLOCK = 8
-_SCALE_RECORD = 10
 
 
 @dataclass(frozen=True)
@@ -31,19 +31,41 @@ class WeightLayout:
     sub_kernel: tuple[int, int]
     output_block: int
     output_micro_block: int
+    cores: int
+
+    @property
+    def input_block(self) -> int:
+        return 16 if self.part_kernel_first or self.input_bits == 16 else 32
 
 
 @dataclass(frozen=True)
 class Weights:
+    encoded: tuple[bytes, ...]
     values: Array
-    """float32, which holds 9-bit weights exactly, with the axes (kernel y, kernel x, input, output)."""
+    """Narrow integers with the axes (output, kernel y, kernel x, input)."""
 
     gain: int
     """The largest sum of absolute weights of one output channel."""
 
 
-WeightCache = dict[tuple[WeightLayout, tuple[bytes, ...]], Weights]
+WeightCache = WeakValueDictionary[tuple[WeightLayout, tuple[bytes, ...]], Weights]
 """Keyed by content: the stripes of a layer share weights, and DMA reuses addresses for other layers."""
+
+
+class WeightStreams:
+    def __init__(self, registers: Registers, layout: WeightLayout, cache: WeightCache) -> None:
+        self._streams = streams(registers, "WEIGHT", layout.outputs)
+        self._layout = layout
+        self._cache = cache
+        self._last: Weights | None = None
+
+    def read(self, memory: Memory) -> Weights:
+        """Decoded again only if the bytes have changed."""
+        encoded = tuple(memory.read(access).tobytes() for access in self._streams)
+        if self._last is None or self._last.encoded != encoded:
+            key = self._layout, encoded
+            self._last = self._cache.get(key) or self._cache.setdefault(key, _decode(*key))
+        return self._last
 
 
 def streams(registers: Registers, name: str, channels: int) -> list[Access]:
@@ -61,76 +83,82 @@ def streams(registers: Registers, name: str, channels: int) -> list[Access]:
     return accesses
 
 
-def decode_weights(layout: WeightLayout, encoded: tuple[bytes, ...], cores: int) -> Weights:
-    decoded = [np.array(mlw_codec.decode(bytearray(stream)), np.int16) for stream in encoded]
-    needed = layout.outputs * layout.kernel[0] * layout.kernel[1] * layout.inputs
-    if (found := sum(stream.size for stream in decoded)) < needed:
-        raise Fault(f"its weight stream holds {found} weights, but the kernel needs {needed}")
-    values = np.empty((*layout.kernel, layout.inputs, layout.outputs), np.float32)
+def _decode(layout: WeightLayout, encoded: tuple[bytes, ...]) -> Weights:
+    decoded = [decompress(stream) for stream in encoded]
+    shape = (layout.outputs, *layout.kernel, layout.inputs)
+    if (found := sum(stream.size for stream in decoded)) < math.prod(shape):
+        raise Fault(f"its weight stream holds {found} weights, but the kernel needs {math.prod(shape)}")
+    values = np.empty(shape, np.result_type(*decoded))
     for core, stream in enumerate(decoded):
-        block = (layout.output_block + cores - 1 - core) // cores
-        _untangle(stream, layout, max(block, 1), values[..., core::cores])
-    return Weights(values, int(np.abs(values).sum(axis=(0, 1, 2), dtype=np.float64).max()))
+        block = (layout.output_block + layout.cores - 1 - core) // layout.cores
+        _untangle(stream, layout, max(block, 1), values[core :: layout.cores])
+    gains = np.abs(values, dtype=np.int16).sum(axis=(1, 2, 3), dtype=np.int64)
+    return Weights(encoded, values, int(gains.max()))
 
 
 def _untangle(stream: Array, layout: WeightLayout, output_block: int, values: Array) -> None:
-    """Fill `values` from `stream`, which holds them in padded bricks."""
-    height, width, inputs, outputs = values.shape
-    input_block = 16 if layout.part_kernel_first or layout.input_bits == 16 else 32
-    sub_height, sub_width = layout.sub_kernel
+    """Fill `values` from `stream`, which has a padded brick per output block, input block and sub-kernel."""
     at = 0
-    for output, channel, y, x in product(
-        range(0, outputs, output_block),
-        range(0, inputs, input_block),
-        range(0, height, sub_height),
-        range(0, width, sub_width),
-    ):
-        target = values[
-            y : y + sub_height,
-            x : x + sub_width,
-            channel : channel + input_block,
-            output : output + output_block,
-        ]
-        rows, columns, depth, count = target.shape
-        shape = _brick_shape(layout, rows * columns, depth, count, input_block)
-        size = shape[0] * shape[1] * shape[2] * shape[3] * shape[4] * shape[5]
-        if at + size > stream.size:
+    for blocks in _cut(values, 0, output_block):
+        # Equal blocks are moved together. A part's axes: (block, output, y, x, input block, input).
+        parts = [_sub_kernels(layout, part) for part in _cut(blocks, 4, layout.input_block)]
+        sizes = [sum(target.shape[4] * _brick_size(layout, target) for target in part) for part in parts]
+        end = at + len(blocks) * sum(sizes)
+        if end > stream.size:
             raise Fault(f"its weight stream ends after {stream.size} weights, before the kernel is full")
-        brick = stream[at : at + size].reshape(shape)[:, :, : rows * columns].transpose(2, 0, 3, 5, 1, 4)
-        target[...] = brick.reshape(rows, columns, -1, shape[1] * shape[4])[:, :, :depth, :count]
-        at += size
+        for part, source in zip(parts, _split(stream[at:end].reshape(len(blocks), -1), sizes), strict=True):
+            by_input_block = source.reshape(len(blocks), part[0].shape[4], -1)
+            bricks = _split(by_input_block, [_brick_size(layout, target) for target in part])
+            for target, brick in zip(part, bricks, strict=True):
+                _unpack(brick.reshape(*brick.shape[:2], *_brick_shape(layout, target)), target)
+        at = end
     if stream[at:].any():
         raise Fault(f"its weight stream holds {stream.size} weights, but the kernel takes {at}")
 
 
-def _brick_shape(layout: WeightLayout, taps: int, inputs: int, outputs: int, block: int) -> tuple[int, ...]:
+def _cut(values: Array, axis: int, block: int) -> list[Array]:
+    """Views of the whole blocks along `axis` and of the rest. In each, `axis` becomes (block, within it)."""
+    size, before, after = values.shape[axis], values.shape[:axis], values.shape[axis + 1 :]
+    runs = [(0, size // block, block), (size - size % block, 1, size % block)]
+    return [
+        values[(slice(None),) * axis + (slice(start, start + count * length),)].reshape(
+            *before, count, length, *after
+        )
+        for start, count, length in runs
+        if count and length
+    ]
+
+
+def _split(stream: Array, sizes: list[int]) -> list[Array]:
+    return [stream[..., end - size : end] for size, end in zip(sizes, accumulate(sizes), strict=True)]
+
+
+def _sub_kernels(layout: WeightLayout, blocks: Array) -> list[Array]:
+    (height, width), (rows, columns) = layout.kernel, layout.sub_kernel
+    corners = product(range(0, height, rows), range(0, width, columns))
+    return [blocks[:, :, y : y + rows, x : x + columns] for y, x in corners]
+
+
+def _unpack(bricks: Array, target: Array) -> None:
+    """`bricks` has the axes of `_brick_shape`, after those of the output blocks and the input blocks."""
+    output_blocks, outputs, rows, columns, input_blocks, inputs = target.shape
+    ordered = bricks[:, :, :, :, : rows * columns].transpose(0, 3, 6, 4, 1, 2, 5, 7)
+    padded = ordered.reshape(output_blocks, -1, rows, columns, input_blocks, math.prod(ordered.shape[5:]))
+    target[...] = padded[:, :outputs, ..., :inputs]
+
+
+def _brick_size(layout: WeightLayout, target: Array) -> int:
+    return math.prod(_brick_shape(layout, target))
+
+
+def _brick_shape(layout: WeightLayout, target: Array) -> tuple[int, ...]:
     """Counts of: outer input micro-blocks, output micro-blocks, taps, inner ones, outputs, inputs."""
-    micro = layout.output_micro_block
+    _, outputs, rows, columns, _, inputs = target.shape
+    taps, micro = rows * columns, layout.output_micro_block
     groups = -(-outputs // micro)
     if layout.depthwise:
         return 1, groups, taps + -taps % 4, 1, micro, 1
     if layout.part_kernel_first:
         padded_taps = taps + -taps % (2 if layout.input_bits == 16 else 4)
         return -(-inputs // _INPUT_MICRO_BLOCK), groups, padded_taps, 1, micro, _INPUT_MICRO_BLOCK
-    return 1, groups, taps, block // _INPUT_MICRO_BLOCK, micro, _INPUT_MICRO_BLOCK
-
-
-class ChannelScales:
-    """Ten bytes per output channel: a signed 40-bit bias, a 32-bit multiplier and a 6-bit shift."""
-
-    def __init__(self, registers: Registers, channels: int) -> None:
-        self._streams = streams(registers, "SCALE", channels)
-        self._channels = channels
-
-    def apply(self, memory: Memory, sums: Array, rounding: Rounding) -> Array:
-        records = np.empty((self._channels, _SCALE_RECORD), np.int64)
-        for core, access in enumerate(self._streams):
-            share = records[core :: len(self._streams)]
-            data = memory.read(access)
-            if data.size < share.size:
-                raise Fault(f"its scale stream has {data.size} bytes, too few for {len(share)} channels")
-            share[...] = data[: share.size].reshape(share.shape)
-        places = 256 ** np.arange(5, dtype=np.int64)
-        bias = records[:, :5] @ places
-        bias -= bias >> 39 << 40
-        return scale(sums + bias, records[:, 5:9] @ places[:4], records[:, 9] & 63, rounding)
+    return 1, groups, taps, layout.input_block // _INPUT_MICRO_BLOCK, micro, _INPUT_MICRO_BLOCK

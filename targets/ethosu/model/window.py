@@ -6,7 +6,7 @@ from numpy.typing import DTypeLike
 
 from hilt.passes.program import Array
 
-from .feature_map import MAX_ELEMENTS, FeatureMap, input_zero_point, output_shape
+from .feature_map import MAX_ELEMENTS, FeatureMap, input_zero_point, limits_of, output_shape
 from .memory import Memory
 from .registers import Fault, Registers
 from .scaling import magnitude
@@ -36,9 +36,9 @@ class Window:
             raise Fault(f"IFM_UPSCALE has the unknown mode {self._upscale}")
 
         # No register holds the input's size: it is whatever the output needs, less the padding.
-        out_height, out_width, _ = output_shape(registers)
-        padded_height = (out_height - 1) * self.stride[0] + self._span[0]
-        padded_width = (out_width - 1) * self.stride[1] + self._span[1]
+        output_height, self._output_width, _ = output_shape(registers)
+        padded_height = (output_height - 1) * self.stride[0] + self._span[0]
+        padded_width = (self._output_width - 1) * self.stride[1] + self._span[1]
         self._padded_shape = (padded_height, padded_width, depth)
         if padded_height * padded_width * depth > MAX_ELEMENTS:
             raise Fault(f"its IFM has the shape {self._padded_shape}; the limit is {MAX_ELEMENTS} values")
@@ -49,17 +49,18 @@ class Window:
         self.input = FeatureMap(registers, "IFM", (height, width, depth))
 
         self._zero_point = input_zero_point(registers, "IFM")
-        limits = np.iinfo(self.input.dtype)
-        self.largest_input = max(int(limits.max) - self._zero_point, self._zero_point - int(limits.min))
+        lowest, highest = limits_of(self.input.dtype)
+        self.largest_input = max(highest - self._zero_point, self._zero_point - lowest)
         self._accumulator_format = registers.field("ACC_FORMAT", 0, 2)
 
-    def read(self, memory: Memory, dtype: DTypeLike, padding: int = 0) -> Array:
-        """The input less its zero point, as a view with the axes (y, x, kernel y, kernel x, channel)."""
-        values = self.input.read(memory, dtype)
+    def read(self, memory: Memory, padding: int = 0) -> Array:
+        """The input less its zero point, upscaled and padded, in as narrow a type as holds it."""
+        dtype = np.int16 if max(self.largest_input, abs(padding)) < 1 << 15 else np.int32
+        values: Array = self.input.read(memory).astype(dtype, copy=False)
         if self._zero_point:
             values -= self._zero_point
         if not self.is_padded and self._upscale == _NO_UPSCALE:
-            return self._slide(values)
+            return values
         padded = np.full(self._padded_shape, padding, dtype)
         inside = padded[self._inside]
         if self._upscale == _ZEROS:
@@ -69,13 +70,23 @@ class Window:
             inside[...] = values.repeat(2, 0).repeat(2, 1)[: inside.shape[0], : inside.shape[1]]
         else:
             inside[...] = values
-        return self._slide(padded)
+        return padded
 
-    def counts(self) -> Array:
-        """For each output position, how many of the kernel's elements lie outside the padding."""
-        inside = np.zeros((*self._padded_shape[:2], 1), np.int64)
-        inside[self._inside] = 1
-        return np.asarray(self._slide(inside).sum(axis=(2, 3)))
+    def slide(self, padded: Array, rows: slice, dtype: DTypeLike) -> Array:
+        """What these output rows see of `padded`, with the axes (y, x, kernel y, kernel x, channel)."""
+        (stride_y, stride_x), (dilation_y, dilation_x) = self.stride, self.dilation
+        band = padded[rows.start * stride_y : (rows.stop - 1) * stride_y + self._span[0]].astype(dtype)
+        row, column, channel = band.strides
+        shape = (rows.stop - rows.start, self._output_width, *self.kernel, band.shape[2])
+        strides = (row * stride_y, column * stride_x, row * dilation_y, column * dilation_x, channel)
+        return np.ndarray(shape, dtype, band, 0, strides)
+
+    def counts(self, axis: int) -> Array:
+        """For each output row (axis 0) or column (1), how many of the kernel's lie outside the padding."""
+        inside = np.zeros(self._padded_shape[axis], bool)
+        inside[self._inside[axis]] = True
+        windows = sliding_window_view(inside, self._span[axis])[:: self.stride[axis], :: self.dilation[axis]]
+        return np.asarray(windows.sum(axis=1))
 
     def check_accumulator(self, sums: Array, bound: int) -> None:
         """Refuse sums that the accumulator cannot hold. `bound` is the largest that any input could give."""
@@ -83,13 +94,5 @@ class Window:
         if bits is None:
             raise Fault(f"the model lacks accumulator format {self._accumulator_format}")
         limit = 1 << (bits - 1)
-        if bound >= limit and (sums.max() >= limit or sums.min() < -limit):
+        if bound >= limit and (int(sums.max()) >= limit or int(sums.min()) < -limit):
             raise Fault(f"a sum of magnitude {magnitude(sums)} overflows the {bits}-bit accumulator")
-
-    def _slide(self, padded: Array) -> Array:
-        if self._span == (1, 1):
-            return padded[:: self.stride[0], :: self.stride[1], None, None]
-        windows = sliding_window_view(padded, self._span, axis=(0, 1)).transpose(0, 1, 3, 4, 2)  # type: ignore[call-overload]
-        return np.asarray(
-            windows[:: self.stride[0], :: self.stride[1], :: self.dilation[0], :: self.dilation[1]]
-        )

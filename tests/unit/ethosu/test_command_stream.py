@@ -9,9 +9,9 @@ from ethosu.vela.ethos_u55_regs.ethos_u55_regs import cmd0, cmd1
 from hilt.targets.ethosu.model import CommandStream, Memory
 from hilt.targets.ethosu.npu import Npu
 from hilt.targets.ethosu.payload import StreamError
+from support.command_streams import STOP, assemble
 
 U55, U65 = Npu("u55", 128), Npu("u65", 256)
-STOP = struct.pack("<I", 0xFFFF0000)
 AVERAGE, LRELU, SHR = 1, 5, 8
 
 # A copy of a 3 x 5 x 2 int8 map from region 0 to region 1.
@@ -28,16 +28,6 @@ COPY = {
     "ACTIVATION_MIN": 0xFF80,
     "ACTIVATION_MAX": 0x7F,
 }
-
-
-def assemble(operation, parameter=0, **registers):
-    stream = b""
-    for name, value in registers.items():
-        if (name := f"NPU_SET_{name}") in cmd0.__members__:
-            stream += struct.pack("<HH", cmd0[name].value, value)
-        else:
-            stream += struct.pack("<HHI", cmd1[name].value | 0x4000, value >> 32, value & 0xFFFFFFFF)
-    return stream + struct.pack("<HH", cmd0[f"NPU_OP_{operation}"].value, parameter) + STOP
 
 
 def run(stream, source=bytes(30), size=30, npu=U55):

@@ -4,7 +4,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from hilt.targets.ethosu.model.scaling import Rounding, scale
+from hilt.targets.ethosu.model.scaling import Rounding, Scale
 
 
 def rounded(product, shift, rounding):
@@ -33,5 +33,32 @@ def test_scale_is_exact(rounding, bits):
         ]
         for row in values.tolist()
     ]
-    assert scale(values, multipliers, shifts, rounding).tolist() == expected
-    assert scale(values[:, 0], *channels[0], rounding).tolist() == [row[0] for row in expected]
+    for dtype in (np.int64, np.float64):
+        assert Scale(multipliers, shifts, rounding).apply(values.astype(dtype)).tolist() == expected
+        first = Scale(*channels[0], rounding).apply(values[:, 0].astype(dtype))
+        assert first.tolist() == [row[0] for row in expected]
+
+
+@pytest.mark.parametrize("rounding", Rounding)
+@pytest.mark.parametrize("dtype", [np.int64, np.float64])
+def test_products_beside_a_step_at_every_width(rounding, dtype):
+    """A type that is a bit too narrow drops the lowest bit of a product, which here decides the result."""
+    rng = np.random.default_rng(0)
+    for shift in range(1, 64):
+        for bits in range(17, 36, 2):
+            total = int(rng.choice([-1, 1])) * (int(rng.integers(2**bits, 2 ** (bits + 1))) | 1)
+            step = 0 if rounding == Rounding.TRUNCATE else 2 ** (shift - 1)
+            multiplier = (step + int(rng.integers(-1, 2))) * pow(total, -1, 2**shift) % 2 ** min(shift, 32)
+            bias = int(rng.integers(-(2**bits), 2**bits))
+            values = np.array([total - bias], dtype)
+            result = Scale(multiplier, shift, rounding, bias).apply(values, abs(total - bias))
+            assert result.tolist() == [rounded(total * multiplier, shift, rounding)]
+
+
+@pytest.mark.parametrize("bits", [52, 53, 54, 55, 62, 63, 64])
+def test_wide_products_one_short_of_a_step(bits):
+    value, multiplier = 2 ** (bits - 31) + 1, 2**31 - 1
+    shift = min(bits - 31, 30)
+    for dtype in (np.int64, np.float64):
+        result = Scale(multiplier, shift, Rounding.TRUNCATE).apply(np.array([value, -value], dtype))
+        assert result.tolist() == [value * multiplier >> shift, -(value * multiplier >> shift)]
