@@ -7,6 +7,7 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, distribution
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -52,7 +53,8 @@ def machine() -> str:
     """Float kernels are chosen by the CPU, and their last bits can move a calibrated scale."""
     python = platform.python_implementation(), platform.python_version()
     system = platform.system(), platform.machine(), platform.libc_ver()
-    numpy_kernels = np.show_config("dicts").get("SIMD Extensions", {}).get("found")
+    show_config: Any = np.show_config  # whose stub lacks the argument in some versions
+    numpy_kernels = show_config("dicts").get("SIMD Extensions", {}).get("found")
     return digest([python, system, numpy_kernels, _first_cpu()])
 
 
