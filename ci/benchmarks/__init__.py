@@ -1,0 +1,1 @@
+"""The benchmark that `ci/benchmark` runs. docs/performance.md gives its method."""
