@@ -21,6 +21,8 @@ _ASSEMBLING = {"CONCAT", "PAD", "TILE"}
 _CONVOLUTIONS = {"CONV2D", "DEPTHWISE_CONV2D"}
 _BINARY = {"ADD", "MAXIMUM", "MINIMUM", "MUL", "SUB"}
 _ALIASES = {"IDENTITY", "RESHAPE"}
+# Where Vela's estimates break even for rows of 64 values or more. Shorter rows gain sooner.
+_REPEATS_WORTH_A_COPY = 16
 
 
 class FencedOps(EmulatingOps):
@@ -58,6 +60,16 @@ class FencedOps(EmulatingOps):
         """Vela may optimise away an output that other operators read, or that is only an input renamed."""
         is_input = x.data is None and not self._makers.get(x.name)
         return self._fence(x) if is_input or x.name in self._read else x
+
+    def operands(self, x: Tensor, y: Tensor) -> list[Tensor]:
+        """A fence also copies a constant to SRAM. Vela would read it from flash each time that it repeats."""
+        size = math.prod(np.broadcast_shapes(x.shape, y.shape))
+        return [
+            replace(self._fence(each), data=None)
+            if each.data is not None and 1 < each.data.size <= size / _REPEATS_WORTH_A_COPY
+            else each
+            for each in super().operands(x, y)
+        ]
 
     def _is_unsafe(self, x: Tensor, reader: str) -> bool:
         maker = self._makers.get(x.name)

@@ -1,4 +1,4 @@
-"""Fixed-point building blocks: rescaling, tables, and reciprocals over any range."""
+"""Fixed-point building blocks: rescaling and tables."""
 
 import itertools
 import math
@@ -69,6 +69,14 @@ def centred(t: Ops, x: Tensor, factor: int = 1) -> Tensor:
     return rescale(t, x, factor, INT32)
 
 
+def widened(t: Ops, x: Tensor) -> Tensor:
+    """`centred`, for an operator whose other input needs all 32 bits, so that it cannot take a RESCALE in.
+
+    An Ethos-U runs a lone RESCALE to 32 bits as two passes, and this product as one shorter pass.
+    """
+    return t.elementwise("MUL", centred(t, x), centred(t, constant(np.ones((1,) * x.rank), x.dtype)))
+
+
 def common_scale(t: Ops, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, float]:
     """Both in 32 bits, counting in steps of the same scale, with room to add them.
 
@@ -109,28 +117,6 @@ def tabulate(t: Ops, x: Tensor, function: Function, grid: Grid) -> Tensor:
     fine = grid if grid.dtype == INT16 else Grid(INT16, grid.scale / _TABLE_STEP, 0)
     result = table16(t, indices, lambda stored: fine.quantize(of_stored(stored // spread)))
     return requantize(t, on_grid(result, fine), grid)
-
-
-def reciprocal(t: Ops, x: Tensor) -> tuple[Tensor, float]:
-    """1 / x for int32 values of at least 2**14, and the scale that the result counts in."""
-    shift = t.elementwise("SUB", t.unary("CLZ", x), 1)
-    mantissa = _of_leading_bits(t, x, shift, lambda fraction: 0.5 / np.maximum(fraction, 0.5))
-    return t.elementwise("LOGICAL_LEFT_SHIFT", mantissa, shift), 2.0**-30 / 32767
-
-
-def reciprocal_root(t: Ops, x: Tensor) -> tuple[Tensor, float]:
-    """1 / sqrt(x) for positive int32 values, and the scale that the result counts in."""
-    half = t.shift_right(t.elementwise("SUB", t.unary("CLZ", x), 2), 1, rounded=True)
-    shift = t.elementwise("ADD", half, half)
-    mantissa = _of_leading_bits(t, x, shift, lambda fraction: 0.5 / np.sqrt(np.maximum(fraction, 0.25)))
-    return t.elementwise("LOGICAL_LEFT_SHIFT", mantissa, half), 2.0**-14.5 / 32767
-
-
-def _of_leading_bits(t: Ops, x: Tensor, shift: Tensor, function: Function) -> Tensor:
-    """32767 * function(x * 2**shift / 2**31), where `shift` brings the leading bits of `x` to the top."""
-    leading = t.shift_right(t.elementwise("LOGICAL_LEFT_SHIFT", x, shift), 15, rounded=True)
-    index = rescale(t, t.elementwise("SUB", leading, 32768), 1, INT16)
-    return centred(t, table16(t, index, lambda stored: 32767 * function((stored + 32768) / 65536)))
 
 
 def byte_planes(t: Ops, x: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,12 +6,10 @@ import numpy as np
 import onnx_ir as ir
 
 from ..graph import attribute
-from .fixed_point import centred, reciprocal_root, to_grid
+from .fixed_point import centred
 from .ops import Ops
+from .reciprocals import LONGEST_SHIFT, packed, reciprocal_root, scale_rows
 from .tensor import FP32, Grid, Tensor
-
-# Vela rounds a product twice if it is shifted further.
-_LONGEST_SHIFT = 31
 
 
 def _over_norm(t: Ops, x: Tensor, weight: float, epsilon: float, floor: float) -> Tensor:
@@ -46,8 +44,8 @@ def normalize_integers(t: Ops, node: ir.Node, grid: Grid, x: Tensor) -> Tensor:
     # The sum counts in units of 2**-spare squared steps, which fills 30 bits at most.
     spare = 30 - math.ceil(math.log2(max(largest + epsilon, floor)))
 
-    squares = t.elementwise("MUL", centred(t, x), centred(t, x), shift=min(max(-spare, 0), _LONGEST_SHIFT))
-    total = t.reduce("REDUCE_SUM", squares, [x.rank - 1])
+    squares = t.elementwise("MUL", centred(t, x), centred(t, x), shift=min(max(-spare, 0), LONGEST_SHIFT))
+    total = packed(t, t.reduce("REDUCE_SUM", squares, [x.rank - 1]))
     if spare > 0:
         total = t.elementwise("LOGICAL_LEFT_SHIFT", total, spare)
     if offset := round(math.ldexp(epsilon, spare)):
@@ -55,7 +53,7 @@ def normalize_integers(t: Ops, node: ir.Node, grid: Grid, x: Tensor) -> Tensor:
     if offset < (least := max(round(math.ldexp(floor, spare)), 1)):
         total = t.elementwise("MAXIMUM", total, least)
 
-    factor, scale = reciprocal_root(t, total)
-    shift = min(max(math.ceil(-spare / 2), 0), _LONGEST_SHIFT)
-    product = t.elementwise("MUL", centred(t, x), factor, shift=shift)
-    return to_grid(t, product, scale * 2 ** (shift + spare / 2) / math.sqrt(weight), grid)
+    factor = reciprocal_root(t, total, max(offset, least))
+    # No value is longer than its row.
+    bits = math.ceil(15 - spare / 2)
+    return scale_rows(t, x, factor, (*x.shape[:-1], 1), 2 ** (spare / 2) / math.sqrt(weight), grid, bits)

@@ -78,6 +78,10 @@ class Ops:
         rank = max(x.rank for x in tensors)
         return [self.reshape(x, (1,) * (rank - x.rank) + x.shape) for x in tensors]
 
+    def operands(self, x: Tensor, y: Tensor) -> list[Tensor]:
+        """Quantized tensors, ready to be broadcast against each other."""
+        return self.same_rank(x, y)
+
     def transpose(self, x: Tensor, permutation: Sequence[int]) -> Tensor:
         shape = tuple(x.shape[axis] for axis in permutation)
         if x.data is not None:

@@ -17,13 +17,13 @@ from .fixed_point import (
     centred,
     common_scale,
     on_grid,
-    reciprocal,
     requantize,
     rescale,
     table16,
     to_grid,
 )
 from .ops import Ops
+from .reciprocals import packed, reciprocal, scale_rows
 from .tensor import BOOL, INT8, INT16, INT32, Grid, Tensor, constant, storage_type
 from .twin_layers import told_apart
 
@@ -54,12 +54,12 @@ def clamp(t: Ops, node: ir.Node, x: Tensor) -> Tensor:
 
 
 def _add(op: str, t: Ops, node: ir.Node, grid: Grid, x: Tensor, y: Tensor) -> Tensor:
-    x, y, scale = common_scale(t, *t.same_rank(x, y))
+    x, y, scale = common_scale(t, *t.operands(x, y))
     return to_grid(t, t.elementwise(op, x, y), scale, grid)
 
 
 def _multiply(t: Ops, node: ir.Node, grid: Grid, x: Tensor, y: Tensor) -> Tensor:
-    x, y = t.same_rank(x, y)
+    x, y = t.operands(x, y)
     return to_grid(t, t.elementwise("MUL", centred(t, x), centred(t, y)), x.scale * y.scale, grid)
 
 
@@ -130,8 +130,8 @@ def _softmax(t: Ops, node: ir.Node, grid: Grid, x: Tensor) -> Tensor:
     # Past this factor one step down already saturates.
     indices = rescale(t, below_max, min(x.scale / step, 2**13), INT16)
     powers = table16(t, indices, lambda stored: 32767 * np.exp(np.minimum(stored, 0) * step))
-    factor, scale = reciprocal(t, t.reduce("REDUCE_SUM", centred(t, powers), axes))
-    return to_grid(t, t.elementwise("MUL", centred(t, powers), factor, shift=16), scale * 2**16, grid)
+    total = t.reduce("REDUCE_SUM", centred(t, powers), axes)
+    return scale_rows(t, powers, reciprocal(t, packed(t, total)), total.shape, 1.0, grid, bits=30)
 
 
 def _cast(t: Ops, node: ir.Node, grid: Grid, x: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from hilt.harness import connect
 from hilt.passes.frontends.load import load
 from hilt.passes.host import to_proto
 from hilt.passes.pipeline import lower
-from support.graphs import FP, normal, ops, run, sqnr_db
+from support.graphs import FP, model, normal, ops, run, sqnr_db
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -53,10 +53,10 @@ def test_cosine_similarity_decomposes_to_the_same_function(name):
 def test_a_zero_row_harms_no_other(target):
     x, y = normal(16, 24), normal(16, 24, seed=1)
     x[3] = 0
-    model = nn.CosineSimilarity()
-    [actual] = target.run(model, x, y)
+    module = nn.CosineSimilarity()
+    [actual] = target.run(module, x, y)
     assert actual[3] == 0
-    assert sqnr_db(model(torch.from_numpy(x), torch.from_numpy(y)), actual) > 34
+    assert sqnr_db(module(torch.from_numpy(x), torch.from_numpy(y)), actual) > 34
 
 
 def with_random_parameters(layer):
@@ -91,3 +91,30 @@ def test_rms_norm_is_accurate_on_rows_of_any_size():
     expected = layer(torch.from_numpy(x)).detach().numpy()
     assert min(sqnr_db(*rows) for rows in zip(expected[:3], actual[:3], strict=True)) > 45
     assert not actual[3].any()
+
+
+@pytest.mark.parametrize(("activations", "least_db"), [("int8", 40), ("int16", 75)])
+@pytest.mark.parametrize(("size", "epsilon"), [(1e-9, 1.0), (1e-3, 1e-6), (1e9, 0.0)])
+def test_rms_norm_is_accurate_whatever_epsilon_weighs(size, epsilon, activations, least_db):
+    x = size * normal(3, 8)
+    proto = model(f"y = RMSNormalization<epsilon={epsilon:f}>(x, gamma)", {"x": x}, gamma=np.ones(8, "f"))
+    with connect("corstone-300") as target:
+        assert target.check(proto, x, activations=activations).sqnr_db > least_db
+
+
+@pytest.mark.parametrize("activations", ["int8", "int16"])
+@pytest.mark.parametrize("op", ["Softmax", "LpNormalization"])
+def test_values_far_beyond_the_output_grid_saturate(op, activations):
+    """The grid is that of the tiny first column. The device and the reference must agree on the rest too."""
+    x = normal(3, 8)
+    x[:, 0] = -20 if op == "Softmax" else 1e-9
+    proto = model(f"n = {op}(x) y = Slice(n, zero, one, one)", {"x": x}, zero=[0], one=[1])
+    rolled = np.roll(x, 1, axis=1)
+    with connect("tosa-int") as reference, connect("corstone-300") as npu:
+        [expected], [actual] = (
+            target.run(proto, rolled, calibration=[[x]], activations=activations)
+            for target in (reference, npu)
+        )
+    np.testing.assert_array_equal(actual, expected)
+    [rare], [common] = run(proto, [x]), run(proto, [rolled])
+    assert actual[common > 0].min() > 0.99 * rare.max()

@@ -1,5 +1,6 @@
 """PyTorch models reach the Ethos-U bit-exactly, and about as accurately as through ExecuTorch."""
 
+import math
 from functools import cache
 
 import pytest
@@ -22,6 +23,8 @@ EXECUTORCH_SQNR_DB = {
     "ds_cnn": 32.9,
     "mobilenet_v2": 14.5,
 }
+# Vela's estimates for that backend's lowering on the Ethos-U55-128, of the cases that divide by a sum.
+EXECUTORCH_CYCLES = {"cosine": 56_288, "rms_norm": 10_518, "linear_softmax": 5_855}
 MARGIN_DB = 1.5
 FLOORS_DB = {name: db - MARGIN_DB for name, db in EXECUTORCH_SQNR_DB.items()} | {"cosine": 34, "rms_norm": 36}
 
@@ -35,6 +38,7 @@ def sqnr_on_the_npu(name):
     with torch.no_grad():
         measured = sqnr_db(case.model(*case.inputs), result.outputs[0])
     assert result.max_steps == 0
+    assert result.metrics["estimated_cycles"] <= EXECUTORCH_CYCLES.get(name, math.inf)
     assert result.sqnr_db == pytest.approx(measured, abs=0.05)
     return measured
 

@@ -34,6 +34,11 @@ CASES = {
         (1, 1, 3, 5, 4),
         {"k": normal(4) + 9},
     ),
+    "repeated_constants": (
+        "m = Mul(x, k) y = Sub(c, m)",
+        (2, 3, 17, 5),
+        {"k": normal(5), "c": normal(3, 1, 1)},
+    ),
     "minimum_then_reshape": ("y = ReduceMin<keepdims=0>(x, two)", (2, 7, 9, 4), {}),
     "output_is_an_input": ("z = Reshape(x, shape) y = Transpose(z)", (2, 1, 9, 6), {"shape": [1, 2, 9, 6]}),
 }
