@@ -50,3 +50,15 @@ def assert_imports(model, *inputs, direct=True, expected=None):
                 got, wanted, rtol=1e-4, atol=1e-5, strict=True, err_msg=f"output {position}"
             )
     return imported
+
+
+def assert_records(module, *inputs):
+    """Recording and torch.export give the same graph, down to its names, sources and weights."""
+    source = load(module)
+    arrays = conform_inputs(source, inputs)
+    recorded, exported = (
+        to_proto(way(arrays)).graph for way in (source._import_recorded, source._import_exported)
+    )
+    for part in ("input", "node", "output"):
+        assert list(getattr(recorded, part)) == list(getattr(exported, part))
+    assert {t.name: t for t in recorded.initializer} == {t.name: t for t in exported.initializer}

@@ -79,6 +79,9 @@ class Builder:
             operands.pop()
         name = self._new_name()
         domain, _, op_type = op_type.rpartition(".")
+        for key, value in attributes.items():
+            if isinstance(value, list | tuple):  # All hold integers, which onnx-ir is slow to find out.
+                attributes[key] = ir.AttrInt64s(key, value)
         node = ir.node(op_type, operands, attributes, domain=domain, outputs=[Value(name=name)], name=name)
         set_source(node, *self._source)
         self._graph.append(node)
@@ -88,7 +91,7 @@ class Builder:
         """Of the result's type, unless told otherwise."""
         with np.errstate(over="ignore"):
             array = np.asarray(values).astype((dtype or self.dtype).numpy())
-        value = ir.val(self._new_name(), const_value=ir.tensor(array))
+        value = Value(name=self._new_name(), const_value=ir.Tensor(array))
         value.dtype, value.shape = dtype or self.dtype, ir.Shape(array.shape)
         self._graph.register_initializer(value)
         return value

@@ -5,14 +5,33 @@ import logging
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind, TensorArgument
-from torch.fx import Node
+from torch.fx import Graph, Node
 
 from ...errors import InputError
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A graph of ATen calls, exported or recorded."""
+
+    graph: Graph
+    placeholders: Sequence[tuple[Node, str, Any]]
+    """Each with its name in the model and its value, which is `...` for the tensors that the user feeds."""
+
+    outputs: Sequence[Node]
+
+
+def trace_of(program: ExportedProgram) -> Trace:
+    inputs = [(node, spec.target or node.name, value) for node, spec, value in placeholders(program)]
+    results: Any = program.graph.output_node().args[0]
+    return Trace(program.graph, inputs, tensor_outputs(program, results))
 
 
 @contextmanager
@@ -63,16 +82,15 @@ def schema_of(node: Node) -> Any:
     return getattr(node.target, "_schema", None)
 
 
+@cache
+def _defaults(op: Any) -> dict[str, Any]:
+    return {argument.name: argument.default_value for argument in op._schema.arguments}
+
+
 def bound_arguments(node: Node) -> dict[str, Any]:
     """Every argument of an ATen call by name, in the schema's order and with its defaults."""
-    return {
-        argument.name: (
-            node.args[index]
-            if index < len(node.args)
-            else node.kwargs.get(argument.name, argument.default_value)
-        )
-        for index, argument in enumerate(schema_of(node).arguments)
-    }
+    defaults = _defaults(node.target)
+    return {**defaults, **dict(zip(defaults, node.args, strict=False)), **node.kwargs}
 
 
 def op_name(node: Node) -> str:
@@ -93,22 +111,24 @@ def describe(path: str, kind: str, node_name: str, op: str) -> tuple[str, str]:
 
 
 def check_inference(program: ExportedProgram) -> None:
-    """Refuse what would make the reference random, or make it depend on training statistics."""
     for module in program.graph_module.modules():
         for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
-            if schema_of(node) is None:
-                continue
-            arguments = bound_arguments(node)
-            training = arguments.get("train", arguments.get("training", arguments.get("use_input_stats")))
-            never = any(arguments.get(name) == 0 for name in ("p", "dropout", "dropout_p"))
-            random = torch.Tag.nondeterministic_seeded in node.target.tags or "dropout" in op_name(node)
-            where = "{} ({})".format(*origin(node))
-            if training and ((random and not never) or arguments.get("running_mean") is not None):
-                raise InputError(
-                    f"{where} is in training mode; call model.eval() before exporting, "
-                    "and give functional calls `training=self.training`"
-                )
-            if random and training is None and not never:
-                raise InputError(
-                    f"{where} draws random numbers, so it has no reference; pass them as an input"
-                )
+            if schema_of(node) is not None:
+                check_call(node)
+
+
+def check_call(node: Node) -> None:
+    """Refuse what would make the reference random, or make it depend on training statistics."""
+    arguments = bound_arguments(node)
+    training = arguments.get("train", arguments.get("training", arguments.get("use_input_stats")))
+    never = any(arguments.get(name) == 0 for name in ("p", "dropout", "dropout_p"))
+    op: Any = node.target
+    random = torch.Tag.nondeterministic_seeded in op.tags or "dropout" in op_name(node)
+    where = "{} ({})".format(*origin(node))
+    if training and ((random and not never) or arguments.get("running_mean") is not None):
+        raise InputError(
+            f"{where} is in training mode; call model.eval() before exporting, "
+            "and give functional calls `training=self.training`"
+        )
+    if random and training is None and not never:
+        raise InputError(f"{where} draws random numbers, so it has no reference; pass them as an input")

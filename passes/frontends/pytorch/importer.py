@@ -1,4 +1,4 @@
-"""From an ExportedProgram to ONNX: directly where every op has a mapping, else through torch.onnx."""
+"""From ATen calls to ONNX: directly where every op has a mapping, else through torch.onnx."""
 
 import operator
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from ...provenance import set_source, source_of
 from ..source import OPSET
 from . import ops_elementwise, ops_layers, ops_movement, ops_reductions, ops_windows  # noqa: F401
 from .builder import MAPPINGS, Builder, Mapping, Unmapped
-from .exported import bound_arguments, op_name, origin, placeholders, quietly, schema_of, tensor_outputs
+from .exported import Trace, bound_arguments, op_name, origin, quietly, schema_of, tensor_outputs, trace_of
 from .fallback import export_with_torch_onnx
 from .tensors import to_numpy
 
@@ -38,15 +38,24 @@ def import_program(
         raise InputError(f"{name} returns no tensor; return tensors, or tuples, lists or dicts of them")
     try:
         try:
-            model = _Importer(program).run()
+            model = _Importer(trace_of(program)).run()
         except _StaleView:
             with quietly():
                 functional = program.run_decompositions({})
-            model = _Importer(functional).run()
+            model = _Importer(trace_of(functional)).run()
     except Unmapped:
         calls = [node for node in program.graph.nodes if schema_of(node)]
-        model = export_with_torch_onnx(program, [node for node in calls if not _mapping(node)])
+        model = export_with_torch_onnx(program, [node for node in calls if not mapping_of(node.target)])
+    return _finish(name, model, nodes, inputs)
 
+
+def import_trace(name: str, trace: Trace, inputs: Sequence[Array]) -> ir.Model:
+    """Raises `Unmapped` where it would take torch.onnx, or a rewrite of in-place ops."""
+    nodes = [node for node, _, value in trace.placeholders if value is ...]
+    return _finish(name, _Importer(trace).run(), nodes, inputs)
+
+
+def _finish(name: str, model: ir.Model, nodes: Sequence[Node | None], inputs: Sequence[Array]) -> ir.Model:
     graph = model.graph
     graph.name = name
     by_name = {value.name: value for value in graph.inputs}
@@ -74,8 +83,8 @@ def _name_outputs(graph: ir.Graph) -> None:
         graph.outputs[position].name = f"output_{position}" if len(graph.outputs) > 1 else "output"
 
 
-def _mapping(node: Node) -> Mapping | None:
-    schema = schema_of(node)
+def mapping_of(op: object) -> Mapping | None:
+    schema = getattr(op, "_schema", None)
     if schema is None or not schema.name.startswith("aten::"):
         return None
     name = schema.name.removeprefix("aten::")
@@ -85,8 +94,8 @@ def _mapping(node: Node) -> Mapping | None:
 
 
 class _Importer:
-    def __init__(self, program: ExportedProgram) -> None:
-        self._program = program
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
         self._graph = ir.Graph([], [], nodes=[], opset_imports={"": OPSET})
         self._values: dict[Node, Any] = {}
         self._sharing: dict[Node, list[Node]] = {}
@@ -98,17 +107,17 @@ class _Importer:
         self._stale: set[Node] = set()
 
     def run(self) -> ir.Model:
-        for node, spec, value in placeholders(self._program):
+        for node, name, value in self._trace.placeholders:
             if value is ...:
                 value = _typed(ir.Value(name=node.name), node.meta["val"])
                 self._graph.inputs.append(value)
             elif isinstance(value, torch.Tensor) and node.users:
-                value = self._initializer(spec.target or node.name, value)
+                value = self._initializer(name, value)
             self._values[node] = value
             self._sharing[node] = [node]
-        for node in self._program.graph.nodes:
+        for node in self._trace.graph.nodes:
             if node.op == "output":
-                self._graph.outputs.extend(map(self._read, tensor_outputs(self._program, node.args[0])))
+                self._graph.outputs.extend(map(self._read, self._trace.outputs))
             elif node.target is operator.getitem:
                 self._values[node] = self._read(node.args[0])[node.args[1]]
                 self._share(node, node.args[0])
@@ -121,7 +130,7 @@ class _Importer:
             raise Unmapped
         array = to_numpy(tensor.detach().contiguous())
         array.flags.writeable = False  # It is the user's memory.
-        value = _typed(ir.Value(name=name, const_value=ir.tensor(array)), tensor)
+        value = _typed(ir.Value(name=name, const_value=ir.Tensor(array)), tensor)
         self._graph.register_initializer(value)
         return value
 
@@ -135,7 +144,7 @@ class _Importer:
     def _call(self, node: Node) -> None:
         if op_name(node) == "aten._assert_tensor_metadata":
             return
-        mapping = _mapping(node)
+        mapping = mapping_of(node.target)
         if mapping is None:
             raise Unmapped
         bound = list(bound_arguments(node).values())

@@ -14,12 +14,13 @@ import torch
 from onnx_ir.tensor_adapters import from_torch_dtype
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ...errors import InputError, Refusal, UnsupportedModel
 from ...program import Array
 from ..files import damaged, first_line
 from ..source import GraphSource, InputSpec
+from .builder import Unmapped
+from .copies import copy_module
 from .exported import (
     bound_arguments,
     check_inference,
@@ -29,7 +30,8 @@ from .exported import (
     tensor_inputs,
     tensor_outputs,
 )
-from .importer import import_program
+from .importer import import_program, import_trace
+from .record import EagerDispatchMode, record
 from .tensors import to_numpy, to_torch
 
 
@@ -48,7 +50,7 @@ def open_archive(path: Path, data: bytes) -> GraphSource:
     return ExportedSource(path.stem, program)
 
 
-class _Recorder(TorchDispatchMode):
+class _Collector(EagerDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.results: list[torch.Tensor] = []
@@ -65,9 +67,9 @@ class _TorchSource(GraphSource):
     framework = "PyTorch"
 
     def intermediates(self, inputs: Sequence[Array]) -> list[Array]:
-        with _Recorder() as recorder:
+        with _Collector() as collector:
             self.run(inputs)
-        return [to_numpy(tensor) for tensor in recorder.results if not tensor.is_complex()]
+        return [to_numpy(tensor) for tensor in collector.results if not tensor.is_complex()]
 
 
 class ModuleSource(_TorchSource):
@@ -82,16 +84,30 @@ class ModuleSource(_TorchSource):
             raise InputError(
                 "the model is TorchScript, which torch.export cannot read; pass the plain module"
             )
-        for name, tensor in (*module.named_parameters(), *module.named_buffers()):
+        self._read_only: list[Any] | None = None
+        """Shapes and types of inputs on which a record showed that the module writes none of its tensors."""
+
+        parameters = dict(module.named_parameters())
+        for name, tensor in (*parameters.items(), *module.named_buffers()):
             if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
                 raise InputError(
                     f"'{name}' of {self.name} has no values yet; load its weights, or run a lazy module once"
                 )
-        dtypes = {parameter.dtype for parameter in module.parameters() if parameter.is_floating_point()}
+        dtypes = {parameter.dtype for parameter in parameters.values() if parameter.is_floating_point()}
         if len(dtypes) == 1:
             self.float_dtype = from_torch_dtype(dtypes.pop()).numpy()
 
     def import_graph(self, inputs: Sequence[Array]) -> ir.Model:
+        with suppress(Unmapped):
+            return self._import_recorded(inputs)
+        return self._import_exported(inputs)
+
+    def _import_recorded(self, inputs: Sequence[Array]) -> ir.Model:
+        trace = record(*copy_module(self._module, "state"), [to_torch(array) for array in inputs])
+        self._read_only = _signature(inputs)
+        return import_trace(self.name, trace, inputs)
+
+    def _import_exported(self, inputs: Sequence[Array]) -> ir.Model:
         tensors = [to_torch(array) for array in inputs]
         # A scalar that gives an axis, a size or a flag has to be known while tracing.
         scalars = [x.item() if x.ndim == 0 and not x.is_floating_point() else x for x in tensors]
@@ -100,7 +116,8 @@ class ModuleSource(_TorchSource):
             attempts.append(scalars)
         for arguments in attempts:
             try:
-                program = _export(self._copy(share_parameters=True), tuple(arguments), {})
+                # Its tensors have no memory, so torch.export writes to no parameter.
+                program = _export(copy_module(self._module, "parameters")[0], tuple(arguments), {})
             except UnsupportedModel:
                 if arguments is not attempts[-1]:
                     continue
@@ -114,28 +131,8 @@ class ModuleSource(_TorchSource):
         return import_program(self.name, program, nodes, inputs)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        module = self._copy(share_parameters=False)
+        module, _ = copy_module(self._module, "state" if _signature(inputs) == self._read_only else "nothing")
         return _run(self.name, lambda: module(*map(to_torch, inputs)))
-
-    def _copy(self, *, share_parameters: bool) -> torch.nn.Module:
-        """Tracing never writes to a parameter, but running may."""
-        known: dict[int, Any] = {}
-        for module in self._module.modules():
-            for tensor in vars(module).values():
-                if isinstance(tensor, torch.Tensor) and not tensor.is_leaf:  # deepcopy refuses these.
-                    known[id(tensor)] = tensor.detach().clone()
-        if share_parameters:
-            known |= {id(p): torch.nn.Parameter(p.detach(), False) for p in self._module.parameters()}
-        try:
-            with quietly():
-                module = copy.deepcopy(self._module, known).cpu()
-        except (TypeError, RuntimeError) as error:
-            raise InputError(
-                f"{self.name} cannot be copied ({first_line(error)}); pass torch.export.export(model, inputs)"
-            ) from error
-        with suppress(NotImplementedError):  # What ExportedProgram.module() gives has its mode fixed.
-            module.eval()
-        return module
 
 
 class ExportedSource(_TorchSource):
@@ -170,6 +167,10 @@ class ExportedSource(_TorchSource):
             for _, _, value in placeholders(self._program)
         ]
         return _run(self.name, lambda: tensor_outputs(self._program, self._program.graph_module(*arguments)))
+
+
+def _signature(inputs: Sequence[Array]) -> list[Any]:
+    return [(array.shape, array.dtype) for array in inputs]
 
 
 def _run(name: str, call: Callable[[], Any]) -> list[Array]:

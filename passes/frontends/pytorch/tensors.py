@@ -7,6 +7,9 @@ from onnx_ir.tensor_adapters import from_torch_dtype, to_torch_dtype
 
 from ...program import Array
 
+PLAIN = (torch.Tensor, torch.nn.Parameter)
+"""Any other class of tensor may change what an op does."""
+
 _SAME_WIDTH = {1: torch.uint8, 2: torch.int16}
 
 

@@ -1,6 +1,7 @@
 """Every direct mapping, on ONNX Runtime against eager PyTorch. A case has many results, to export once."""
 
 import functools
+import types
 
 import pytest
 
@@ -11,7 +12,7 @@ from torch.nn import functional as F  # noqa: E402
 
 from hilt.passes.frontends.pytorch import importer  # noqa: E402
 from hilt.passes.frontends.pytorch.builder import MAPPINGS  # noqa: E402
-from support.torch_models import Function, assert_imports, randn  # noqa: E402
+from support.torch_models import Function, assert_imports, assert_records, randn  # noqa: E402
 
 aten = torch.ops.aten
 X, Y = randn(2, 4, 7, 9), randn(2, 4, 7, 9, seed=1)
@@ -394,6 +395,17 @@ def mappings_used_by(case):
 @pytest.mark.parametrize("case", CASES)
 def test_mapped_ops_agree_with_pytorch(case):
     assert mappings_used_by(case)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_mapped_ops_are_recorded_as_they_are_exported(case):
+    """A record takes only tensors that the module holds, so the case gets its globals from there."""
+
+    def forward(self, *inputs):
+        return types.FunctionType(CASES[case].__code__, globals() | vars(self))(*inputs)
+
+    tensors = {name: value for name, value in globals().items() if isinstance(value, torch.Tensor)}
+    assert_records(Function(forward, **tensors), X, Y, N, VOLUME)
 
 
 def test_every_mapping_has_a_case():
