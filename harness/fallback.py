@@ -107,7 +107,7 @@ class _Splitter:
         try:
             source = _SegmentSource(self._request.source.name, partition.extract(segment, self._known))
             request = replace(self._request, source=source, inputs=inputs, samples=samples)
-            job = request.job(request.import_graph())
+            job = request.lowered()
             if not job.program.inputs:
                 partition.give_to_host(segment.nodes, "its result is fixed once the host's shapes are known")
                 return

@@ -233,11 +233,10 @@ def _whole_or_split(
             if not fallback:
                 raise
             raise UnsupportedModel(error.target, error.refusals, _CANNOT_SPLIT) from None
-    graph = opened.import_graph()  # what cannot be imported cannot be split either
     try:
-        return whole(opened.job(graph))
+        return whole(opened.lowered())
     except UnsupportedModel as error:
-        if error.target == "hilt":  # the source model has no reference
+        if error.target == "hilt":  # it cannot be imported, or has no reference, so a split is no help
             raise
         if error.refusals and all(each.op == WHOLE_GRAPH for each in error.refusals):  # nowhere to cut
             raise

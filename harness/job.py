@@ -1,6 +1,8 @@
 """A user's model and inputs, made ready for one target."""
 
-from collections.abc import Callable, Iterable, Sequence
+import gc
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
@@ -73,6 +75,10 @@ class Request:
     def import_graph(self) -> ir.Model:
         return self.source.import_graph(self.inputs)
 
+    def lowered(self, observe: Observer | None = None) -> Job:
+        with _collecting_afterwards():
+            return self.job(self.import_graph(), observe)
+
     def job(self, graph: ir.Model, observe: Observer | None = None) -> Job:
         """With an observer the passes always run, and leave `graph` lowered."""
         if observe:
@@ -134,7 +140,19 @@ def prepare(
     activations: Activations = "int8",
 ) -> Job:
     opened = open_model(model, inputs, calibration, capabilities, activations)
-    return opened if isinstance(opened, Job) else opened.job(opened.import_graph(), observe)
+    return opened if isinstance(opened, Job) else opened.lowered(observe)
+
+
+@contextmanager
+def _collecting_afterwards() -> Iterator[None]:
+    """Collections on the way would scan a growing graph in vain, and let it grow old and keep its weights."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _require_profile(source: ProgramSource, capabilities: Capabilities) -> None:

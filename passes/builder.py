@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from .errors import Refused
 from .graph import constant_of, dtype_of, is_static, rank_of, shape_of
-from .inference import constant_outputs, infer
+from .inference import constant_outputs, folded_arithmetic, infer
 from .program import Array
 from .provenance import set_source, source_of
 
@@ -42,8 +42,10 @@ def fresh_name(graph: ir.Graph) -> str:
 
 def add_constant(graph: ir.Graph, array: Array) -> ir.Value:
     name = fresh_name(graph)
-    value = ir.val(name, const_value=ir.Tensor(array, name=name))
-    value.dtype, value.shape = ir.DataType.from_numpy(array.dtype), ir.Shape(array.shape)
+    tensor = ir.Tensor(array, name=name)
+    value = ir.Value(
+        name=name, shape=ir.Shape(array.shape), type=ir.TensorType(tensor.dtype), const_value=tensor
+    )
     graph.register_initializer(value)
     return value
 
@@ -77,12 +79,15 @@ class Builder:
         """Add a node that has several outputs."""
         domain, _, op_type = op.rpartition(".")
         like = next((value for value in reversed(inputs) if isinstance(value, ir.Value)), None)
+        values = [self._operand(operand, like) for operand in inputs]
+        if (array := folded_arithmetic(op, values)) is not None:
+            return [self.constant(array)]
         node = ir.node(
             op_type,
-            [self._operand(operand, like) for operand in inputs],
+            values,
             {name: _attribute(name, value) for name, value in attributes.items() if value is not None},
             domain=domain,
-            outputs=[ir.val(fresh_name(self.graph)) for _ in range(outputs)],
+            outputs=[ir.Value(name=fresh_name(self.graph)) for _ in range(outputs)],
             name=fresh_name(self.graph),
             metadata_props=dict(self.anchor.metadata_props),
         )
@@ -139,5 +144,7 @@ class Builder:
 
 
 def _attribute(name: str, value: Any) -> Any:
-    """An empty list does not show its type; those that we write hold integers."""
-    return ir.AttrInt64s(name, []) if isinstance(value, list | tuple) and not value else value
+    """onnx-ir is slow to work out the type of a list, and cannot for an empty one."""
+    if isinstance(value, list | tuple) and all(type(item) is int for item in value):
+        return ir.AttrInt64s(name, value)
+    return value

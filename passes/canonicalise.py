@@ -37,6 +37,7 @@ def canonicalise(model: ir.Model, inputs: Sequence[Array]) -> None:
     _give_outputs_an_identity(graph, names, declared_types)
     fix_inputs(model, inputs)
     fold_constants(model)
+    RemoveUnusedNodesPass()(model)
 
 
 def _give_outputs_an_identity(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx
@@ -22,13 +22,19 @@ def op_name(node: ir.Node) -> str:
 
 def is_static(value: ir.Value) -> bool:
     """Whether `value` is a tensor of known type and shape."""
-    return isinstance(value.type, ir.TensorType) and value.shape is not None and value.shape.is_static()
+    # These two run for every tensor in every pass, where onnx-ir's own checks took a fifth of the time.
+    shape = value.shape
+    return (
+        type(value.type) is ir.TensorType
+        and shape is not None
+        and ir.SymbolicDim not in map(type, shape.dims)
+    )
 
 
 def shape_of(value: ir.Value) -> Shape:
-    if value.shape is None:
-        raise ValueError(f"'{value.name}' has no shape")
-    return value.shape.numpy()
+    if value.shape is None or ir.SymbolicDim in map(type, dims := value.shape.dims):
+        raise ValueError(f"'{value.name}' has no fixed shape")
+    return cast(Shape, dims)
 
 
 def rank_of(value: ir.Value) -> int:

@@ -6,7 +6,6 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import onnxruntime
-from onnx.reference import ReferenceEvaluator
 
 from .domain import DOMAIN, VERSION, definition
 from .frontends.source import OPSET
@@ -33,6 +32,7 @@ def open_session(model: bytes) -> onnxruntime.InferenceSession:
     options.log_severity_level = _FATAL_ONLY
     # One thread: the sums, and so the calibrated ranges, are then the same whatever the core count.
     options.intra_op_num_threads = 1
+    options.enable_cpu_mem_arena = False  # it would hold twice what the graph needs
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
@@ -69,6 +69,8 @@ def bare_proto(node: ir.Node) -> onnx.NodeProto:
 
 def evaluate(node: ir.Node, arrays: Mapping[ir.Value, Array]) -> list[Array]:
     """The outputs of one node, given the arrays of its inputs."""
+    from onnx.reference import ReferenceEvaluator  # slow to import, and most models fold nothing
+
     proto = bare_proto(node)
     feeds = {name: arrays[value] for name, value in zip(proto.input, node.inputs, strict=True) if value}
     graph = onnx.GraphProto(

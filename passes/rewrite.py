@@ -28,24 +28,26 @@ def rewrite(model: ir.Model, rules: Mapping[str, Rule], *, revisit: bool = True)
 
     On the way, shapes are inferred and constants folded. A node that is refused stays, with the reason.
     """
-    pending = list(reversed(model.graph))
+    pending, constants, is_changed = list(reversed(model.graph)), len(model.graph.initializers), False
     while pending:
         node = pending.pop()
         if node.graph is None or refusal_reason(node) or not all(map(is_static, operands(node))):
             continue
-        builder = Builder(node)
+        builder = Builder(node) if op_name(node) in rules else None
         try:
-            replacement = _folded(node) or _applied(rules.get(op_name(node)), builder, node)
+            replacement = _folded(node) or (builder and _applied(rules[op_name(node)], builder, node))
             if replacement:
                 _replace(node, replacement)
+                is_changed = True
         except Refused as error:
             node.meta[_REFUSAL] = str(error)
             replacement = None
-        if not replacement:
+        if builder and not replacement:
             model.graph.remove(builder.created, safe=True)
-        elif revisit:
+        elif builder and revisit:
             pending += reversed(builder.created)
-    RemoveUnusedNodesPass()(model)
+    if is_changed or len(model.graph.initializers) != constants:
+        RemoveUnusedNodesPass()(model)
 
 
 def _folded(node: ir.Node) -> Sequence[ir.Value | None] | None:
@@ -55,8 +57,8 @@ def _folded(node: ir.Node) -> Sequence[ir.Value | None] | None:
     return None if arrays is None or node.graph is None else [add_constant(node.graph, a) for a in arrays]
 
 
-def _applied(rule: Rule | None, builder: Builder, node: ir.Node) -> Sequence[ir.Value | None] | None:
-    if rule is None or _names_output(node):
+def _applied(rule: Rule, builder: Builder, node: ir.Node) -> Sequence[ir.Value | None] | None:
+    if _names_output(node):
         return None
     replacement = rule(builder, node, *node.inputs)
     return [replacement] if isinstance(replacement, ir.Value) else replacement

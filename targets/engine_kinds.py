@@ -27,6 +27,9 @@ _Entry = TypeVar("_Entry", bound="Entry")
 
 
 class Kind(ABC):
+    worker_modules: tuple[str, ...] = ()
+    """What a check will need in the worker process."""
+
     @abstractmethod
     def describe(self, spec: TargetSpec) -> str:
         """What really runs, in a few words."""
@@ -67,6 +70,8 @@ def _settings(spec: TargetSpec) -> VelaSettings:
 
 
 class _Reference(Kind):
+    worker_modules = ("hilt.targets.tosa_reference", "tosa_tools.tosa_reference_model")
+
     def _profile(self, spec: TargetSpec) -> Literal["int", "fp"]:
         return "int" if spec.name == "tosa-int" else "fp"
 
@@ -84,6 +89,8 @@ class _Reference(Kind):
 
 
 class _EthosU(Kind):
+    worker_modules = (*_Reference.worker_modules, "hilt.targets.ethosu.refusals", "hilt.targets.ethosu.model")
+
     def capabilities(self, spec: TargetSpec) -> Capabilities:
         return capabilities_of(_npu(spec), spec.name)
 

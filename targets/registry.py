@@ -75,6 +75,10 @@ class TargetSpec:
     def open(self, connections: Connections | None = None, roster: Roster | None = None) -> Engine:
         """Simulators stay up in `connections`, and health is kept in `roster`, when the engine is closed."""
         self.require_tools()
+        if modules := KINDS[self.engine].worker_modules:
+            from .worker import start_worker
+
+            start_worker(*modules)
         if not self.device and self.engine not in ("fvp", "qemu"):
             return KINDS[self.engine].open(self, connections)
         from .pool.engine import PoolEngine

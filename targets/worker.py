@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing import Pipe
 from pathlib import Path
@@ -22,8 +22,8 @@ _LOG_TAIL_BYTES = 4000
 _LOG_TAIL_LINES = 25
 _EXIT_WAIT_S = 5
 _BOOTSTRAP = (
-    "import sys; sys.path[:] = sys.argv[2:]; "
-    "from hilt.targets.worker_child import serve; serve(int(sys.argv[1]))"
+    "import sys; sys.path[:] = sys.argv[3:]; "
+    "from hilt.targets.worker_child import serve; serve(int(sys.argv[1]), sys.argv[2].split())"
 )
 
 
@@ -50,6 +50,14 @@ def run_isolated(function: Callable[..., _Result], *args: Any, tool: str, timeou
     return cast(_Result, outcome)
 
 
+def start_worker(*modules: str) -> None:
+    """If there is no worker, start one that imports `modules` while this process is busy with its own."""
+    global _worker
+    if _worker is None:
+        with _lock:
+            _worker = _worker or _Worker(modules)
+
+
 def with_log(message: str, descriptor: int = 2) -> str:
     """`message` and the end of what the tool has printed in this call. For functions that the worker runs."""
     size = os.fstat(descriptor).st_size
@@ -70,14 +78,23 @@ def stop_worker() -> None:
 
 
 class _Worker:
-    def __init__(self) -> None:
+    def __init__(self, modules: Sequence[str] = ()) -> None:
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  (lives until `close`)
         self._connection, child_end = Pipe()
         with child_end:
             descriptor = child_end.fileno()
             self._process = subprocess.Popen(
                 # -u also unbuffers C's stdout, so that a tool's last words outlive its abort.
-                [sys.executable, "-P", "-u", "-c", _BOOTSTRAP, str(descriptor), *startup_path()],
+                [
+                    sys.executable,
+                    "-P",
+                    "-u",
+                    "-c",
+                    _BOOTSTRAP,
+                    str(descriptor),
+                    " ".join(modules),
+                    *startup_path(),
+                ],
                 stdin=subprocess.PIPE,  # never written: the child ends when this closes
                 stdout=self._log,
                 stderr=self._log,

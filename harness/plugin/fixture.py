@@ -61,13 +61,13 @@ def _hilt_target(request: pytest.FixtureRequest) -> TargetSpec:
 @pytest.fixture
 def hilt(request: pytest.FixtureRequest, _hilt_target: TargetSpec) -> Iterator[Target]:
     """A connected target, with `check(model, *inputs)` and `run(model, *inputs)`. See --target."""
-    from ..target import Target
-
     activities = request.node.stash.setdefault(ACTIVITIES, [])
     roster = request.config.stash[ROSTER]
     roster.purpose = request.node.nodeid
     engine = _hilt_target.open(request.config.stash[CONNECTIONS], roster)
     request.node.stash[_OPENED] = engine
+
+    from ..target import Target  # only now, so that the worker process starts meanwhile
 
     def record(activity: Activity) -> None:
         ran = engine if _hilt_target.others else _hilt_target  # a pool goes by the member that has just run

@@ -14,5 +14,5 @@ from .insert import insert_quantizers
 
 def quantize(model: ir.Model, calibration: Sequence[Sequence[Array]], dtype: DType) -> None:
     annotation = annotate(model.graph)
-    statistics = calibrate(model, annotation.activations, calibration)
+    statistics = calibrate(model, [group[-1] for group in annotation.groups], calibration)
     insert_quantizers(model, annotation, choose_grids(annotation, statistics, dtype))

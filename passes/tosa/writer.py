@@ -24,6 +24,9 @@ _TYPES = {
     FP32: tosa_serializer.DType.FP32,
 }
 
+_FIRST_PARAMETER = {"AVG_POOL2D": 1, "CONV2D": 3, "DEPTHWISE_CONV2D": 3, "MATMUL": 2, "MUL": 2, "RESCALE": 1}
+"""By operator, where its zero points, multipliers and shifts begin."""
+
 
 class Writer:
     """Tensors are named "<source>#<number>", so that a compiler's messages lead back to the user's node."""
@@ -36,6 +39,7 @@ class Writer:
         )
         self._block = self._serializer.currRegion.currBasicBlock
         self._numbers = itertools.count()
+        self._parameters: dict[object, str] = {}
 
     def add_input(self, shape: Shape, dtype: DType) -> Tensor:
         tensor = self._declare(shape, dtype)
@@ -54,9 +58,8 @@ class Writer:
         attributes: Sequence[Any] = (),
     ) -> Tensor:
         """An input that is a list is a TOSA shape. Attributes are in the order of the specification."""
-        names = [
-            self._name_of(item) if isinstance(item, Tensor) else self._add_shape(item) for item in inputs
-        ]
+        first_parameter = _FIRST_PARAMETER.get(op, len(inputs))
+        names = [*map(self._name_of, inputs[:first_parameter]), *map(self._shared, inputs[first_parameter:])]
         result = self._declare(tuple(shape), dtype)
         self._add(op, names, result.name, [_TYPES[a] if isinstance(a, np.dtype) else a for a in attributes])
         return result
@@ -75,7 +78,18 @@ class Writer:
         self._block.addTensor(tensor.name, tensor.shape, _TYPES[self.stored_type(dtype)])
         return tensor
 
-    def _name_of(self, tensor: Tensor) -> str:
+    def _shared(self, tensor: Tensor | Sequence[int]) -> str:
+        """Arm's tools take a time that grows with the square of the number of tensors."""
+        if not isinstance(tensor, Tensor) or tensor.data is None or tensor.data.size > 1:
+            return self._name_of(tensor)
+        key = (tensor.dtype, tensor.shape, tensor.data.tobytes())
+        if key not in self._parameters:
+            self._parameters[key] = self._name_of(tensor)
+        return self._parameters[key]
+
+    def _name_of(self, tensor: Tensor | Sequence[int]) -> str:
+        if not isinstance(tensor, Tensor):
+            return self._add_shape(tensor)
         if tensor.data is None:
             return tensor.name
         data = tensor.data.astype(self.stored_type(tensor.dtype), order="C")
