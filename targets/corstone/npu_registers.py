@@ -6,12 +6,11 @@ which passes here has not relied on luck. The model can end its process, so keep
 
 import re
 from collections.abc import Callable, Mapping
-from functools import lru_cache
 
 from hilt.passes.program import Array
 
 from ..errors import DeviceError
-from ..ethosu.model import CommandStream, Memory
+from ..ethosu.model import Memory, run_stream
 from ..ethosu.model.memory import INTERNAL, Access
 from ..ethosu.model.registers import Fault
 from ..ethosu.npu import Npu
@@ -35,7 +34,6 @@ _CYCLE_COUNTER = 1 << 31
 _COMMAND_CHANNEL, _IFM_CHANNEL, _OFM_CHANNEL = 0, 1, 8
 _REGIONS = 8
 _ALIGNMENT = 16
-_KEPT_STREAMS = 8
 
 _IDS = {"u55": 0x1010_4201, "u65": 0x1006_6001, "u85": 0x2000_7001}
 _CONFIGS = {
@@ -59,7 +57,7 @@ class NpuRegisters:
         self, npu: Npu, system: System, memory: Mapping[Bank, Array], log: Callable[[str], None]
     ) -> None:
         self.npu = npu
-        self.runner: Runner = lambda stream, regions: _decode(stream, npu).run(regions)
+        self.runner: Runner = lambda stream, regions: run_stream(stream, npu, regions)
         self._system, self._memory, self._log = system, memory, log
         self._pmu = 0x1000 if npu.family == "u85" else 0
 
@@ -262,8 +260,3 @@ class _Bus(Memory):
 
 def _bus_fault(port: int, channel: int) -> int:
     return BUS_FAULT | port << 11 | channel << 12
-
-
-@lru_cache(_KEPT_STREAMS)
-def _decode(stream: bytes, npu: Npu) -> CommandStream:
-    return CommandStream(stream, npu)
