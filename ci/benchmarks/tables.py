@@ -36,7 +36,7 @@ def caveats(results):
         "empty", []
     )
     if unpaid := sum(not process["cache_files"] for process in cold):
-        yield f"**{unpaid} of hilt's timed runs wrote nothing to the cache**; was its source edited?"
+        yield f"**{unpaid} of hilt's timed runs wrote nothing to the cache**, which source edits cause"
 
 
 def spread(seconds):

@@ -5,7 +5,7 @@ import hashlib
 import torch
 from torch import nn
 
-from support.torch_cases import TorchCase, normalised, with_classifier
+from support.torch_cases import TorchCase, normalised
 
 
 class InverseRoot(nn.Module):
@@ -14,11 +14,10 @@ class InverseRoot(nn.Module):
 
 
 def warm_up_case():
-    """Has the cases' kinds of layer, so that it triggers their lazy imports, but none of their shapes."""
+    """Has most of the cases' kinds of layer, so that it triggers their lazy imports, but none of their shapes."""
     torch.manual_seed(2)
     layers = nn.Sequential(nn.ConvTranspose2d(2, 4, 2, stride=2), InverseRoot(), normalised(4, 3, 3))
-    layers.append(nn.ReLU6())
-    model = with_classifier(layers, 3, 7).append(nn.Softmax(dim=-1)).eval()
+    model = layers.extend([nn.ReLU6(), nn.Linear(6, 7), nn.Softmax(dim=-1)]).eval()
     inputs = (torch.randn(1, 2, 3, 4),)
     return TorchCase(model, inputs, [inputs])
 
