@@ -14,7 +14,7 @@ class InverseRoot(nn.Module):
 
 
 def warm_up_case():
-    """Has most of the cases' kinds of layer, so that it triggers their lazy imports, but none of their shapes."""
+    """Has the cases' main kinds of layer, to trigger their lazy imports, but none of their shapes."""
     torch.manual_seed(2)
     layers = nn.Sequential(nn.ConvTranspose2d(2, 4, 2, stride=2), InverseRoot(), normalised(4, 3, 3))
     model = layers.extend([nn.ReLU6(), nn.Linear(6, 7), nn.Softmax(dim=-1)]).eval()
