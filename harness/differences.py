@@ -12,7 +12,7 @@ import numpy as np
 from hilt.passes.capabilities import Precision
 from hilt.passes.program import Array
 
-from .activity import count_steps
+from .text import counted
 from .tolerance import Tolerance
 
 _TOLERANCES: dict[Precision, float] = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 8e-2}
@@ -74,7 +74,7 @@ def beyond_steps(actual: Array, expected: Array, allowed: int, side: str) -> Dif
     if not wrong.any():
         return None
     worst = int(steps.max())
-    extent = f"by up to {count_steps(worst)} (allowed: {allowed})"
+    extent = f"by up to {counted(worst, 'step')} (allowed: {allowed})"
     return Difference(_describe(wrong, extent, actual, expected, side), ("max_steps", worst))
 
 

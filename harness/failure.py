@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from hilt.passes.program import Array, Program
 from hilt.targets.registry import TargetSpec
 
-from .compare import Evidence
 from .diagnosis import Diagnosis
+from .evidence import Evidence
 from .tolerance import Tolerance
 
 

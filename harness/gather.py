@@ -14,9 +14,12 @@ from hilt.targets.engine import Engine, Execution
 from hilt.targets.errors import DeviceError
 from hilt.targets.tosa_reference import ReferenceEngine
 
-from .compare import Evidence, Expected, judge_device, measure, unwritten_outputs, weakness
+from .compare import judge_device
+from .doubts import weakness
 from .errors import Mismatch
+from .evidence import Evidence, Expected, measure
 from .failure import Trial
+from .finding import unwritten_outputs
 from .history import History
 from .job import Job, Request
 from .references import Reference, reference_for

@@ -15,10 +15,10 @@ from hilt.passes.frontends.inputs import conform_calibration, conform_inputs
 from hilt.passes.frontends.load import load
 from hilt.passes.frontends.source import GraphSource, ProgramSource, Source
 from hilt.passes.program import Array, Port, Program, Quantization
-from hilt.targets.cache.graphs import describe
 from hilt.targets.cache.results import Step, cached
 
-from .compare import Expected
+from .evidence import Expected
+from .graph_key import describe
 
 Activations = Literal["int8", "int16"]
 Observer = Callable[[str, ir.Model], None]

@@ -7,8 +7,8 @@ import numpy as np
 
 from hilt.passes.program import Array
 
-from .activity import count_steps
 from .differences import MAX_PERMUTED_RANK, closeness_db
+from .text import counted
 
 _LAYOUT_SLIPS: dict[tuple[int, ...], str] = {
     (0, 2, 3, 1): " (NHWC for NCHW)",
@@ -62,6 +62,6 @@ def _offset(actual: Array, expected: Array, needed_db: float) -> str | None:
             return None
     if len(steps) != 1 or not steps[0]:
         return None
-    amount = f"{'+' if steps[0] > 0 else '-'}{count_steps(abs(int(steps[0])))}"
+    amount = f"{'+' if steps[0] > 0 else '-'}{counted(abs(int(steps[0])), 'step')}"
     cause = "are signed and unsigned mixed up" if steps[0] == limits.min else "is a zero point wrong"
     return f"with a constant offset of {amount}: {cause}?"

@@ -13,9 +13,12 @@ from hilt.targets.engine import Engine
 from hilt.targets.registry import DEFAULT_TARGET, TargetSpec, resolve
 
 from .activity import Activity
-from .compare import Finding, doubts, judge, measure
+from .compare import judge
+from .doubts import doubts
 from .errors import Mismatch, WeakCheckWarning, failure_of, mismatch, naming_target
+from .evidence import measure
 from .failure import Failure
+from .finding import Finding
 from .gather import Fallback, Gathered, Gatherer, from_device
 from .job import Activations, Job, Request, open_model
 from .lab_file import find_lab

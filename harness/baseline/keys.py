@@ -1,9 +1,9 @@
 """The names under which figures are filed. None depends on how the user spelt the target."""
 
-import re
-
 from hilt.targets.platforms import PLATFORMS
 from hilt.targets.registry import TargetSpec
+
+from ..node_ids import without_target
 
 _SETTINGS = ("system_config", "memory_mode", "count_cycles", "precision", "provider")
 """The keys of a lab device that change its figures."""
@@ -17,9 +17,6 @@ def engine_key(device: TargetSpec) -> str:
     return " ".join([name, *(f"{key}={keys[key]}" for key in _SETTINGS if key in keys)])
 
 
-def without_target(name: str, given: str) -> str:
-    """Gives test_op[relu] for test_op[tosa-int-relu], so that a test has one name on every target."""
-    escaped = given.encode("unicode_escape").decode()  # as pytest writes it in an id
-    target = f"(?:{re.escape(given)}|{re.escape(escaped)})"
-    forms = rf"\[{target}\]$|(?<=\[){target}-|-{target}(?=-.*\]$|\]$)"
-    return re.sub(forms, "", name, count=1)
+def name_key(name: str, target: str) -> str:
+    """A test has one name on every target."""
+    return next(without_target(name, target), name)

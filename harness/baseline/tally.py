@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from ..text import counted, first_few
 from .figures import Figures, Thresholds, has_improved, regressions, settled, worst
 from .file import Baseline
 
@@ -82,26 +83,20 @@ def describe_comparison(
             one_sided[each.engine, name, "this run" if name in old else "the baseline"] += 1
 
     gaps = [
-        f"no baseline on {engine} for {count_checks(len(tests))}: {some_of(tests)}"
+        f"no baseline on {engine} for {counted(len(tests), 'check')}: {some_of(tests)}"
         for engine, tests in sorted(unknown.items())
         if tests
     ]
     gaps += [
-        f"{name} of {count_checks(count)} on {engine} not compared: {side} has none"
+        f"{name} of {counted(count, 'check')} on {engine} not compared: {side} has none"
         for (engine, name, side), count in sorted(one_sided.items())
     ]
     if not compared:
         gaps.insert(
             0, f"NOTHING WAS COMPARED; the file has figures for: {', '.join(baseline) or 'no engine'}"
         )
-    return f"{compared} of {count_checks(len(readings))} compared: {worse} worse, {better} better", gaps
-
-
-def count_checks(count: int) -> str:
-    return "1 check" if count == 1 else f"{count} checks"
+    return f"{compared} of {counted(len(readings), 'check')} compared: {worse} worse, {better} better", gaps
 
 
 def some_of(tests: Collection[str]) -> str:
-    names = sorted(set(tests))
-    more = f" and {len(names) - _MAX_TESTS_SHOWN} more" if len(names) > _MAX_TESTS_SHOWN else ""
-    return ", ".join(names[:_MAX_TESTS_SHOWN]) + more
+    return first_few(sorted(set(tests)), _MAX_TESTS_SHOWN)

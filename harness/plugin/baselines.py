@@ -12,9 +12,10 @@ from hilt.passes.errors import ConfigError
 from ..baseline import file
 from ..baseline.figures import Thresholds, figures_of, regressions
 from ..baseline.file import Baseline
-from ..baseline.keys import engine_key, without_target
+from ..baseline.keys import engine_key, name_key
 from ..baseline.tally import Reading, describe_comparison, describe_update, some_of, updated
 from ..errors import Regression
+from ..text import encodable
 from .fixture import TARGET
 from .ran import activities_of, devices_behind, planned_target
 from .settings import add_setting, number_setting, path_setting
@@ -75,9 +76,8 @@ def _switch(config: pytest.Config, key: str) -> bool:
 
 def _test_key(item: pytest.Item) -> str:
     target = planned_target(item)
-    name = without_target(item.name, target.given) if target else item.name
-    key = f"{item.parent.nodeid}::{name}" if item.parent else name
-    return key.encode(errors="backslashreplace").decode()  # a file's name may be in no encoding
+    name = name_key(item.name, target.given) if target else item.name
+    return encodable(f"{item.parent.nodeid}::{name}" if item.parent else name)
 
 
 def _file_of(test: str) -> str:

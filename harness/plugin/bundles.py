@@ -8,7 +8,7 @@ import pytest
 
 from ..errors import failure_of
 from ..lab_file import DEFAULT_NAME
-from ..replay.text import file_stem
+from ..text import file_stem
 from .fixture import TARGET
 from .settings import add_setting, path_setting
 

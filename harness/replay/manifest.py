@@ -1,7 +1,6 @@
 """The format of a bundle's manifest.json. Keys that it does not know are ignored."""
 
 import json
-import math
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +10,7 @@ from hilt.passes.capabilities import Precision
 from hilt.passes.errors import InputError
 from hilt.passes.program_file import Count, DtypeName, PortRecord, ProgramRecord, Record, Shape
 
+from .. import strict_json
 from .archive import MANIFEST, Damaged
 
 FORMAT = "hilt-replay"
@@ -104,17 +104,7 @@ class Manifest(Record):
 
 
 def dump_manifest(manifest: Manifest) -> bytes:
-    return json.dumps(_strict(manifest.model_dump()), indent=1, allow_nan=False).encode()
-
-
-def _strict(value: Any) -> Any:
-    """JSON has no infinity and no NaN, so they become "inf", "-inf" and "nan"."""
-    if isinstance(value, dict):
-        return {key: _strict(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_strict(each) for each in value]
-    value = value.item() if hasattr(value, "item") else value  # one of NumPy's scalars
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+    return strict_json.dumps(manifest.model_dump(), indent=1).encode()
 
 
 def parse_manifest(path: Path, data: bytes) -> Manifest:

@@ -10,9 +10,9 @@ from hilt.targets.registry import TargetSpec
 
 from ..errors import failure_of
 from ..lab_file import DEFAULT_NAME
+from ..text import encodable, file_stem, printable
 from .archive import digest
 from .read import read_manifest
-from .text import file_stem, printable
 from .write import write_bundle
 
 
@@ -59,13 +59,13 @@ def _free_path(folder: Path, occasion: Occasion) -> Path:
     if not occasion.has_namesake and _is_free(plain, occasion.test):
         return plain
     # No stem holds a "+", so this is no other test's plain name.
-    return folder / f"{stem}+{digest(occasion.test.encode(errors='backslashreplace'))[:12]}.zip"
+    return folder / f"{stem}+{digest(encodable(occasion.test).encode())[:12]}.zip"
 
 
 def _is_free(path: Path, test: str) -> bool:
     """An earlier run may have had other tests."""
     try:
-        return not path.exists() or read_manifest(path).test == test
+        return not path.exists() or read_manifest(path).test == encodable(test)
     except InputError:
         return False
 

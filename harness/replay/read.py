@@ -7,7 +7,8 @@ from pathlib import Path
 from hilt.passes.errors import ConfigError
 from hilt.passes.program import Array, Port
 
-from ..compare import Evidence, Expected, judge
+from ..compare import judge
+from ..evidence import Evidence, Expected
 from ..failure import Trial
 from ..tolerance import Tolerance
 from .archive import MANIFEST, Archive, Damaged, digest, open_archive

@@ -14,14 +14,16 @@ from hilt.targets.lab import Lab
 from hilt.targets.registry import TargetSpec
 from hilt.targets.tosa_reference import TOOL, ReferenceEngine
 
-from ..compare import Evidence, Expected, Finding, judge
+from ..compare import judge
+from ..evidence import Evidence, Expected
 from ..failure import Trial
+from ..finding import Finding
 from ..gather import execute
+from ..text import printable
 from ..versions import versions
 from .manifest import Manifest, VelaRecord
 from .read import read_bundle
 from .target import choose_target, vela_of
-from .text import printable
 
 _TITLES = {"whole": "the whole program", "smallest": "the smallest failing subgraph"}
 

@@ -14,8 +14,9 @@ from hilt.passes.program_file import PortRecord, ProgramRecord
 from hilt.targets.atomic import write_atomically
 from hilt.targets.registry import TargetSpec
 
-from ..compare import Expected
+from ..evidence import Expected
 from ..failure import Failure, Trial
+from ..text import encodable
 from ..tolerance import Tolerance
 from ..versions import versions
 from .archive import MANIFEST, digest, pack
@@ -54,7 +55,7 @@ def write_bundle(
         )
     members = _Members()
     records = {scope: members.add_trial(scope, trial) for scope, trial in trials.items()}
-    members.files[_LOG] = failure.log.encode(errors="backslashreplace")
+    members.files[_LOG] = encodable(failure.log).encode()
     manifest = Manifest(
         format=FORMAT,
         version=VERSION,

@@ -1,8 +1,9 @@
 """Which row of the matrix a test belongs to: its id without the target's."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+
+from ..node_ids import without_target
 
 
 class Rows:
@@ -25,10 +26,5 @@ class Rows:
         )
 
 
-def _readings(test: str, targets: Sequence[str]) -> Iterator[tuple[str, str]]:
-    name_start = max(test.find("::"), 0)
-    for target in targets:
-        spelt = re.escape(target.encode("unicode_escape").decode())  # as pytest writes an id
-        pattern = re.compile(rf"\[{spelt}\]|(?<=\[){spelt}-|-{spelt}(?=[-\]])|(?<=::){spelt}$")
-        for found in pattern.finditer(test, name_start):
-            yield (test[: found.start()] + test[found.end() :]).removesuffix("::"), target
+def _readings(test: str, targets: Sequence[str]) -> list[tuple[str, str]]:
+    return [(row, target) for target in targets for row in without_target(test, target)]

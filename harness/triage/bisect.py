@@ -9,8 +9,9 @@ from hilt.passes.errors import UnsupportedModel
 from hilt.passes.program import Array
 from hilt.targets.errors import ToolError
 
-from ..compare import judge_device, lowest_sqnr
+from ..compare import judge_device
 from ..diagnosis import Layer, LayerNoise
+from ..evidence import lowest_sqnr
 from ..failure import Trial
 from ..tolerance import Tolerance
 from .inquiry import Inquiry

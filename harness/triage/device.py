@@ -4,7 +4,9 @@ from dataclasses import replace
 
 from hilt.targets.engine import Execution
 
-from ..compare import Expected, Finding, judge, judge_device
+from ..compare import judge, judge_device
+from ..evidence import Expected
+from ..finding import Finding
 from ..references import has_state
 from ..tolerance import Tolerance
 from .bisect import find_layer

@@ -6,9 +6,11 @@ from hilt.passes.frontends.files import first_line
 from hilt.targets.engine import Engine
 from hilt.targets.tosa_reference import ReferenceEngine
 
-from ..compare import Evidence, Finding, accuracy_differences, judge, lowest_sqnr
+from ..compare import is_lowered_well, judge
 from ..diagnosis import Diagnosis, Stage
+from ..evidence import Evidence, lowest_sqnr
 from ..failure import Trial
+from ..finding import Finding
 from ..gather import Gathered, Subject
 from ..tolerance import Tolerance
 from .device import examine_device
@@ -56,10 +58,7 @@ def _side(engine: Engine, evidence: Evidence, finding: Finding, tolerance: Toler
         return "expected"
     if finding.comparison != "accuracy" or not source:
         return "compiler-or-device"
-    is_lowered_well = reference and not any(
-        accuracy_differences(evidence, reference.outputs, source, tolerance)
-    )
-    return "compiler-or-device" if is_lowered_well else "lowering"
+    return "compiler-or-device" if is_lowered_well(evidence, tolerance) else "lowering"
 
 
 def _examine_segments(inquiry: Inquiry, gathered: Gathered, finding: Finding) -> None:

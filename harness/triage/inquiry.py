@@ -15,8 +15,8 @@ from hilt.passes.errors import LoweringError
 from hilt.passes.program import Array, Program
 from hilt.targets.engine import Engine, Execution
 
-from ..compare import Evidence, Expected
 from ..diagnosis import Diagnosis, Layer, LayerNoise
+from ..evidence import Evidence, Expected
 from ..failure import Trial
 from ..gather import Subject, execute
 from ..job import Request
@@ -107,7 +107,7 @@ class Inquiry:
             from hilt.passes.cutting.tflite import TfliteCutter
 
             return TfliteCutter(trial.program, trial.inputs)
-        from hilt.targets.tosa_cutter import TosaCutter
+        from .tosa_cutter import TosaCutter
 
         return TosaCutter(trial.program, trial.inputs)
 

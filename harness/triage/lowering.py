@@ -14,8 +14,9 @@ from hilt.passes.errors import HiltError
 from hilt.passes.host import HostRunner, in_graph_types
 from hilt.passes.program import Array
 
-from ..compare import Evidence, accuracy_differences, real_values
+from ..compare import accuracy_differences
 from ..differences import closeness_db, float_limits, not_close
+from ..evidence import Evidence, real_values
 from ..job import Request
 from ..tolerance import Tolerance
 from .emission import first_misemitted

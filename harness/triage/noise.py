@@ -12,9 +12,10 @@ from hilt.passes.primitives import SELECTING
 from hilt.passes.program import Array
 from hilt.passes.quantization.given import quantization_of
 
-from ..compare import Expected, judge
+from ..compare import judge
 from ..diagnosis import Layer, LayerNoise
 from ..differences import closeness_db
+from ..evidence import Expected
 from ..failure import Trial
 from .emission import deployed_values
 from .inquiry import Inquiry

@@ -6,8 +6,9 @@ import numpy as np
 
 from hilt.passes.program import Array
 
-from ..compare import Evidence, Finding, real_values
 from ..diagnosis import ErrorPicture
+from ..evidence import Evidence, real_values
+from ..finding import Finding
 
 _BINS = 33
 _ROWS, _COLUMNS = 24, 48

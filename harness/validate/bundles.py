@@ -9,8 +9,8 @@ from hilt.passes.errors import HiltError
 from hilt.targets.registry import TargetSpec
 
 from ..failure import Failure
-from ..replay.text import file_stem
 from ..replay.write import write_bundle
+from ..text import file_stem
 
 MOST, MOST_PER_OPERATOR = 20, 2
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hilt.targets.registry import TargetSpec
 
-from ..replay.text import file_stem, printable
+from ..text import file_stem, printable
 from . import report
 from .results import Status, Validation
 from .run import Run

@@ -1,6 +1,5 @@
 """The report that a lab sends back: validation.json, and the same for people in validation.md."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,6 +9,8 @@ from typing import Any
 
 from hilt.targets.atomic import write_atomically
 
+from .. import strict_json
+from ..text import encodable
 from ..versions import versions
 from .causes import CAUSES
 from .results import Outcome, Status, Validation
@@ -28,9 +29,9 @@ _LISTED = {
 
 
 def save(validation: Validation, folder: Path) -> None:
-    text = json.dumps(_document(validation), indent=1, allow_nan=False)
+    text = strict_json.dumps(_document(validation), indent=1)
     write_atomically(folder / JSON_NAME, f"{text}\n".encode())
-    write_atomically(folder / TEXT_NAME, "\n".join([*_page(validation), ""]).encode(errors="replace"))
+    write_atomically(folder / TEXT_NAME, encodable("\n".join([*_page(validation), ""])).encode())
 
 
 def table(validation: Validation) -> list[str]:

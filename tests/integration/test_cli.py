@@ -13,7 +13,8 @@ import onnx
 import onnxruntime
 import pytest
 
-from hilt.harness import cli, doctor
+from hilt.harness import cli
+from hilt.harness.cli import doctor
 from hilt.targets import tosa_reference
 from hilt.targets.worker import run_isolated
 from support.small_models import conv, determinant, sample
@@ -201,7 +202,7 @@ def test_interrupted_lower_leaves_the_last_result_alone(command, monkeypatch):
 
     command("lower", "conv.onnx", "-o", "out")
     before = {path: path.read_bytes() for path in Path("out").iterdir()}
-    monkeypatch.setattr("hilt.harness.cli_files.Stages.add_program", interrupt)
+    monkeypatch.setattr("hilt.harness.cli.stages.Stages.add_program", interrupt)
     assert command("lower", "conv.onnx", "-o", "out", "--seed=1")[0] == 130
     assert {path: path.read_bytes() for path in Path("out").iterdir()} == before
 

@@ -8,8 +8,8 @@ import onnx
 import pytest
 
 from hilt.harness import ConfigError, Mismatch, Target, UnsupportedModel, connect
-from hilt.harness.activity import summarize
 from hilt.harness.cli import main
+from hilt.harness.summary import Totals
 from hilt.passes.errors import Refusal
 from hilt.targets.engine import Engine
 from hilt.targets.registry import resolve
@@ -52,7 +52,10 @@ def test_refused_nodes_run_on_the_host(target):
     assert sqnr_db(run(sandwich(), [X])[0], result.outputs[0]) == pytest.approx(result.sqnr_db)
     assert result.sqnr_db > 35
     np.testing.assert_array_equal(device.run(sandwich(), X, fallback="host")[0], result.outputs[0])
-    assert summarize(activities)[-1] == "2 ran partly on the host: d_node (Det)"
+    totals = Totals()
+    for activity in activities:
+        totals.add(activity)
+    assert totals.lines()[-1] == "2 ran partly on the host: d_node (Det)"
 
 
 def test_the_result_names_only_the_references_that_ran():

@@ -18,8 +18,8 @@ from hilt.passes.frontends.load import load
 from hilt.passes.frontends.tflite.model import read_model
 from hilt.passes.tosa import emit, plain
 from hilt.targets.corstone import engine as corstone
-from hilt.targets.ethosu.tosa_file import TosaFile
 from hilt.targets.registry import resolve
+from hilt.targets.tosa_file import TosaFile
 from support import fvp_stand_in
 from support import planted_faults as faults
 from support.board_stand_in import write_lab

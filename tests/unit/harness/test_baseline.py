@@ -12,7 +12,7 @@ import pytest
 from hilt.harness import ConfigError
 from hilt.harness.baseline import file
 from hilt.harness.baseline.figures import Thresholds, regressions, settled
-from hilt.harness.baseline.keys import engine_key, without_target
+from hilt.harness.baseline.keys import engine_key, name_key
 from hilt.harness.baseline.tally import Reading, updated
 from hilt.targets.lab import read_lab
 from hilt.targets.registry import resolve
@@ -165,7 +165,7 @@ def test_update_keeps_the_worse_of_two_devices_and_drops_checks_that_are_gone():
     ],
 )
 def test_key_of_a_test_lacks_the_target(name, given, key):
-    assert without_target(name, given) == key
+    assert name_key(name, given) == key
 
 
 def test_key_of_an_engine_has_what_changes_the_figures(path):

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from hilt.harness import Tolerance
-from hilt.harness.compare import Evidence, Expected
 from hilt.harness.diagnosis import Diagnosis, Layer, LayerNoise
+from hilt.harness.evidence import Evidence, Expected
 from hilt.harness.failure import Failure, Trial
 from hilt.harness.replay import archive
 from hilt.harness.replay.read import read_bundle

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from hilt.harness import Mismatch, Tolerance
-from hilt.harness.compare import Evidence, Expected, measure, weakness
 from hilt.harness.compare import judge as finding_of
+from hilt.harness.doubts import weakness
+from hilt.harness.evidence import Evidence, Expected, measure
 from hilt.passes.program import Port, Quantization
 
 SCALING = Quantization(0.5, 3)

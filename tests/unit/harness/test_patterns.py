@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from hilt.harness.compare import Evidence, Expected, judge
+from hilt.harness.compare import judge
+from hilt.harness.evidence import Evidence, Expected
 from hilt.harness.patterns import patterns
 from hilt.harness.tolerance import Tolerance
 from hilt.harness.triage.picture import picture

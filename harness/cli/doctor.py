@@ -93,7 +93,7 @@ def _try(spec: TargetSpec) -> str:
     import numpy as np
     from onnx import TensorProto, helper, numpy_helper
 
-    from .target import Target
+    from ..target import Target
 
     rng = np.random.default_rng(0)
     graph = helper.make_graph(

@@ -1,0 +1,184 @@
+"""One function for each command, from its parsed arguments to its exit status."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hilt.passes.errors import ConfigError, HiltError, InputError
+from hilt.targets.registry import TargetSpec, resolve, resolve_all
+
+from ..errors import Mismatch, WeakCheckWarning, naming_target
+from ..lab_file import DEFAULT_NAME, find_lab
+from ..text import counted
+from ..tolerance import Tolerance
+from .status import Exit, complain
+
+if TYPE_CHECKING:
+    from hilt.targets.lab import Lab
+
+    from ..target import Result
+
+
+def check(arguments: argparse.Namespace) -> Exit:
+    specs = resolve_all(arguments.target or [], _lab(arguments))
+    tolerance = Tolerance(arguments.max_steps, arguments.min_sqnr_db, arguments.rtol, arguments.atol)
+
+    from ..case_files.data import open_case
+    from ..target import Target
+
+    with naming_target(", ".join(spec.name for spec in specs)):
+        case = open_case(arguments.model, arguments.input, arguments.seed)
+    print(case.description, flush=True)
+    statuses = [Exit.OK]
+    for spec in specs:
+        print(f"{spec.name} ({spec.description})", flush=True)
+        try:
+            with Target(spec.open()) as target, warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", WeakCheckWarning)
+                result = target.check(
+                    case.source,
+                    *case.inputs,
+                    calibration=case.calibration,
+                    tolerance=tolerance,
+                    activations=arguments.activations,
+                    fallback=arguments.fallback,
+                )
+        except HiltError as error:
+            if isinstance(error, Mismatch):
+                _offer_bundle(error, spec, arguments)
+            statuses.append(complain(error))
+            continue
+        print(*_passed(result, case.is_lowered), sep="\n", flush=True)
+        for warning in caught:
+            print(f"warning: {warning.message}", file=sys.stderr)
+    return max(statuses)
+
+
+def replay(arguments: argparse.Namespace) -> Exit:
+    from ..replay import rerun
+
+    return Exit.OK if rerun.replay(arguments.bundle, arguments.target, _lab(arguments)) else Exit.MISMATCH
+
+
+def lower(arguments: argparse.Namespace) -> Exit:
+    spec = resolve(arguments.target, _lab(arguments))
+
+    from ..case_files.data import open_case
+    from ..job import prepare
+    from .stages import write_stages
+
+    with naming_target(spec.name):
+        case = open_case(arguments.model, arguments.input, arguments.seed)
+    if not case.is_lowered:
+        raise InputError(
+            f"{arguments.model} is deployed as it is, so there is nothing to lower; try `hilt check`"
+        )
+    print(case.description)
+    folder = arguments.output or Path("hilt-out", arguments.model.stem)
+    with naming_target(spec.name), write_stages(folder, arguments.model) as stages:
+        job = prepare(
+            case.source,
+            case.inputs,
+            case.calibration,
+            spec.capabilities,
+            stages.add_graph,
+            activations=arguments.activations,
+        )
+        stages.add_program(job.program)
+    for kind, ports in (("input", job.program.inputs), ("output", job.program.outputs)):
+        for port in ports:
+            scaling = port.quantization
+            meaning = f", scale {scaling.scale:.9g}, zero point {scaling.zero_point}" if scaling else ""
+            print(f"{kind} '{port.name}': {port.device_dtype}{list(port.shape)}{meaning}")
+    return Exit.OK
+
+
+def validate(arguments: argparse.Namespace) -> Exit:
+    spec = resolve(arguments.target, _lab(arguments))
+
+    from ..validate import command
+    from ..validate.results import Status
+
+    counts = command.validate(spec, arguments.operator or [], arguments.output)
+    if counts[Status.DEVICE_FAULT] or counts[Status.ERROR] or counts[Status.NOT_RUN]:
+        return Exit.BROKEN
+    if counts[Status.FAILED]:
+        return Exit.MISMATCH
+    return Exit.OK if counts[Status.PASSED] else Exit.UNSUPPORTED
+
+
+def doctor(arguments: argparse.Namespace) -> Exit:
+    from .doctor import examine
+
+    lab = _lab(arguments)
+    specs = resolve_all(arguments.target, lab) if arguments.target else None
+    return Exit.OK if examine(specs, lab) else Exit.BROKEN
+
+
+def devices(arguments: argparse.Namespace) -> Exit:
+    if (lab := _lab(arguments)) is None:
+        raise ConfigError(f"there is no {DEFAULT_NAME} in this folder; name the lab file with --lab")
+
+    from .devices import list_devices
+
+    return Exit.OK if list_devices(lab) else Exit.BROKEN
+
+
+def flash(arguments: argparse.Namespace) -> Exit:
+    from hilt.targets.engine_kinds import BOARD
+    from hilt.targets.pool.waiting import first_free
+
+    lab = _lab(arguments)
+    boards = [name for name, entry in (lab.devices if lab else {}).items() if entry.engine == "board"]
+    # Only a device's own name will do: a platform could stand for somebody else's board.
+    if arguments.device.lower() not in map(str.lower, boards):
+        listed = f"{lab.path} has {', '.join(boards) or 'none'}" if lab else "there is no lab file; see --lab"
+        raise ConfigError(f"'{arguments.device}' is not a board of the lab: {listed}")
+    spec = resolve(arguments.device, lab)
+    board = BOARD.device(spec)
+    print(f"flashing {spec.description}", flush=True)
+    with first_free([(spec.device, spec.entry)], "hilt flash"):
+        try:
+            board.flash()
+        finally:
+            board.disconnect()
+            print(board.take_log())
+    print(f"{spec.device} runs this version's firmware")
+    return Exit.OK
+
+
+def _offer_bundle(error: Mismatch, spec: TargetSpec, arguments: argparse.Namespace) -> None:
+    from ..replay.offer import Occasion, offer_bundle
+
+    occasion = Occasion(
+        test=f"hilt check {arguments.model} --target {spec.given}",
+        name=f"{arguments.model.stem}-{spec.given}",
+        spec=spec,
+        cwd=Path.cwd(),
+        lab=arguments.lab,
+        seeds={} if arguments.input else {"--seed": arguments.seed},
+    )
+    offer_bundle(error, arguments.output, occasion)
+
+
+def _passed(result: Result, has_source: bool) -> list[str]:
+    lines = [
+        f"  passed: compared with {' and '.join(result.compared_with)}",
+        f"  SQNR: {result.sqnr_db:.1f} dB against {result.compared_with[-1]}",
+    ]
+    if len(result.compared_with) > 1 or not has_source:
+        lines.insert(
+            1, f"  largest difference: {counted(result.max_steps, 'step')} from {result.compared_with[0]}"
+        )
+    if result.device:
+        lines.append(f"  ran on: {result.device}")
+    lines += [f"  on the host: {each.node} ({each.op}): {each.reason}" for each in result.host_nodes]
+    return lines + [f"  {name}: {value:,.10g}" for name, value in result.metrics.items()]
+
+
+def _lab(arguments: argparse.Namespace) -> Lab | None:
+    return find_lab(arguments.lab, Path.cwd())

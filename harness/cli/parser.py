@@ -1,0 +1,122 @@
+"""The command's arguments and their help."""
+
+import argparse
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+
+from hilt.targets.registry import DEFAULT_TARGET
+
+from ..lab_file import DEFAULT_NAME
+from . import commands
+from .status import EXIT_HELP, Exit
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="hilt", description="Check that a device computes what a model says.", epilog=EXIT_HELP
+    )
+    parser.add_argument("--version", action="version", version=f"hilt {version('pytest-hilt')}")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(
+        name: str, command: Callable[[argparse.Namespace], Exit], purpose: str
+    ) -> argparse.ArgumentParser:
+        # Without abbreviations, a new flag never breaks a command line that works today.
+        subparser = subparsers.add_parser(
+            name, help=purpose, description=purpose, epilog=EXIT_HELP, allow_abbrev=False
+        )
+        subparser.set_defaults(command=command)
+        lab_help = f"the lab file (default: {DEFAULT_NAME} in this folder, if it is there)"
+        subparser.add_argument("--lab", type=Path, metavar="FILE", help=lab_help)
+        return subparser
+
+    target_help = f"PLATFORM[:ENGINE], or a device of the lab file (default: {DEFAULT_TARGET})"
+    check = add("check", commands.check, "run a model on a target and compare it with its references")
+    _add_model_arguments(check)
+    check.add_argument("--target", action="append", help=f"{target_help}; repeat or separate by commas")
+    check.add_argument(
+        "--fallback",
+        type=str.lower,
+        choices=("host",),
+        help="run the nodes that the target refuses on the host",
+    )
+    check.add_argument("--max-steps", type=int, metavar="N", help="allowed difference from the reference")
+    check.add_argument("--min-sqnr-db", type=float, metavar="DB", help="required SQNR against the source")
+    check.add_argument("--rtol", type=float, help="allowed relative error of each value")
+    check.add_argument("--atol", type=float, help="allowed absolute error of each value")
+    check.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("hilt-out"),
+        metavar="FOLDER",
+        help="where the replay bundle of a mismatch goes (default: hilt-out)",
+    )
+
+    replay = add("replay", commands.replay, "run a mismatch's bundle again, without the model or the test")
+    replay.add_argument("bundle", type=Path, metavar="BUNDLE", help="the .zip that the failure names")
+    replay.add_argument(
+        "--target", help="PLATFORM[:ENGINE], or a device of the lab file (default: the bundle's own)"
+    )
+
+    lower = add("lower", commands.lower, "write the graph after each pass, and the .tosa")
+    _add_model_arguments(lower)
+    lower.add_argument("--target", default=DEFAULT_TARGET, help=target_help)
+    lower.add_argument(
+        "-o", "--output", type=Path, metavar="FOLDER", help="default: hilt-out/ and the model's name"
+    )
+
+    validate = add(
+        "validate", commands.validate, "run the zoo and Arm's TOSA conformance tests, and write a report"
+    )
+    validate.add_argument("--target", required=True, help="PLATFORM[:ENGINE], or a device of the lab file")
+    validate.add_argument(
+        "--operator",
+        action="append",
+        metavar="NAME",
+        help="only these, such as conv2d or zoo; repeat or separate by commas",
+    )
+    validate.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="FOLDER",
+        help="default: hilt-out/validate- and the target's name",
+    )
+
+    doctor = add("doctor", commands.doctor, "show what is installed, and try the targets")
+    doctor.add_argument("--target", action="append", help="try only these; repeat or separate by commas")
+
+    add("devices", commands.devices, "list the lab's devices with holder and health")
+
+    flash = add("flash", commands.flash, "put hilt's firmware on a board")
+    flash.add_argument("device", metavar="DEVICE", help="the board's name in the lab file")
+    return parser
+
+
+def _add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL", help="an .onnx, .pt2, .tflite or .tosa file")
+    parser.add_argument(
+        "--input",
+        type=Path,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="FILE",
+        help="an .npy or raw .bin file per input, in order, or one .npz (default: seeded random inputs)",
+    )
+    parser.add_argument("--seed", type=_seed, default=0, help="for the random inputs (default: 0)")
+    parser.add_argument(
+        "--activations",
+        type=str.lower,
+        choices=("int8", "int16"),
+        default="int8",
+        help="the type that float activations are quantized to (default: int8)",
+    )
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number, 0 or more")
+    return int(text)

@@ -1,0 +1,32 @@
+"""Text for messages, file names and terminals. The plugin loads this file: no heavy imports."""
+
+import re
+from collections.abc import Sequence
+
+_MAX_NAME = 100
+
+
+def file_stem(text: str) -> str:
+    """Only letters, digits, "_", "." and "-", the last two not at its ends."""
+    return re.sub(r"[^A-Za-z0-9_.]+", "-", text)[:_MAX_NAME].strip("-.") or "failure"
+
+
+def printable(text: str) -> str:
+    """With all that a terminal would obey written as an escape, except for new lines and tabs."""
+    return "".join(
+        each if each.isprintable() or each in "\n\t" else ascii(each)[1:-1]
+        for each in text.replace("\r\n", "\n")
+    )
+
+
+def encodable(text: str) -> str:
+    """With lone surrogates, which a file name in no encoding leaves, written as escapes."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
