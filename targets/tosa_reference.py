@@ -87,12 +87,10 @@ def _run_binding(data: bytes, inputs: list[Array]) -> list[Array]:
 
 
 def _edge_names(data: bytes) -> tuple[list[str], list[str]]:
-    from tosa_tools import tosa_serializer
+    from .tosa_file import TosaFile
 
-    graph = tosa_serializer.TosaSerializer()
-    graph.deserializeFlatbuffer(data)
-    block = graph.regions[0].basicBlocks[0]
-    return list(block.inputs), list(block.outputs)
+    file = TosaFile(data)
+    return file.inputs, file.outputs
 
 
 def _run_executable(program: Program, inputs: list[Array]) -> list[Array]:

@@ -45,7 +45,8 @@ def _compile_once(program: Program, npu: Npu, target: str, settings: VelaSetting
 
 def _compile(program: Program, npu: Npu, target: str, settings: VelaSettings) -> Compiled:
     """Runs in the worker, which alone loads Vela."""
-    from . import refusals, tosa_file, vela
+    from .. import tosa_file
+    from . import refusals, vela
     from .tflite_file import read_main_subgraph
 
     if program.format == "vela":

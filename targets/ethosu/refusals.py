@@ -4,10 +4,10 @@ import re
 
 from hilt.passes.errors import Refusal
 
+from ..tosa_file import TosaFile
 from .npu import Npu
 from .settings import VelaSettings
 from .tflite_file import NPU_OPERATOR, Subgraph
-from .tosa_file import TosaFile
 from .vela import VERSION, Rejected, run_vela
 
 _WARNING = re.compile(
@@ -38,6 +38,6 @@ def of_tosa(data: bytes, npu: Npu, settings: VelaSettings) -> list[Refusal]:
             except Rejected as rejection:
                 reason = " ".join(str(rejection).split())
         else:
-            node = re.sub(r"#\d+$", "", operator.outputs[0])
-            refusals.append(Refusal(operator.op, node, f"Vela {VERSION} for the {npu.name}: {reason}"))
+            why = f"Vela {VERSION} for the {npu.name}: {reason}"
+            refusals.append(Refusal(operator.op, operator.node, why))
     return list(dict.fromkeys(refusals))

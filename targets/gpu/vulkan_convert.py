@@ -75,19 +75,17 @@ def _refusals(tosa: bytes, reason: str, folder: Path, timeout_s: float) -> list[
     named = re.search(r"'(?:spirv\.Tosa|tosa)\.(\w+)'", reason)
     pieces = run_isolated(_pieces, tosa, named[1], tool="the TOSA serializer") if named else []
     refusals = [
-        Refusal(op, re.sub(r"#\d+$", "", tensor), why)
-        for op, tensor, graph in pieces
-        if (why := _compile(graph, folder, timeout_s))
+        Refusal(op, node, why) for op, node, graph in pieces if (why := _compile(graph, folder, timeout_s))
     ]
     return list(dict.fromkeys(refusals)) or [Refusal("TOSA", _WHOLE, reason)]
 
 
 def _pieces(tosa: bytes, kind: str) -> list[tuple[str, str, bytes]]:
-    """(operator, output, a graph of just that). `kind` is in MLIR's spelling. Runs in the worker."""
-    from ..ethosu.tosa_file import TosaFile
+    """(operator, node, a graph of just that). `kind` is in MLIR's spelling. Runs in the worker."""
+    from ..tosa_file import TosaFile
 
     return [
-        (operator.op, operator.outputs[0], graphs[-1])
+        (operator.op, operator.node, graphs[-1])
         for operator, graphs in TosaFile(tosa).pieces()
         if operator.op.replace("_", "") == kind.replace("_", "").upper()
     ]

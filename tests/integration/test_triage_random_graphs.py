@@ -11,9 +11,9 @@ import pytest
 from hilt.harness import Mismatch, Tolerance, connect
 from hilt.harness.errors import failure_of
 from hilt.harness.job import prepare
+from hilt.harness.triage.tosa_cutter import TosaCutter
 from hilt.passes.cutting.graph import GraphCutter
 from hilt.targets.registry import resolve
-from hilt.targets.tosa_cutter import TosaCutter
 from hilt.targets.tosa_reference import run_tosa
 from support.random_graphs import random_graph
 

@@ -13,7 +13,7 @@ from hilt.passes.graph import constant_of, is_float, op_name
 from hilt.passes.provenance import source_of
 from hilt.passes.tosa import fixed_point
 from hilt.targets.engine import Engine
-from hilt.targets.ethosu.tosa_file import TosaFile
+from hilt.targets.tosa_file import TosaFile
 
 SHAPE = (1, 8, 6, 5)
 FLOAT_PASSES = (

@@ -9,10 +9,10 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
+from hilt.harness.graph_key import describe
 from hilt.passes.program import Port, Program, Quantization
 from hilt.targets.cache import environment
 from hilt.targets.cache.encoding import decode, digest, encode
-from hilt.targets.cache.graphs import describe
 from hilt.targets.ethosu.compiled import Compiled, Slot, Variable
 from hilt.targets.ethosu.npu import Npu
 

@@ -1,5 +1,6 @@
-"""Cuts and mends TOSA files for Vela. Arm's serializer can abort, so only the worker imports this file."""
+"""Reads, cuts and mends TOSA files. Arm's serializer can abort, so only the worker imports this file."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,11 @@ class Operator:
     inputs: list[str]
     outputs: list[str]
     attributes: list[Any]
+
+    @property
+    def node(self) -> str:
+        """The source's node. hilt names tensors after it, and numbers them."""
+        return re.sub(r"#\d+$", "", self.outputs[0])
 
 
 class TosaFile:

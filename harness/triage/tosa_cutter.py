@@ -1,14 +1,12 @@
 """Cuts a TOSA file between its layers. Arm's serializer can abort, so the worker does the reading."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from hilt.passes.cutting import Cutter, Unit
 from hilt.passes.frontends.tosa import open_tosa
 from hilt.passes.program import Array, Program
-
-from .worker import run_isolated
+from hilt.targets.worker import run_isolated
 
 _TOOL = "the TOSA serializer"
 _NOT_WORK = ("RESCALE", "RESHAPE", "TRANSPOSE")
@@ -28,13 +26,13 @@ class TosaCutter(Cutter):
 
 def _read(data: bytes) -> tuple[list[Unit], list[str], list[str]]:
     """The layers, the inputs and the outputs."""
-    from .ethosu.tosa_file import TosaFile
+    from hilt.targets.tosa_file import TosaFile
 
     file = TosaFile(data)
     constants = {name for each in file.operators if each.op.startswith("CONST") for name in each.outputs}
     units: list[Unit] = []
     for operator in (each for each in file.operators if constants.isdisjoint(each.outputs)):
-        source = (re.sub(r"#\d+$", "", operator.outputs[0]), operator.op)
+        source = (operator.node, operator.op)
         reads = tuple(name for name in operator.inputs if name not in constants)
         unit = Unit((source,), reads, tuple(operator.outputs))
         units.append(_joined(units.pop(), unit) if units and _goes_on(units[-1], unit) else unit)
@@ -55,7 +53,7 @@ def _joined(before: Unit, unit: Unit) -> Unit:
 
 
 def _write_part(data: bytes, written: set[str], inputs: Sequence[str], outputs: Sequence[str]) -> bytes:
-    from .ethosu.tosa_file import TosaFile
+    from hilt.targets.tosa_file import TosaFile
 
     file = TosaFile(data)
     read = {name for each in file.operators if not written.isdisjoint(each.outputs) for name in each.inputs}

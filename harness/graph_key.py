@@ -1,10 +1,10 @@
-"""An imported graph as part of a key. Serializing it would copy all its weights twice."""
+"""An imported graph as part of a cache key. Serializing it would copy all its weights twice."""
 
 from collections.abc import Mapping
 
 import onnx_ir as ir
 
-from .encoding import digest
+from hilt.targets.cache.encoding import digest
 
 
 def describe(model: ir.Model) -> object:
