@@ -8,9 +8,10 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import DTypeLike
 
+from .constant_outputs import constant_outputs, folded_arithmetic
 from .errors import Refused
 from .graph import constant_of, dtype_of, is_static, rank_of, shape_of
-from .inference import constant_outputs, folded_arithmetic, infer
+from .inference import infer
 from .program import Array
 from .provenance import set_source, source_of
 

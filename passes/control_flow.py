@@ -8,7 +8,17 @@ import onnx_ir as ir
 
 from .builder import Builder
 from .errors import Refused
-from .graph import attribute, constant_of, integers_of, is_constant, is_static, op_name, rank_of, shape_of
+from .graph import (
+    attribute,
+    bodies_of,
+    constant_of,
+    integers_of,
+    is_constant,
+    is_static,
+    op_name,
+    rank_of,
+    shape_of,
+)
 from .rewrite import Rule
 
 MOST_STEPS = 1024
@@ -117,7 +127,7 @@ _BODIES: dict[str, Callable[..., list[ir.Value]]] = {"If": _if, "Loop": _loop, "
 def _replace(op: str, b: Builder, node: ir.Node, *inputs: ir.Value | None) -> list[ir.Value]:
     results = _BODIES[op](b, node, {}, *inputs)
     # The old bodies would otherwise still count as users of the values around them.
-    for body in (each.value for each in node.attributes.values() if each.type == ir.AttributeType.GRAPH):
+    for body in bodies_of(node):
         for inner in ir.traversal.RecursiveGraphIterator(body):
             inner.resize_inputs(0)
     return results

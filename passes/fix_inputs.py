@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from .builder import add_constant
-from .graph import ancestors, op_name, optional_input
+from .graph import ancestors, bodies_of, op_name, optional_input
 from .program import Array
 
 _REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
@@ -50,9 +50,6 @@ def _sources(values: list[ir.Value]) -> set[ir.Value]:
     while values:
         new = ancestors(values, stop_at=("Shape", "Size")) - found
         found |= new
-        attributes = [
-            each for value in new if (node := value.producer()) for each in node.attributes.values()
-        ]
-        bodies = [each.value for each in attributes if each.type == ir.AttributeType.GRAPH]
+        bodies = [body for value in new if (node := value.producer()) for body in bodies_of(node)]
         values = [value for body in bodies for value in body.outputs]
     return found

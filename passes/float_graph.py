@@ -1,9 +1,7 @@
 """The way to engines that run the graph itself, in float, where other targets get TOSA."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import NameFixPass
@@ -11,10 +9,8 @@ from onnx_ir.passes.common import NameFixPass
 from .graph import attribute, axis_of, dtype_of, is_constant, is_float, op_name, operands, rank_of, shape_of
 from .host import to_proto
 from .primitives import PRIMITIVES
-from .program import Port, Program
+from .program import Port, Program, Signature
 from .provenance import source_of
-
-Signature = Sequence[tuple[str, np.dtype[Any]]]
 
 # A host's runtime may be older than hilt's, and its GPU kernels lag behind new opsets. No op of the
 # graph has changed its meaning since these.

@@ -9,8 +9,10 @@ import onnx
 import onnx_ir as ir
 
 from .errors import Refused
-from .frontends.source import OPSET
 from .program import Array
+
+OPSET = 25
+"""The ONNX opset of every imported graph."""
 
 Shape = tuple[int, ...]
 
@@ -80,6 +82,11 @@ def operands(node: ir.Node) -> list[ir.Value]:
 
 def optional_input(node: ir.Node, index: int) -> ir.Value | None:
     return node.inputs[index] if index < len(node.inputs) else None
+
+
+def bodies_of(node: ir.Node) -> list[ir.Graph]:
+    """The subgraphs of a branch or a loop."""
+    return [each.value for each in node.attributes.values() if each.type == ir.AttributeType.GRAPH]
 
 
 def produced_by(value: ir.Value | None, *ops: str) -> ir.Node | None:

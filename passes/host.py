@@ -8,8 +8,7 @@ import onnx_ir as ir
 import onnxruntime
 
 from .domain import DOMAIN, VERSION, definition
-from .frontends.source import OPSET
-from .graph import dtype_of
+from .graph import OPSET, dtype_of
 from .program import Array
 
 _FATAL_ONLY = 4
@@ -26,14 +25,19 @@ def to_proto(model: ir.Model) -> onnx.ModelProto:
     return proto
 
 
-def open_session(model: bytes) -> onnxruntime.InferenceSession:
+def open_session(model: bytes, *, on_all_cores: bool = False) -> onnxruntime.InferenceSession:
+    """A session that runs the graph as written, and prints nothing."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = _FATAL_ONLY
-    # One thread: the sums, and so the calibrated ranges, are then the same whatever the core count.
-    options.intra_op_num_threads = 1
-    options.enable_cpu_mem_arena = False  # it would hold twice what the graph needs
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    if on_all_cores:
+        # Idle threads would spin on the cores that the device's model and other pytest workers need.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    else:
+        # One thread: the sums, and so the calibrated ranges, are then the same whatever the core count.
+        options.intra_op_num_threads = 1
+        options.enable_cpu_mem_arena = False  # it would hold twice what the graph needs
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
 
 
 class HostRunner:

@@ -15,7 +15,7 @@ from onnx_ir.passes.common import NameFixPass
 
 from .canonicalise import canonicalise
 from .errors import Refusal
-from .graph import is_constant, is_static, op_name, operands, produced_by
+from .graph import bodies_of, is_constant, is_static, op_name, operands, produced_by
 from .program import Array
 from .provenance import refusal, set_source, source_of
 
@@ -143,7 +143,10 @@ class Partition:
         ]
 
     def extract(self, segment: Segment, known: Known) -> ir.Model:
-        """A new model of `segment`, with the shapes and types that its inputs have in `known`."""
+        """A new model of `segment`, with the shapes and types that its inputs have in `known`.
+
+        Not `ir.convenience.extract`: that keeps what was inferred before the host had run.
+        """
         values = [*(value for node in segment.nodes for value in self._reads[node]), *segment.outputs]
         graph = onnx.GraphProto(name=self._model.graph.name or "segment")
         graph.node.extend(ir.serde.serialize_node(node) for node in segment.nodes)
@@ -202,8 +205,7 @@ def _behind_identities(value: ir.Value) -> ir.Value:
 
 
 def _inner_nodes(node: ir.Node) -> list[ir.Node]:
-    bodies = [each.as_graph() for each in node.attributes.values() if each.type == ir.AttributeType.GRAPH]
-    return [step for body in bodies for step in ir.traversal.RecursiveGraphIterator(body)]
+    return [step for body in bodies_of(node) for step in ir.traversal.RecursiveGraphIterator(body)]
 
 
 def _reads(node: ir.Node) -> list[ir.Value]:

@@ -19,14 +19,14 @@ from .fold_padding import fold_padding
 from .fuse_rms_norm import fuse_rms_norm
 from .layout import convert_layout
 from .narrow_floats import narrow_floats, refuse_beyond_float32
-from .program import Array, Program
+from .program import Array, Program, Signature
 from .quantization import quantize
 from .quantization.given import fold_quantized_constants
 from .quantization.masks import saturate_masks
 from .sink_transposes import sink_transposes
 from .split_phases import split_phases
 from .support import check_support
-from .tosa.emit import Signature, emit
+from .tosa.emit import emit
 
 Observer = Callable[[str, ir.Model], None]
 

@@ -1,5 +1,6 @@
 """A deployable program, and how arrays cross its edge."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,6 +10,9 @@ from numpy.typing import NDArray
 from .errors import InputError
 
 Array = NDArray[Any]
+
+Signature = Sequence[tuple[str, np.dtype[Any]]]
+"""The names and types of the source model's inputs, or of its outputs."""
 
 WHOLE_GRAPH = "ONNX graph"
 """The op of a refusal from a runtime, which names no node of the source."""

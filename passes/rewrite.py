@@ -6,12 +6,13 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from .builder import Builder, add_constant
+from .constant_outputs import constant_outputs
 from .errors import Refused
 from .graph import is_static, op_name, operands
-from .inference import constant_outputs, infer
+from .inference import infer
 
-Replacement = ir.Value | Sequence[ir.Value | None] | None
-Rule = Callable[..., Replacement]
+_Replacement = ir.Value | Sequence[ir.Value | None] | None
+Rule = Callable[..., _Replacement]
 """`rule(builder, node, *inputs)` returns the values that replace the node's outputs, or None to leave it."""
 
 _REFUSAL = "refusal"

@@ -29,8 +29,8 @@ from .graph import (
 from .primitives import ALONG_AN_AXIS, ELEMENTWISE, REDUCTIONS
 from .rewrite import Rule, rewrite
 
-Permutation = Sequence[int]
-Mover = Callable[[Builder, ir.Node, Permutation], ir.Value]
+_Permutation = Sequence[int]
+_Mover = Callable[[Builder, ir.Node, _Permutation], ir.Value]
 """Builds a node's op on inputs as they were before the permutation."""
 
 
@@ -42,7 +42,7 @@ def sink_transposes(model: ir.Model) -> None:
     share_repeated_work(model)
 
 
-def _transposed(b: Builder, x: ir.Value, permutation: Permutation) -> ir.Value:
+def _transposed(b: Builder, x: ir.Value, permutation: _Permutation) -> ir.Value:
     if earlier := produced_by(x, "Transpose"):
         first = attribute(earlier, "perm")
         return b.transpose(operands(earlier)[0], [first[axis] for axis in permutation])
@@ -63,7 +63,7 @@ def _merge_reshapes(b: Builder, node: ir.Node, x: ir.Value, shape: ir.Value) -> 
     return b.reshape(operands(earlier)[0], shape_of(node.outputs[0])) if earlier else None
 
 
-def _sink(mover: Mover, b: Builder, node: ir.Node, *inputs: ir.Value | None) -> ir.Value | None:
+def _sink(mover: _Mover, b: Builder, node: ir.Node, *inputs: ir.Value | None) -> ir.Value | None:
     result = node.outputs[0]
     for value in operands(node):
         transpose = produced_by(value, "Transpose")
@@ -74,30 +74,30 @@ def _sink(mover: Mover, b: Builder, node: ir.Node, *inputs: ir.Value | None) -> 
     return None
 
 
-def _before(b: Builder, x: ir.Value, permutation: Permutation) -> ir.Value:
+def _before(b: Builder, x: ir.Value, permutation: _Permutation) -> ir.Value:
     if rank_of(x) == 0 and is_constant(x):
         return x
     return _transposed(b, b.with_rank(x, len(permutation)), inverse(permutation))
 
 
-def _elementwise(b: Builder, node: ir.Node, permutation: Permutation) -> ir.Value:
+def _elementwise(b: Builder, node: ir.Node, permutation: _Permutation) -> ir.Value:
     inputs = [value and _before(b, value, permutation) for value in node.inputs]
     return b(op_name(node), *inputs, **node.attributes)
 
 
-def _along_an_axis(b: Builder, node: ir.Node, permutation: Permutation) -> ir.Value:
+def _along_an_axis(b: Builder, node: ir.Node, permutation: _Permutation) -> ir.Value:
     inputs = [_before(b, value, permutation) for value in operands(node)]
     return b(op_name(node), *inputs, **{**node.attributes, "axis": permutation[axis_of(node)]})
 
 
-def _reduction(b: Builder, node: ir.Node, permutation: Permutation) -> ir.Value:
+def _reduction(b: Builder, node: ir.Node, permutation: _Permutation) -> ir.Value:
     x, axes = operands(node)
     return b(
         op_name(node), _before(b, x, permutation), sorted(permutation[axis] for axis in integers_of(axes))
     )
 
 
-def _per_axis(b: Builder, node: ir.Node, permutation: Permutation) -> ir.Value:
+def _per_axis(b: Builder, node: ir.Node, permutation: _Permutation) -> ir.Value:
     """Pad and Tile: their second input lists numbers by axis, once or twice over."""
     x, listed, *rest = operands(node)
     numbers, rank = integers_of(listed), len(permutation)
@@ -105,7 +105,7 @@ def _per_axis(b: Builder, node: ir.Node, permutation: Permutation) -> ir.Value:
     return b(op_name(node), _before(b, x, permutation), moved, *rest)
 
 
-def _slice(b: Builder, node: ir.Node, permutation: Permutation) -> ir.Value:
+def _slice(b: Builder, node: ir.Node, permutation: _Permutation) -> ir.Value:
     x, starts, ends, axes, steps = operands(node)
     moved: Operand = [permutation[axis] for axis in integers_of(axes)]
     return b("Slice", _before(b, x, permutation), starts, ends, moved, steps)
@@ -124,7 +124,7 @@ def _sink_quantizer(b: Builder, node: ir.Node, x: ir.Value, *parameters: ir.Valu
     return b.transpose(result, attribute(transpose, "perm"))
 
 
-_MOVERS: dict[str, Mover] = {
+_MOVERS: dict[str, _Mover] = {
     **dict.fromkeys(ELEMENTWISE, _elementwise),
     **dict.fromkeys(ALONG_AN_AXIS | {"Concat"}, _along_an_axis),
     **dict.fromkeys(REDUCTIONS, _reduction),

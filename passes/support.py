@@ -18,12 +18,12 @@ _HAVE_WEIGHTS = ("Conv", "ConvTranspose", "hilt.Linear")
 
 
 def check_support(model: ir.Model, capabilities: Capabilities) -> None:
-    refusals = [refusal(node, reason) for node in model.graph if (reason := why_not(node, capabilities))]
+    refusals = [refusal(node, reason) for node in model.graph if (reason := _why_not(node, capabilities))]
     if refusals:
         raise UnsupportedModel(capabilities.target, list(dict.fromkeys(refusals)))
 
 
-def why_not(node: ir.Node, capabilities: Capabilities) -> str | None:
+def _why_not(node: ir.Node, capabilities: Capabilities) -> str | None:
     if not is_known(op_name(node)):
         return "hilt has no lowering for this op"
     if reason := refusal_reason(node):

@@ -67,7 +67,7 @@ def _concat(b: Builder, node: ir.Node, *inputs: ir.Value) -> ir.Value | None:
 
 
 def _split(b: Builder, node: ir.Node, x: ir.Value, sizes: ir.Value | None = None) -> list[ir.Value]:
-    result_shape(node)
+    result_shape(node)  # refuses sizes that depend on the data
     axis = axis_of(node)
     edges = [0, *itertools.accumulate(shape_of(part)[axis] for part in node.outputs)]
     return [b.slice(x, axis, start, stop) for start, stop in itertools.pairwise(edges)]

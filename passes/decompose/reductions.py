@@ -12,7 +12,7 @@ from ..rewrite import Rule
 from .movement import result_shape
 
 
-def reduced_axes(node: ir.Node, x: ir.Value, axes: ir.Value | None) -> list[int]:
+def _reduced_axes(node: ir.Node, x: ir.Value, axes: ir.Value | None) -> list[int]:
     given = integers_of(axes) if axes else []
     if not given and not attribute(node, "noop_with_empty_axes"):
         return list(range(rank_of(x)))
@@ -20,7 +20,7 @@ def reduced_axes(node: ir.Node, x: ir.Value, axes: ir.Value | None) -> list[int]
 
 
 def _reduce(b: Builder, node: ir.Node, x: ir.Value, axes: ir.Value | None = None) -> ir.Value | None:
-    wanted = [axis for axis in reduced_axes(node, x, axes) if shape_of(x)[axis] > 1]
+    wanted = [axis for axis in _reduced_axes(node, x, axes) if shape_of(x)[axis] > 1]
     if wanted and axes and wanted == integers_of(axes) and attribute(node, "keepdims"):
         return None
     return b.reshape(b(node.op_type, x, wanted) if wanted else x, result_shape(node))
@@ -32,7 +32,7 @@ def _product(b: Builder, node: ir.Node, x: ir.Value, axes: ir.Value | None = Non
 
 def _product_by_halves(b: Builder, node: ir.Node, x: ir.Value, axes: ir.Value | None = None) -> ir.Value:
     """TOSA has no product of integers along an axis."""
-    for axis in reduced_axes(node, x, axes):
+    for axis in _reduced_axes(node, x, axes):
         while (size := shape_of(x)[axis]) > 1:
             half = size // 2
             multiply = b if math.prod(shape_of(x)) == 2 * math.prod(result_shape(node)) else b.wide
@@ -45,7 +45,7 @@ def _sum_between(before: str | None, after: str | None) -> Rule:
     """The rule for `after(sum(before(x)))`."""
 
     def rule(b: Builder, node: ir.Node, x: ir.Value, axes: ir.Value | None = None) -> ir.Value:
-        dtype, wanted = dtype_of(x), reduced_axes(node, x, axes)
+        dtype, wanted = dtype_of(x), _reduced_axes(node, x, axes)
         if after:
             x = b.cast(x, np.promote_types(dtype, np.float32))
         if before:
@@ -58,7 +58,7 @@ def _sum_between(before: str | None, after: str | None) -> Rule:
 
 def _log_sum_exp(b: Builder, node: ir.Node, x: ir.Value, axes: ir.Value | None = None) -> ir.Value:
     """max + log(sum(exp(x - max))), with a finite max, since infinity less itself is NaN."""
-    dtype, wanted, largest = dtype_of(x), reduced_axes(node, x, axes), float(np.finfo(np.float32).max)
+    dtype, wanted, largest = dtype_of(x), _reduced_axes(node, x, axes), float(np.finfo(np.float32).max)
     if not wanted:
         return x
     x = b.cast(x, np.promote_types(dtype, np.float32))

@@ -5,7 +5,7 @@ from functools import cache
 import onnx
 import onnx.parser
 
-from ..frontends.source import OPSET
+from ..graph import OPSET
 from . import layers, norms, paddle
 
 DOMAIN = "hilt"

@@ -18,7 +18,7 @@ from ..program import Array
 from .files import check_size, damaged, first_line
 from .onnx_opset import convert_opset
 from .onnx_paddle import normalise_paddle_nodes, paddle_nodes
-from .onnx_unsigned import make_products_unsigned
+from .onnx_unsigned import has_integer_products, make_products_unsigned
 from .source import GraphSource, InputSpec
 
 _Runner = Callable[[dict[str, Array]], Any]
@@ -49,7 +49,10 @@ class OnnxSource(GraphSource):
             raise InputError(
                 f"{label} is not a valid ONNX model ({first_line(error)}); export it again"
             ) from None
-        self._opset = model.opset_imports.get("")
+        opset = model.opset_imports.get("", _FIRST_NUMPY_BROADCAST_OPSET)
+        self._conversion = f" (converted from opset {opset})" if opset < _FIRST_NUMPY_BROADCAST_OPSET else ""
+        self._paddle_ops = sorted({node.op_type for node in paddle_nodes(model.graph)})
+        self._has_integer_products = has_integer_products(model.graph)
         self._plain_types = all(
             value.dtype is None or value.dtype.numpy().isbuiltin == 1
             for value in (*model.graph.inputs, *model.graph.outputs)
@@ -114,18 +117,7 @@ class OnnxSource(GraphSource):
 
     @cached_property
     def _reference(self) -> tuple[str, _Runner]:
-        data, note = self._data, ""
-        model = self._parse()
-        paddle_ops = sorted({node.op_type for node in paddle_nodes(model.graph)})
-        # Neither runtime implements the old broadcasting rules: they fail, or compute something else.
-        if self._opset is not None and self._opset < _FIRST_NUMPY_BROADCAST_OPSET:
-            note = f" (converted from opset {self._opset})"
-        if note or paddle_ops:
-            convert_opset(model)
-        if make_products_unsigned(model) or note or paddle_ops:
-            proto = ir.to_proto(model)
-            proto.functions.extend(filter(None, map(definition, paddle_ops)))
-            data = proto.SerializeToString()
+        data, note = self._runnable(), self._conversion
         complaint = "NumPy lacks the type of an input or output"
         if self._plain_types:
             try:
@@ -140,6 +132,21 @@ class OnnxSource(GraphSource):
                 f"nor ONNX's reference evaluator ({first_line(error)}) can load it"
             )
             raise UnsupportedModel("hilt", [Refusal("model", self.name, reason)]) from None
+
+    def _runnable(self) -> bytes:
+        """The model as it was given, unless a runtime would get that wrong."""
+        # Neither runtime implements the old broadcasting rules: they fail, or compute something else.
+        converts = self._conversion or self._paddle_ops
+        if not converts and not self._has_integer_products:
+            return self._data
+        model = self._parse()
+        if converts:
+            convert_opset(model)
+        if not make_products_unsigned(model) and not converts:
+            return self._data
+        proto = ir.to_proto(model)
+        proto.functions.extend(filter(None, map(definition, self._paddle_ops)))
+        return proto.SerializeToString()
 
     def _parse(self) -> ir.Model:
         """A new sorted graph without local functions, whose inputs are those that the user feeds."""
@@ -166,14 +173,9 @@ class OnnxSource(GraphSource):
 
 
 def _onnx_runtime(data: bytes) -> _Runner:
-    import onnxruntime
+    from ..host import open_session  # slow to import, and the cache may hold the outputs
 
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 4
-    # Idle threads would spin on the cores that the device's model and other pytest workers need.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    session = onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"], enable_fallback=False)
+    session = open_session(data, on_all_cores=True)
     return lambda feeds: session.run(None, feeds)
 
 

@@ -15,8 +15,8 @@ import onnx_ir as ir
 from onnx_ir.passes.common import NameFixPass
 
 from ..errors import Refusal, UnsupportedModel
+from ..graph import OPSET
 from ..provenance import refusal, set_source, source_of
-from .source import OPSET
 
 _Change = Callable[[ir.Node], None]
 

@@ -20,6 +20,10 @@ _PRODUCTS: dict[str, tuple[tuple[tuple[int, int], ...], int | None]] = {
 }
 
 
+def has_integer_products(graph: ir.Graph) -> bool:
+    return any(op_name(node) in _PRODUCTS for node in graph)
+
+
 def make_products_unsigned(model: ir.Model) -> bool:
     """Returns whether it changed anything."""
     changed = False

@@ -10,9 +10,6 @@ import onnx_ir as ir
 
 from ..program import Array, Program
 
-OPSET = 25
-"""The ONNX opset of every imported graph."""
-
 
 @dataclass(frozen=True)
 class InputSpec:
@@ -40,7 +37,7 @@ class GraphSource(ABC):
 
     @abstractmethod
     def import_graph(self, inputs: Sequence[Array]) -> ir.Model:
-        """A new graph at `OPSET`, with one input per array and the source's outputs, both in order."""
+        """A new graph at `graph.OPSET`, with one input per array and the source's outputs, both in order."""
 
     @abstractmethod
     def run(self, inputs: Sequence[Array]) -> list[Array]:

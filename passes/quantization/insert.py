@@ -14,10 +14,10 @@ from .annotate import Annotation, reads_quantized
 from .given import given_grids
 from .grids import LARGEST_BIAS, grid_of_constant, weight_scales
 
-Grids = dict[ir.Value, Grid]
+_Grids = dict[ir.Value, Grid]
 
 
-def insert_quantizers(model: ir.Model, annotation: Annotation, grids: Grids) -> None:
+def insert_quantizers(model: ir.Model, annotation: Annotation, grids: _Grids) -> None:
     """`grids` gains the values that are added."""
     # Found first, since what a node reads depends on who else reads it.
     reads = {
@@ -53,7 +53,7 @@ def _round(first_reader: ir.Node, value: ir.Value, grid: Grid) -> ir.Value:
     return b("DequantizeLinear", b("QuantizeLinear", value, *_parameters(grid)), *_parameters(grid))
 
 
-def _quantize_constants(b: Builder, node: ir.Node, grids: Grids) -> None:
+def _quantize_constants(b: Builder, node: ir.Node, grids: _Grids) -> None:
     """A constant is as wide as the tensor that it meets. A layer's weights and bias come last."""
     dtype = INT16 if any(grids[value].dtype == INT16 for value in operands(node) if value in grids) else INT8
     is_layer = op_name(node) in WEIGHTED
@@ -68,7 +68,7 @@ def _quantize_constants(b: Builder, node: ir.Node, grids: Grids) -> None:
         _quantize_layer(b, node, grids)
 
 
-def _quantize_layer(b: Builder, node: ir.Node, grids: Grids) -> None:
+def _quantize_layer(b: Builder, node: ir.Node, grids: _Grids) -> None:
     x, weight_value, bias_value = operands(node)
     weight, bias = constant_of(weight_value), np.asarray(constant_of(bias_value))
     if weight is None:

@@ -4,7 +4,6 @@ Float ops are lowered as they are for the FP profile. For the INT profile each Q
 together with the float ops that lead to it from the DequantizeLinears before it.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +12,7 @@ import onnx_ir as ir
 from ..capabilities import Capabilities
 from ..errors import Refusal, Refused, UnsupportedModel
 from ..graph import constant_of, dtype_of, is_float, op_name, operands, produced_by, shape_of
-from ..program import Port, Program
+from ..program import Port, Program, Signature
 from ..provenance import refusal, source_of
 from ..quantization.given import grid_of, quantization_of
 from ..quantization.tables import table_ending_at
@@ -23,9 +22,6 @@ from .fences import FencedOps
 from .fixed_point import centred, on_grid, requantize, rescale, tabulate
 from .tensor import INT8, INT32, DType, Grid, Tensor, storage_type
 from .writer import Writer
-
-Signature = Sequence[tuple[str, DType]]
-"""The names and types of the source model's inputs, or of its outputs."""
 
 
 def emit(model: ir.Model, capabilities: Capabilities, inputs: Signature, outputs: Signature) -> Program:

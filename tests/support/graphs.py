@@ -9,7 +9,7 @@ import onnxruntime
 
 from hilt.passes.capabilities import Capabilities
 from hilt.passes.frontends.load import load
-from hilt.passes.frontends.source import OPSET
+from hilt.passes.graph import OPSET
 from hilt.passes.host import to_proto
 from hilt.passes.pipeline import lower
 

@@ -12,7 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 
-from hilt.passes.frontends.source import OPSET
+from hilt.passes.graph import OPSET
 
 from .graphs import run
 

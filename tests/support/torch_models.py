@@ -7,7 +7,7 @@ import torch
 
 from hilt.passes.frontends.inputs import conform_inputs
 from hilt.passes.frontends.load import load
-from hilt.passes.frontends.source import OPSET
+from hilt.passes.graph import OPSET
 from hilt.passes.host import to_proto
 
 

@@ -8,6 +8,7 @@ import onnx_ir as ir
 import torch
 from onnx_ir.tensor_adapters import from_torch_dtype
 
+from ...graph import shape_of
 from ...provenance import set_source
 
 Value = ir.Value
@@ -33,17 +34,8 @@ class Unmapped(Exception):
     """This form of the op is left to torch.onnx."""
 
 
-def shape_of(value: Value) -> tuple[int, ...]:
-    """Known for every argument of a mapping."""
-    assert value.shape is not None
-    return value.shape.numpy()
-
-
-def rank_of(value: Value) -> int:
-    return len(shape_of(value))
-
-
-def dtype_of(value: Value) -> ir.DataType:
+def onnx_type_of(value: Value) -> ir.DataType:
+    """Known, as the shape is, for every argument of a mapping."""
     assert value.dtype is not None
     return value.dtype
 

@@ -13,17 +13,14 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from ...errors import InputError
+from ...graph import OPSET
 from ...program import Array
 from ...provenance import set_source, source_of
-from ..source import OPSET
 from . import ops_elementwise, ops_layers, ops_movement, ops_reductions, ops_windows  # noqa: F401
 from .builder import MAPPINGS, Builder, Mapping, Unmapped
 from .exported import Trace, bound_arguments, op_name, origin, quietly, schema_of, tensor_outputs, trace_of
 from .fallback import export_with_torch_onnx
 from .tensors import to_numpy
-
-DIRECT = "hilt"
-"""The producer name of a model whose ops were all mapped here."""
 
 
 class _StaleView(Unmapped):
@@ -123,7 +120,7 @@ class _Importer:
                 self._share(node, node.args[0])
             elif node.op != "placeholder":
                 self._call(node)
-        return ir.Model(self._graph, ir_version=onnx.IR_VERSION, producer_name=DIRECT)
+        return ir.Model(self._graph, ir_version=onnx.IR_VERSION, producer_name="hilt")
 
     def _initializer(self, name: str, tensor: torch.Tensor) -> ir.Value:
         if tensor.layout != torch.strided or tensor.is_quantized:

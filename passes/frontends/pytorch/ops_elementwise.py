@@ -8,7 +8,8 @@ import onnx_ir as ir
 import torch
 from onnx_ir.tensor_adapters import from_torch_dtype, to_torch_dtype
 
-from .builder import MAPPINGS, Builder, Operand, Unmapped, Value, dtype_of, maps, rank_of, shape_of
+from ...graph import rank_of, shape_of
+from .builder import MAPPINGS, Builder, Operand, Unmapped, Value, maps, onnx_type_of
 
 _BOOL = ir.DataType.BOOL
 _UNARY = {
@@ -42,7 +43,7 @@ def _bitwise(op: str, g: Builder, *operands: Operand) -> Value:
 
 def _compare(op: str, g: Builder, x: Value, y: Operand) -> Value:
     stand_ins: list[Any] = [
-        torch.empty((1,) * rank_of(v), dtype=to_torch_dtype(dtype_of(v))) if isinstance(v, Value) else v
+        torch.empty((1,) * rank_of(v), dtype=to_torch_dtype(onnx_type_of(v))) if isinstance(v, Value) else v
         for v in (x, y)
     ]
     dtype = from_torch_dtype(torch.result_type(*stand_ins))

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from .builder import Builder, Value, dtype_of, maps, rank_of, shape_of
+from ...graph import rank_of, shape_of
+from .builder import Builder, Value, maps, onnx_type_of
 
 
 @maps("linear")
@@ -144,7 +145,7 @@ def attention(
         return g.op("MatMul", g.op("Softmax", scores, axis=-1), value)
 
     zero, never = g.constant(0), g.constant(-np.inf)
-    bias = g.op("Where", mask, zero, never) if dtype_of(mask) == ir.DataType.BOOL else g.cast(mask)
+    bias = g.op("Where", mask, zero, never) if onnx_type_of(mask) == ir.DataType.BOOL else g.cast(mask)
     # For a row that may attend to nothing PyTorch gives zeros, where Softmax would give NaN.
     attends = g.op("Greater", g.op("ReduceMax", bias, g.ints([-1])), never)
     weights = g.op("Softmax", g.op("Add", scores, g.op("Where", attends, bias, zero)), axis=-1)

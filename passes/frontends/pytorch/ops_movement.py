@@ -5,7 +5,8 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from .builder import Builder, Operand, Unmapped, Value, maps, rank_of, shape_of
+from ...graph import rank_of, shape_of
+from .builder import Builder, Operand, Unmapped, Value, maps
 
 
 @maps("view", "reshape", "_unsafe_view", "view_as", "reshape_as", "flatten.using_ints", "unflatten.int")

@@ -6,7 +6,8 @@ from functools import partial
 
 import onnx_ir as ir
 
-from .builder import Builder, Unmapped, Value, dtype_of, maps, rank_of, shape_of
+from ...graph import rank_of, shape_of
+from .builder import Builder, Unmapped, Value, maps, onnx_type_of
 
 _Axes = int | Sequence[int] | None
 
@@ -28,7 +29,7 @@ def _reduce_all(op: str, g: Builder, x: Value, *_: object) -> Value:
 def _position(op: str, g: Builder, x: Value, axis: int | None, keep: bool) -> Value:
     if axis is None or not rank_of(x):
         return g.reshape(g.op(op, g.reshape(x, [math.prod(shape_of(x))]), axis=0), g.shape)
-    if dtype_of(x) == ir.DataType.BOOL:
+    if onnx_type_of(x) == ir.DataType.BOOL:
         x = g.cast(x, ir.DataType.INT32)
     return g.op(op, x, axis=axis, keepdims=int(keep))
 

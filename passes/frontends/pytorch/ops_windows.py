@@ -7,7 +7,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from .builder import Builder, Unmapped, Value, maps, per_axis, rank_of, shape_of
+from ...graph import rank_of, shape_of
+from .builder import Builder, Unmapped, Value, maps, per_axis
 
 _Ints = Sequence[int]
 

@@ -10,11 +10,11 @@ from onnx_ir.passes.common import NameFixPass, RemoveUnusedNodesPass
 
 from ...builder import add_constant
 from ...errors import Refusal, Refused, UnsupportedModel
+from ...graph import OPSET
 from ...inference import MAX_ELEMENTS
 from ...program import Array
 from ...provenance import set_source
 from ..files import damaged, first_line
-from ..source import OPSET
 from . import ops_control, ops_elementwise, ops_layers, ops_movement, ops_recurrent, ops_windows  # noqa: F401
 from .model import ABSENT, Operator, Subgraph, Tensor, TfliteModel
 from .table import MAPPINGS, Call

@@ -15,10 +15,10 @@ from .model import ABSENT, Operator, Subgraph
 from .weights import dtype_of_tensor
 
 Value = ir.Value
-OpMapping = Callable[..., Value | Sequence[Value]]
-_M = TypeVar("_M", bound=OpMapping)
+_OpMapping = Callable[..., Value | Sequence[Value]]
+_M = TypeVar("_M", bound=_OpMapping)
 
-MAPPINGS: dict[str, OpMapping] = {}
+MAPPINGS: dict[str, _OpMapping] = {}
 
 
 def maps(*ops: str) -> Callable[[_M], _M]:

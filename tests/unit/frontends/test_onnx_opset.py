@@ -8,7 +8,7 @@ import pytest
 from hilt.passes.errors import UnsupportedModel
 from hilt.passes.frontends.inputs import random_inputs
 from hilt.passes.frontends.load import load
-from hilt.passes.frontends.source import OPSET
+from hilt.passes.graph import OPSET
 from hilt.passes.provenance import source_of
 from support.onnx_files import parse
 
