@@ -1,23 +1,17 @@
 """The machine that a board is plugged into. Nothing else reaches the board's ports, drive or commands."""
 
-import os
 import shlex
-import signal
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Protocol
 
 import serial
 
 from ..errors import DeviceError
-from ..remote.agent import drives, port_names
+from ..remote.agent import drives, port_names, processes
 from .ports import open_port
-
-_GRACE_S = 1.0
-MOST_OUTPUT = 4096
 
 
 class Files(Protocol):
@@ -86,8 +80,7 @@ class LocalHost:
         # A file, not a pipe: a daemon that the command leaves behind would hold a pipe open.
         with tempfile.TemporaryFile() as output:
             problem = _run(arguments, output.fileno(), timeout_s)
-            output.seek(max(0, output.seek(0, os.SEEK_END) - MOST_OUTPUT))
-            text = output.read(MOST_OUTPUT).decode(errors="replace").strip()
+            text = processes.tail(output)
         if problem:
             raise DeviceError(f"`{shlex.join(arguments)}` {problem}" + (f":\n{text}" if text else ""))
         return text
@@ -114,16 +107,5 @@ def _run(arguments: list[str], output: int, timeout_s: float) -> str | None:
         return f"did not end within {timeout_s:g} s"
     finally:
         if process.returncode != 0:
-            _end_group(process)
+            processes.kill(process)
     return f"ended with status {status}" if status else None
-
-
-def _end_group(process: subprocess.Popen[bytes]) -> None:
-    try:
-        with suppress(OSError, subprocess.TimeoutExpired):
-            os.killpg(process.pid, signal.SIGTERM)  # First, so that a debugger lets go of its probe.
-            process.wait(_GRACE_S)
-    finally:
-        with suppress(OSError, subprocess.TimeoutExpired):
-            os.killpg(process.pid, signal.SIGKILL)
-            process.wait(_GRACE_S)

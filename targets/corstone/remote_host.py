@@ -11,8 +11,9 @@ import serial
 
 from ..errors import DeviceError
 from ..lab_entries import BoardEntry
+from ..remote.agent.processes import TAIL
 from ..remote.session import Agent, CallError, agent_for
-from .board_host import MOST_OUTPUT, Files, Host, LocalHost, fill_in
+from .board_host import Files, Host, LocalHost, fill_in
 from .ports import READ_TIMEOUT_S
 
 _PORT_S = 20
@@ -52,7 +53,7 @@ class RemoteHost:
         arguments = fill_in(command, uploaded)
         setting = "flash" if list(command) == self._entry.flash else "power_cycle"
         done = self._agent.run(arguments, timeout_s=timeout_s, setting=setting)
-        text = (done.stdout + done.stderr)[-MOST_OUTPUT:].decode(errors="replace").strip()
+        text = (done.stdout + done.stderr)[-TAIL:].decode(errors="replace").strip()
         if done.status:
             raise DeviceError(
                 f"{self._agent.name}: `{shlex.join(arguments)}` ended with status {done.status}"

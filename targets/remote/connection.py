@@ -14,7 +14,8 @@ from typing import Any
 
 from ..errors import DeviceError
 from .agent import wire
-from .transport import TAIL, Transport
+from .agent.processes import TAIL
+from .transport import Transport
 
 # The filter keeps the working folder's modules from shadowing the standard library. With no
 # quote or backslash, every login shell reads it alike.

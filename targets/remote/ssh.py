@@ -8,8 +8,8 @@ from contextlib import suppress
 import paramiko
 
 from ..errors import DeviceError
+from .agent.processes import TAIL
 from .ssh_route import CONNECT_S, FAILURES, Route
-from .transport import TAIL
 
 _HANG_UP_S = 1.0
 

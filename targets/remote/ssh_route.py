@@ -14,9 +14,9 @@ from typing import IO
 import paramiko
 
 from ..errors import DeviceError
+from .agent.processes import TAIL
 from .ssh_config import HostConfig, look_up
 from .ssh_keys import KnownKeys, log_in
-from .transport import TAIL
 
 CONNECT_S = 20
 FAILURES = (OSError, EOFError, paramiko.SSHException)

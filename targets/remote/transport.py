@@ -7,8 +7,7 @@ from contextlib import suppress
 from typing import Protocol
 
 from ..errors import DeviceError
-
-TAIL = 4096
+from .agent.processes import tail
 
 
 class Transport(Protocol):
@@ -59,5 +58,4 @@ class LocalTransport:
                 self._process.kill()
                 with suppress(subprocess.TimeoutExpired):
                     self._process.wait(1)
-            self._errors.seek(max(0, self._errors.seek(0, 2) - TAIL))
-            return self._process.returncode, self._errors.read().decode(errors="replace").strip()
+            return self._process.returncode, tail(self._errors)

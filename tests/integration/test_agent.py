@@ -161,6 +161,22 @@ def test_closing_ends_children_and_frees_locks(agent, tmp_path):
     assert (agent.call("probe.echo", 1, timeout_s=20), agent.generation) == (1, 2)
 
 
+def test_closing_ends_vulkans_runner(local, tmp_path, monkeypatch):
+    """Or it would still use the GPU when the next holder gets the lease."""
+    runner, pid = tmp_path / "scenario_runner/binaries/bin/scenario-runner", tmp_path / "pid"
+    runner.parent.mkdir(parents=True)
+    runner.write_text('#!/bin/sh\necho $$ > "$PID"\nexec sleep 30\n')
+    runner.chmod(0o755)
+    for module in ("scenario_runner/__init__.py", "emulation_layer.py"):
+        (tmp_path / module).touch()
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with ThreadPoolExecutor() as pool:
+        pool.submit(local.call, "vulkan.run", "", {"resources": []}, [], {"PID": str(pid)}, 30, timeout_s=30)
+        eventually(lambda: pid.exists() and pid.read_text())
+        local.close()
+    assert not is_alive(int(pid.read_text()))
+
+
 def test_children_end_when_the_agent_is_killed(agent):
     child = agent.call_in_child("gpu", "probe.pid", timeout_s=20)
     with ThreadPoolExecutor() as pool:

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import IO, Any
 
 MAX_OUTPUT = 256 << 20
+TAIL = 4096
 _GRACE_S = 1.0
-_TAIL = 4096
 
 _running: set[subprocess.Popen[bytes]] = set()
 _changing = threading.RLock()
@@ -50,10 +50,20 @@ def end(process: subprocess.Popen[bytes]) -> None:
     with suppress(OSError):  # The group is empty.
         process.poll()
         os.killpg(process.pid, 0)
-        _kill(process)
+        kill(process)
     with _changing:
         _running.discard(process)
         _tell_janitor(f"-{process.pid}\n")
+
+
+def finish(process: subprocess.Popen[bytes], timeout_s: float) -> int | None:
+    """Waits for it, and ends what is left. Its status, or None if the deadline passed."""
+    try:
+        return process.wait(timeout_s)
+    except subprocess.TimeoutExpired:
+        return None
+    finally:
+        end(process)
 
 
 def end_all() -> None:
@@ -78,12 +88,7 @@ def run(
             process = start(argv, env, stdin=given, stdout=out, stderr=err)
         except (OSError, ValueError) as error:
             raise RuntimeError(_cannot_start(argv[0], error, env, setting)) from error
-        try:
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(timeout_s)
-            status = process.poll()
-        finally:
-            end(process)
+        status = finish(process, timeout_s)
         if status is None:
             said = "".join(f"\n{text}" for text in (tail(out), tail(err)) if text)
             raise RuntimeError(f"`{argv[0]}` did not end within {timeout_s:g} s, and was killed{said}")
@@ -92,7 +97,7 @@ def run(
 
 def tail(file: IO[bytes]) -> str:
     size = os.fstat(file.fileno()).st_size
-    return os.pread(file.fileno(), _TAIL, max(0, size - _TAIL)).decode(errors="replace").strip()
+    return os.pread(file.fileno(), TAIL, max(0, size - TAIL)).decode(errors="replace").strip()
 
 
 def _whole(file: IO[bytes], program: str) -> bytes:
@@ -119,15 +124,18 @@ def _tell_janitor(line: str) -> None:
             _janitor.stdin.write(line.encode())
 
 
-def _kill(process: subprocess.Popen[bytes]) -> None:
+def kill(process: subprocess.Popen[bytes]) -> None:
+    """Any process that leads a session, with its descendants. hilt calls this on its own machine too."""
     family = _family(process.pid)
-    with suppress(OSError, subprocess.TimeoutExpired):
-        os.killpg(process.pid, signal.SIGTERM)  # First, so that a debugger lets go of its probe.
-        process.wait(_GRACE_S)
-    family = [pid for pid in {*family, *_family(process.pid)} if _ancestry(pid)]
-    for victim in (-process.pid, *family):
-        with suppress(OSError):
-            os.kill(victim, signal.SIGKILL)
+    try:
+        with suppress(OSError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, signal.SIGTERM)  # First, so that a debugger lets go of its probe.
+            process.wait(_GRACE_S)
+    finally:
+        family = [pid for pid in {*family, *_family(process.pid)} if _ancestry(pid)]
+        for victim in (-process.pid, *family):
+            with suppress(OSError):
+                os.kill(victim, signal.SIGKILL)
     # A killed process holds its device until it has been scheduled once more.
     deadline = time.monotonic() + _GRACE_S
     while (process.poll() is None or any(map(_ancestry, family))) and time.monotonic() < deadline:

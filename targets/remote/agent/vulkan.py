@@ -14,7 +14,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from . import vulkan_probe
+from . import processes, vulkan_probe
 
 _PACKAGES = {
     "scenario_runner": "ai-ml-sdk-scenario-runner",
@@ -81,23 +81,18 @@ def run(
         profile = file()
         command = [str(_folder("scenario_runner") / "binaries" / "bin" / "scenario-runner")]
         command += ["--scenario", file(json.dumps(scenario).encode()), "--profiling-dump-path", profile]
-        try:
-            done = subprocess.run(
-                command,
-                env={**os.environ, **_layer_variables(), **variables},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                pass_fds=descriptors,
-                timeout=timeout_s,
-                check=False,
-            )
-        except subprocess.TimeoutExpired as error:
-            return {"status": None, "log": (error.output or b"")[-_MAX_LOG_BYTES:]}
+        log = stack.enter_context(os.fdopen(os.memfd_create("hilt"), "r+b"))
+        streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+        runner = processes.start(
+            command, {**_layer_variables(), **variables}, pass_fds=descriptors, **streams
+        )
+        status = processes.finish(runner, timeout_s)
+        log.seek(0)
+        printed = log.read()
         return {
-            "status": done.returncode,
-            "log": done.stdout[-_MAX_LOG_BYTES:],
-            "device": done.stdout.partition(b"INFO: Device: ")[2].partition(b", Type: ")[0],
+            "status": status,
+            "log": printed[-_MAX_LOG_BYTES:],
+            "device": printed.partition(b"INFO: Device: ")[2].partition(b", Type: ")[0],
             "profile": Path(profile).read_bytes(),
             "outputs": [Path(tensor["dst"]).read_bytes() for tensor in tensors if "dst" in tensor],
         }
@@ -128,18 +123,12 @@ def _driver_manifests() -> list[Path]:
 
 
 def _probe(variables: dict[str, str]) -> list[dict[str, str]] | None:
-    done = subprocess.run(
-        [sys.executable, "-I", vulkan_probe.__file__],
-        env={**os.environ, **variables},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        timeout=_PROBE_TIMEOUT_S,
-        check=False,
-    )
-    if done.returncode == vulkan_probe.NO_LOADER:
+    command = [sys.executable, "-I", vulkan_probe.__file__]
+    status, printed, errors = processes.run(command, b"", variables, _PROBE_TIMEOUT_S, None)
+    if status == vulkan_probe.NO_LOADER:
         return None
-    if done.returncode:
-        log = done.stderr[-2000:].decode(errors="replace")
-        raise RuntimeError(f"listing Vulkan's devices failed with status {done.returncode}: {log}")
-    devices: list[dict[str, str]] = json.loads(done.stdout.splitlines()[-1])
+    if status:
+        log = errors[-2000:].decode(errors="replace")
+        raise RuntimeError(f"listing Vulkan's devices failed with status {status}: {log}")
+    devices: list[dict[str, str]] = json.loads(printed.splitlines()[-1])
     return devices
