@@ -28,6 +28,16 @@ class Execution:
     """Its name in the lab file, or a GPU's name and driver, with "software" or "CPU" where it was no GPU."""
 
 
+def require_inputs(program: Program, inputs: Sequence[Array]) -> None:
+    """Devices read the bytes whatever their type, so a slip would pass unseen."""
+    for port, array in zip(program.inputs, inputs, strict=True):
+        if (array.dtype, array.shape) != (port.device_dtype, port.shape):
+            raise ValueError(
+                f"input '{port.name}' is {array.dtype}{list(array.shape)}, "
+                f"but the program takes {port.device_dtype}{list(port.shape)}"
+            )
+
+
 class Engine(ABC):
     """One way to run programs for one platform."""
 

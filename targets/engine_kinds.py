@@ -10,7 +10,6 @@ from hilt.passes.errors import ConfigError
 
 from .ethosu.capabilities import capabilities_of
 from .ethosu.npu import Npu
-from .ethosu.settings import VelaSettings, chosen_settings
 
 if TYPE_CHECKING:
     from .corstone.board import BoardDevice
@@ -64,11 +63,6 @@ def _entry(spec: TargetSpec, kind: type[_Entry]) -> _Entry:
     return kind.model_validate({"platform": spec.platform.name, "engine": spec.engine})
 
 
-def _settings(spec: TargetSpec) -> VelaSettings:
-    chosen = (getattr(spec.entry, key, None) for key in ("system_config", "memory_mode"))
-    return chosen_settings(_npu(spec), *chosen)
-
-
 class _Reference(Kind):
     worker_modules = ("hilt.targets.tosa_reference", "tosa_tools.tosa_reference_model")
 
@@ -95,7 +89,7 @@ class _EthosU(Kind):
         return capabilities_of(_npu(spec), spec.name)
 
     def layout(self, spec: TargetSpec) -> object:
-        return _settings(spec)
+        return spec.vela_settings
 
 
 class _Model(_EthosU):
@@ -105,7 +99,7 @@ class _Model(_EthosU):
     def open(self, spec: TargetSpec, connections: Connections | None) -> Engine:
         from .ethosu.model_engine import ModelEngine
 
-        return ModelEngine(spec.name, _npu(spec), _settings(spec))
+        return ModelEngine(spec.name, _npu(spec), spec.vela_settings)
 
 
 class _Firmware(_EthosU):
@@ -125,7 +119,7 @@ class _Firmware(_EthosU):
         fresh = self.device(spec)
         device = fresh if connections is None else connections.setdefault(fresh.label, Connection(fresh))
         timeout_s = _entry(spec, FirmwareEntry).timeout
-        return CorstoneEngine(spec.name, _npu(spec), device, _settings(spec), timeout_s)
+        return CorstoneEngine(spec.name, _npu(spec), device, spec.vela_settings, timeout_s)
 
 
 class _Qemu(_Firmware):

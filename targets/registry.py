@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from hilt.passes.errors import ConfigError
 
 from .engine_kinds import KINDS, Connections
+from .ethosu.settings import VelaSettings, default_settings
 from .platforms import PLATFORMS, Platform
 
 if TYPE_CHECKING:
@@ -55,6 +56,13 @@ class TargetSpec:
     @property
     def npu(self) -> Npu | None:
         return self.platform.npu
+
+    @property
+    def vela_settings(self) -> VelaSettings:
+        """Of a target with an NPU: its defaults, but for what the lab file sets."""
+        assert self.npu is not None
+        default = vars(default_settings(self.npu))
+        return VelaSettings(**{key: getattr(self.entry, key, None) or default[key] for key in default})
 
     @property
     def description(self) -> str:

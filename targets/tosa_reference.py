@@ -15,7 +15,7 @@ from hilt.passes.capabilities import Capabilities
 from hilt.passes.errors import Refusal, UnsupportedModel
 from hilt.passes.program import Array, Program
 
-from .engine import Engine, Execution
+from .engine import Engine, Execution, require_inputs
 from .errors import ToolError
 from .worker import run_isolated, with_log
 
@@ -34,13 +34,7 @@ _FAULTS = {
 def run_tosa(program: Program, inputs: Sequence[Array]) -> list[Array]:
     """One array per output port, from one per input port. An int48 tensor is an int64 array."""
     arrays = [np.asarray(array, order="C") for array in inputs]
-    for port, array in zip(program.inputs, arrays, strict=True):
-        # The reference model reads the bytes whatever their type, so a slip here would pass unseen.
-        if (array.dtype, array.shape) != (port.device_dtype, port.shape):
-            raise ValueError(
-                f"input '{port.name}' is {array.dtype}{list(array.shape)}, "
-                f"but the program takes {port.device_dtype}{list(port.shape)}"
-            )
+    require_inputs(program, arrays)
     has_int48 = any(port.device_dtype == np.int64 for port in (*program.inputs, *program.outputs))
     if has_int48:
         outputs = _run_executable(program, arrays)

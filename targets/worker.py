@@ -5,26 +5,21 @@ import os
 import pickle
 import signal
 import subprocess
-import sys
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing import Pipe
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from .errors import ToolError
+from .python_child import child_environment, command_to_serve, import_path, working_directory
 
 _Result = TypeVar("_Result")
 
 _LOG_TAIL_BYTES = 4000
 _LOG_TAIL_LINES = 25
 _EXIT_WAIT_S = 5
-_BOOTSTRAP = (
-    "import sys; sys.path[:] = sys.argv[3:]; "
-    "from hilt.targets.worker_child import serve; serve(int(sys.argv[1]), sys.argv[2].split())"
-)
 
 
 def run_isolated(function: Callable[..., _Result], *args: Any, tool: str, timeout_s: float = 600) -> _Result:
@@ -84,17 +79,8 @@ class _Worker:
         with child_end:
             descriptor = child_end.fileno()
             self._process = subprocess.Popen(
-                # -u also unbuffers C's stdout, so that a tool's last words outlive its abort.
-                [
-                    sys.executable,
-                    "-P",
-                    "-u",
-                    "-c",
-                    _BOOTSTRAP,
-                    str(descriptor),
-                    " ".join(modules),
-                    *startup_path(),
-                ],
+                command_to_serve("hilt.targets.worker_child", descriptor, *modules),
+                env=child_environment(),
                 stdin=subprocess.PIPE,  # never written: the child ends when this closes
                 stdout=self._log,
                 stderr=self._log,
@@ -118,7 +104,7 @@ class _Worker:
         self._log.truncate()
         try:
             deadline.start()
-            self._connection.send((tool, _import_path(), _working_directory()))
+            self._connection.send((tool, import_path(), working_directory()))
             self._connection.send_bytes(call)
             return cast(tuple[bool, Any], self._connection.recv())
         except (EOFError, OSError):
@@ -147,26 +133,6 @@ class _Worker:
         self._process.stdin.close()
         self._connection.close()
         self._log.close()
-
-
-def _working_directory() -> str:
-    try:
-        return str(Path.cwd())
-    except FileNotFoundError:
-        return tempfile.gettempdir()
-
-
-def _import_path() -> list[str]:
-    """This process's, with the working directory last: a stray `numpy.py` there must not shadow a package."""
-    here = _working_directory()
-    return sorted(map(str, sys.path), key=lambda entry: Path(here, entry) == Path(here))
-
-
-def startup_path() -> list[str]:
-    """Without the working directory unless hilt is in it: a `hilt.py` wins even from the last place."""
-    here = Path(_working_directory())
-    holds_hilt = here == Path(__file__).parents[2]
-    return [entry for entry in _import_path() if holds_hilt or here / entry != here]
 
 
 def _disown_worker() -> None:

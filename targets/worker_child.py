@@ -18,13 +18,13 @@ from .errors import ToolError
 from .worker import with_log
 
 
-def serve(descriptor: int, modules: list[str]) -> None:
+def serve(descriptor: str, *modules: str) -> None:
     _end_with_parent()
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's handler would wait for native code to return
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # no core files in the user's project
-    os.set_inheritable(descriptor, False)
-    connection = Connection(descriptor)
+    os.set_inheritable(int(descriptor), False)
+    connection = Connection(int(descriptor))
     for module in modules:
         with suppress(Exception):  # the call that needs it says what is wrong
             import_module(module)

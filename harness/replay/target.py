@@ -3,7 +3,7 @@
 from dataclasses import asdict, replace
 
 from hilt.passes.errors import ConfigError, Refusal, UnsupportedModel
-from hilt.targets.ethosu.settings import chosen_settings, settings_problem
+from hilt.targets.ethosu.settings import settings_problem
 from hilt.targets.lab import ENTRIES, Lab
 from hilt.targets.platforms import PLATFORMS
 from hilt.targets.registry import TargetSpec, resolve
@@ -31,8 +31,7 @@ def describe_target(engine: str, ran_on: str, spec: TargetSpec | None) -> Target
 
 
 def vela_of(spec: TargetSpec) -> VelaRecord | None:
-    chosen = (getattr(spec.entry, key, None) for key in ("system_config", "memory_mode"))
-    return VelaRecord(**asdict(chosen_settings(spec.npu, *chosen))) if spec.npu else None
+    return VelaRecord(**asdict(spec.vela_settings)) if spec.npu else None
 
 
 def choose_target(recorded: TargetRecord, trial: Trial, named: str | None, lab: Lab | None) -> TargetSpec:

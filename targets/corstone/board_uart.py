@@ -9,9 +9,9 @@ from ..errors import DeviceError
 from ..pool.lease import confirm_lease
 from .board_host import Host
 from .board_timing import Timing
-from .mcc import is_mcc_output, read_some
+from .mcc import is_mcc_output
 from .monitor import Identity, Monitor, Silent
-from .ports import READ_TIMEOUT_S
+from .ports import READ_TIMEOUT_S, read_some
 
 _KEPT = 4096
 _FAMILIAR_S = 60.0

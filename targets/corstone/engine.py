@@ -9,10 +9,10 @@ import numpy as np
 from hilt.passes.errors import ConfigError
 from hilt.passes.program import Array, Program
 
-from ..engine import Engine, Execution
+from ..engine import Engine, Execution, require_inputs
 from ..errors import DeviceError
 from ..ethosu.capabilities import capabilities_of
-from ..ethosu.compiled import Compiled, Slot
+from ..ethosu.compiled import FILL, Compiled, Slot, State
 from ..ethosu.compiler import compile_program
 from ..ethosu.model_engine import ModelEngine
 from ..ethosu.npu import Npu
@@ -24,15 +24,10 @@ from .firmware.build import build_firmware
 from .monitor import Monitor, Restarted
 from .placement import Placement, place
 
-_FILL = 0xA5
-"""What the arena holds before a run, so that nothing of the last run can pass for a result."""
-
-# An output with this many such bytes in a row is run again on another fill, to see if they were written.
+# An output with this many bytes of FILL in a row is run again on another fill, to see if they were written.
 _SUSPICIOUS_RUN = 8
 _ATTEMPTS = 5
 _GREETING_S = 10.0
-
-State = dict[Slot, bytes]
 
 
 @dataclass(frozen=True)
@@ -73,6 +68,7 @@ class CorstoneEngine(Engine):
         self._connection.close()
 
     def run(self, program: Program, inputs: Sequence[Array]) -> Execution:
+        require_inputs(program, inputs)
         device = self._connection.device
         compiled = compile_program(program, self._npu, self.name, self._settings)
         placement = place(compiled, self._settings.memory_mode, device.system, self.name)
@@ -80,10 +76,10 @@ class CorstoneEngine(Engine):
         contents = [(v.slot, state.get(v.slot, bytes([v.fill]) * v.slot.size)) for v in compiled.variables]
         contents += [(slot, x.tobytes()) for slot, x in zip(compiled.inputs, inputs, strict=True) if slot]
 
-        result = self._infer(compiled, placement, contents, _FILL)
+        result = self._infer(compiled, placement, contents, FILL)
         unwritten = {}
         if any(map(_looks_unwritten, result.outputs)):
-            unwritten = _unwritten(program, result, self._infer(compiled, placement, contents, _FILL ^ 0xFF))
+            unwritten = _unwritten(program, result, self._infer(compiled, placement, contents, FILL ^ 0xFF))
         if compiled.variables:
             self._states[program.data] = result.state
 
@@ -127,7 +123,6 @@ class CorstoneEngine(Engine):
 
     def _require_npu(self, monitor: Monitor, compiled: Compiled) -> None:
         identity = monitor.identity
-        assert identity is not None, "a device's connect() greets it"
         if reason := parse_payload(compiled.payload).misfit(identity.npu_config, identity.npu_id):
             raise ConfigError(
                 f"{self._connection.device.label} cannot run a program for {self.name}: {reason}"
@@ -164,7 +159,7 @@ def _infer_once(
 
 
 def _looks_unwritten(output: bytes) -> bool:
-    return bytes([_FILL]) * min(len(output), _SUSPICIOUS_RUN) in output
+    return bytes([FILL]) * min(len(output), _SUSPICIOUS_RUN) in output
 
 
 def _unwritten(program: Program, first: _Inference, second: _Inference) -> dict[int, int]:
@@ -172,7 +167,7 @@ def _unwritten(program: Program, first: _Inference, second: _Inference) -> dict[
     counts = {}
     for index, port in enumerate(program.outputs):
         one, other = (np.frombuffer(run.outputs[index], np.uint8) for run in (first, second))
-        follows = (one == _FILL) & (other == _FILL ^ 0xFF)
+        follows = (one == FILL) & (other == FILL ^ 0xFF)
         if follows.any():
             counts[index] = int(follows.reshape(-1, port.device_dtype.itemsize).any(axis=1).sum())
     return counts

@@ -14,6 +14,7 @@ from serial import SerialBase, SerialTimeoutException
 from ..errors import DeviceError
 from .frames import REPLY_MARK, REQUEST_MARK, Command, Frame, Parser, Status, encode
 from .pacing import Pacing
+from .ports import read_some
 
 _EMPTY_REPLY_SIZE = 16
 _HEARD_SIZE = 80
@@ -114,8 +115,7 @@ class Link:
 
     def _receive(self) -> bytes:
         with self._port_errors():
-            waiting = self._port.in_waiting  # type: ignore[attr-defined]  # Every subclass has it.
-            data = self._port.read(max(1, waiting))
+            data = read_some(self._port)
         self.bytes_received += len(data)
         self._heard = (self._heard + data)[-_HEARD_SIZE:]
         if not data and time.monotonic() >= self._next_check:

@@ -11,6 +11,7 @@ import serial
 from ..errors import DeviceError
 from .board_host import Host
 from .board_timing import Timing
+from .ports import read_some
 
 _KEPT = 4096
 """How much of the latest output is searched."""
@@ -38,10 +39,6 @@ class Command(Enum):
 
 def is_mcc_output(heard: bytes) -> bool:
     return any(pattern.search(heard) for pattern in (_PROMPT, _BOOTING, _BOOTED))
-
-
-def read_some(port: serial.SerialBase) -> bytes:
-    return port.read(max(1, port.in_waiting))  # type: ignore[attr-defined]  # only subclasses declare it
 
 
 class Mcc:

@@ -55,6 +55,10 @@ def open_port(url: str, baud: int = 115200) -> serial.SerialBase:
         raise DeviceError(_explain(url, error)) from error
 
 
+def read_some(port: serial.SerialBase) -> bytes:
+    return port.read(max(1, port.in_waiting))  # type: ignore[attr-defined]  # only subclasses declare it
+
+
 def _open_device(path: str, baud: int) -> serial.Serial:
     # Looked for first: opening a port discards the input that its holder has yet to read.
     device = Path(os.path.realpath(path))

@@ -2,7 +2,6 @@
 
 import shutil
 import socket
-import sys
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING
 from hilt.passes.errors import ConfigError
 
 from ..ethosu.npu import Npu
-from ..worker import startup_path
+from ..python_child import child_environment, command_to_serve
 from .process import Process
 from .process_device import SimulatorDevice, named_executable
 from .qemu_memory import NPU_PAGE, SIZE, SYSTEM
@@ -19,11 +18,6 @@ from .systems import CORSTONE_300
 if TYPE_CHECKING:
     from ..lab_entries import QemuEntry
     from .monitor import Monitor
-
-_SERVE_NPU = (
-    "import sys; sys.path[:] = sys.argv[5:]; "
-    "from hilt.targets.corstone.qemu_npu import serve; serve(*sys.argv[1:5])"
-)
 
 
 def find_qemu(entry: "QemuEntry") -> Path:
@@ -66,9 +60,12 @@ class QemuDevice(SimulatorDevice):
         self._held.enter_context(ours)
         with theirs:
             descriptors = [memory, theirs.fileno()]
-            arguments = map(str, [self._npu.family, self._npu.macs, *descriptors, *startup_path()])
-            command = [sys.executable, "-P", "-u", "-c", _SERVE_NPU, *arguments]
-            self._launch("the Ethos-U model", command, descriptors=descriptors)
+            command = command_to_serve(
+                f"{__package__}.qemu_npu", self._npu.family, self._npu.macs, *descriptors
+            )
+            self._launch(
+                "the Ethos-U model", command, environment=child_environment(), descriptors=descriptors
+            )
         return ours
 
     def _start_qemu(self, executable: Path, elf: Path, memory: int) -> tuple[Process, int]:

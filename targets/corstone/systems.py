@@ -55,5 +55,3 @@ CORSTONE_320_FVP = System(
 CORSTONE_320_MPS4 = replace(
     CORSTONE_320_FVP, name="corstone-320-mps4", uart=0x5930_3000, uart_clock_hz=50_000_000
 )
-
-SYSTEMS = {system.name: system for system in (CORSTONE_300, CORSTONE_320_FVP, CORSTONE_320_MPS4)}

@@ -7,6 +7,9 @@ from .npu import Npu
 CONSTANTS, ARENA, FAST_ARENA = 0, 1, 2
 """Region numbers, which are also the indexes of the NPU's base pointers."""
 
+FILL = 0xA5
+"""What an arena holds before a run. Zeros, or the last run's bytes, could pass for a result."""
+
 
 @dataclass(frozen=True)
 class Slot:
@@ -27,6 +30,10 @@ class Variable:
     slot: Slot
     fill: int
     """The value of each byte before the first run."""
+
+
+State = dict[Slot, bytes]
+"""What the last run left in each variable. Empty before the first."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from hilt.passes.errors import InputError, Refusal, UnsupportedModel
@@ -10,6 +9,7 @@ from hilt.passes.program import Port, Program
 
 from ..cache.results import Step, cached
 from ..errors import ToolError
+from ..recent import Recent
 from ..worker import run_isolated
 from .compiled import Compiled, Slot, Variable
 from .npu import Npu
@@ -19,28 +19,28 @@ from .settings import VelaSettings, default_settings, vela_ini
 if TYPE_CHECKING:
     from .tflite_file import Subgraph, Tensor
 
-KEPT_PROGRAMS = 8
 
 _COMPILING = Step("compile", ("ethos-u-vela", "tosa-tools", "flatbuffers"), (Compiled, Npu, Slot, Variable))
 
 _FIXED_OPERANDS = 4
 """Of the `ethos-u` operator: payload, constants, arena and fast arena. The inputs follow."""
 
+_recent = Recent[Compiled](most_values=8, most_bytes=64 << 20)
+
 
 def compile_program(
     program: Program, npu: Npu, target: str, settings: VelaSettings | None = None
 ) -> Compiled:
     """`target` is the name that errors give. The last few results are kept in memory too."""
-    return _compile_once(program, npu, target, settings or default_settings(npu))
-
-
-@lru_cache(KEPT_PROGRAMS)
-def _compile_once(program: Program, npu: Npu, target: str, settings: VelaSettings) -> Compiled:
-    return cached(
+    settings = settings or default_settings(npu)
+    key = program, npu, settings
+    compiled = _recent.get(key) or cached(
         _COMPILING,
-        lambda: (program, npu, settings, vela_ini()),
+        lambda: (*key, vela_ini()),
         lambda: run_isolated(_compile, program, npu, target, settings, tool="Vela"),
     )
+    _recent.put(key, compiled, len(program.data) + len(compiled.payload) + len(compiled.constants))
+    return compiled
 
 
 def _compile(program: Program, npu: Npu, target: str, settings: VelaSettings) -> Compiled:

@@ -6,20 +6,14 @@ import numpy as np
 
 from hilt.passes.program import Array, Program
 
-from ..engine import Engine, Execution
+from ..engine import Engine, Execution, require_inputs
 from ..worker import run_isolated
 from .capabilities import capabilities_of
-from .compiled import ARENA, CONSTANTS, FAST_ARENA, Compiled, Slot
+from .compiled import ARENA, CONSTANTS, FAST_ARENA, FILL, Compiled, State
 from .compiler import compile_program
 from .npu import Npu
 from .payload import parse_payload
 from .settings import VelaSettings
-
-_FILL = 0xA5
-"""What the arenas hold before a run. Zeros would hide reads of memory that nothing wrote."""
-
-State = dict[Slot, bytes]
-"""What the last run left in each variable. Empty before the first."""
 
 
 class ModelEngine(Engine):
@@ -38,6 +32,7 @@ class ModelEngine(Engine):
         compile_program(program, self.npu, self.name, self._settings)
 
     def run(self, program: Program, inputs: Sequence[Array]) -> Execution:
+        require_inputs(program, inputs)
         compiled = compile_program(program, self.npu, self.name, self._settings)
         state = self._states.setdefault(program.data, {}) if compiled.variables else None
         return run_compiled(compiled, program, inputs, state)
@@ -50,12 +45,6 @@ def run_compiled(
     compiled: Compiled, program: Program, inputs: Sequence[Array], state: State | None = None
 ) -> Execution:
     """Run `compiled`, whose inputs and outputs are the ports of `program`. Success updates `state`."""
-    for port, array in zip(program.inputs, inputs, strict=True):
-        if (array.dtype, array.shape) != (port.device_dtype, port.shape):
-            raise ValueError(
-                f"input '{port.name}' is {array.dtype}{list(array.shape)}, "
-                f"but the program takes {port.device_dtype}{list(port.shape)}"
-            )
     data = [array.tobytes() for array in inputs]
     state = {} if state is None else state
     results, left = run_isolated(
@@ -78,7 +67,7 @@ def _execute(
     """In the worker: each output's bytes and which of them the stream wrote, and the new state."""
     from .model import Memory, run_stream
 
-    arena = np.full(compiled.arena_size, _FILL, np.uint8)
+    arena = np.full(compiled.arena_size, FILL, np.uint8)
     for variable in compiled.variables:
         kept = state.get(variable.slot)
         arena[variable.slot.span] = variable.fill if kept is None else np.frombuffer(kept, np.uint8)
@@ -89,7 +78,7 @@ def _execute(
         {
             CONSTANTS: np.frombuffer(compiled.constants, np.uint8),
             ARENA: arena,
-            FAST_ARENA: np.full(compiled.fast_arena_size, _FILL, np.uint8),
+            FAST_ARENA: np.full(compiled.fast_arena_size, FILL, np.uint8),
         }
     )
     run_stream(parse_payload(compiled.payload).stream, compiled.npu, memory)

@@ -28,11 +28,6 @@ def default_settings(npu: Npu) -> VelaSettings:
     return _DEFAULTS[npu.family]
 
 
-def chosen_settings(npu: Npu, system_config: str | None, memory_mode: str | None) -> VelaSettings:
-    default = default_settings(npu)
-    return VelaSettings(system_config or default.system_config, memory_mode or default.memory_mode)
-
-
 @cache
 def vela_ini() -> str:
     return (files("ethosu") / "config_files" / "Arm" / "vela.ini").read_text(encoding="utf-8")

@@ -12,7 +12,7 @@ from hilt.passes.capabilities import Capabilities
 from hilt.passes.errors import InputError, Refusal, UnsupportedModel
 from hilt.passes.program import WHOLE_GRAPH, Array, Program
 
-from ..engine import Engine, Execution
+from ..engine import Engine, Execution, require_inputs
 from ..errors import DeviceError
 from ..lab_entries import CudaEntry, OnnxRuntimeEntry
 from ..remote.session import agent_for
@@ -30,11 +30,10 @@ class FloatEngine(Engine):
         self._entry, self._settings = entry, runtime_settings(entry)
 
     def run(self, program: Program, inputs: Sequence[Array]) -> Execution:
+        require_inputs(program, inputs)
         assert program.format == "onnx"
-        agent, digest = (
-            agent_for(self._entry.ssh, self._entry.python),
-            hashlib.sha256(program.data).hexdigest(),
-        )
+        agent = agent_for(self._entry.ssh, self._entry.python)
+        digest = hashlib.sha256(program.data).hexdigest()
         arrays = [{"dtype": x.dtype.str, "shape": list(x.shape), "data": x.tobytes()} for x in inputs]
         child = json.dumps(self._settings, sort_keys=True)
 

@@ -11,7 +11,7 @@ import numpy as np
 from hilt.passes.capabilities import Capabilities
 from hilt.passes.program import Array, Port, Program
 
-from ..engine import Engine, Execution
+from ..engine import Engine, Execution, require_inputs
 from ..errors import DeviceError
 from ..lab_entries import VulkanEntry
 from ..remote.session import Agent, agent_for
@@ -37,6 +37,7 @@ class VulkanEngine(Engine):
         convert(program, self.name, self._entry.timeout)
 
     def run(self, program: Program, inputs: Sequence[Array]) -> Execution:
+        require_inputs(program, inputs)
         converted = convert(program, self.name, self._entry.timeout)
         before = [_noise(port) for port in program.outputs]
         try:

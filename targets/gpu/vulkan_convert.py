@@ -5,7 +5,6 @@ import re
 import subprocess
 import tempfile
 from dataclasses import dataclass
-from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from hilt.passes.errors import Refusal, UnsupportedModel
 from hilt.passes.program import Program
 
 from ..errors import ToolError
+from ..recent import Recent
 from ..worker import run_isolated
 
 _WHOLE = "the whole model"
@@ -28,12 +28,16 @@ class Converted:
     """For the runner, without its paths. Its tensors are the inputs and then the outputs."""
 
 
+_recent = Recent[Converted](most_values=16, most_bytes=64 << 20)
+
+
 def convert(program: Program, target: str, timeout_s: float) -> Converted:
     if program.format != "tosa":
         reason = "a quantized .tflite goes to Vela as it is, never through TOSA"
         cure = "Run it on corstone-300, or pass the float model."
         raise UnsupportedModel(target, [Refusal("TFLite", _WHOLE, reason)], cure)
-    converted = _convert(program.data, target, timeout_s)
+    converted = _recent.get(program.data) or _convert(program.data, target, timeout_s)
+    _recent.put(program.data, converted, len(program.data) + len(converted.vgf))
     tensors = [each["tensor"] for each in converted.scenario["resources"] if "tensor" in each]
     found = [("dst" in tensor, tuple(tensor["dims"])) for tensor in tensors]
     declared = [(False, port.shape) for port in program.inputs] + [(True, p.shape) for p in program.outputs]
@@ -46,7 +50,6 @@ def log_tail(log: str) -> str:
     return "".join(f"\n    {line[:400]}" for line in log.strip().splitlines()[-_LOG_LINES:])
 
 
-@lru_cache(maxsize=16)
 def _convert(tosa: bytes, target: str, timeout_s: float) -> Converted:
     with tempfile.TemporaryDirectory(prefix="hilt-") as name:
         folder = Path(name)

@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -49,7 +50,7 @@ def work(monkeypatch):
         function = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *args, **kw: done.append(step) or function(*args, **kw))
 
-    monkeypatch.setattr(compiler, "_compile_once", compiler._compile_once.__wrapped__)
+    monkeypatch.setattr(compiler, "_recent", SimpleNamespace(get=lambda key: None, put=lambda *_: None))
     watch(pipeline, "lower", LOWER)
     watch(compiler, "run_isolated", COMPILE)
     watch(tosa_reference, "run_isolated", REFERENCE)

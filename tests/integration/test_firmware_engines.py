@@ -6,7 +6,10 @@ import pytest
 from hilt.fixtures import zoo
 from hilt.harness import ConfigError, Mismatch, UnsupportedModel, connect
 from hilt.harness.cli import main
+from hilt.passes.program import Port, Program
+from hilt.targets.engine_kinds import KINDS
 from hilt.targets.ethosu.npu import Npu
+from hilt.targets.registry import resolve
 from support import fvp_stand_in
 from support.board_stand_in import BoardStandIn, write_lab
 from support.graphs import model, normal
@@ -140,3 +143,12 @@ def test_flash_and_doctor(tmp_path, capsys):
         assert main(["flash", "mps3", lab]) == 0
         assert main(["doctor", "--target=mps3,corstone-300:qemu", lab]) == 0
     assert capsys.readouterr().out.count("ok: a convolution agrees") == 2
+
+
+@pytest.mark.parametrize("name", ["tosa-int", "corstone-300:model", "corstone-300:qemu", "gpu", "gpu:cuda"])
+def test_no_engine_takes_an_input_of_another_type(name):
+    spec, int8 = resolve(name), np.dtype(np.int8)
+    program = Program(spec.capabilities.format, b"", (Port("x", 0, (3,), int8, int8),), ())
+    engine = KINDS[spec.engine].open(spec, None)
+    with pytest.raises(ValueError, match=r"uint8\[3\], but the program takes int8\[3\]"):
+        engine.run(program, [np.zeros(3, np.uint8)])

@@ -20,6 +20,14 @@ def hang_holding_the_gil(pid_file):
     ctypes.PyDLL(None).sleep(60)
 
 
+def threads_that_blas_starts():
+    before = len(list(Path("/proc/self/task").iterdir()))
+    import numpy as np
+
+    np.ones((300, 400)) @ np.ones((400, 500))
+    return len(list(Path("/proc/self/task").iterdir())) - before
+
+
 class Unpicklable(Exception):
     def __init__(self, first, second):
         super().__init__(f"{first} and {second}")

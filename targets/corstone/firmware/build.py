@@ -13,6 +13,7 @@ from pathlib import Path
 
 from hilt.passes.errors import ConfigError
 
+from ...atomic import write_atomically
 from ...cache.settings import cache_folder
 from ...errors import ToolError
 from ..systems import System
@@ -60,11 +61,8 @@ def build_firmware(system: System) -> Firmware:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             elf = _compile(compiler, system, build, Path(scratch))
-            image = elf.with_suffix(".bin")
-            image.write_bytes(_flat_image(elf.read_bytes()))
-            # Whole files appear at once, so builds that race do no harm.
-            image.replace(firmware.bin)
-            elf.replace(firmware.elf)
+        write_atomically(firmware.bin, _flat_image(elf))
+        write_atomically(firmware.elf, elf)
     except OSError as error:
         raise ConfigError(
             f"Cannot build the firmware in {folder}: {error}. Set HILT_CACHE_DIR to a writable folder."
@@ -95,7 +93,7 @@ def definitions(system: System, build: str) -> list[str]:
     return texts + [f"-D{name}={value:#x}u" for name, value in numbers.items()]
 
 
-def _compile(compiler: list[str], system: System, build: str, scratch: Path) -> Path:
+def _compile(compiler: list[str], system: System, build: str, scratch: Path) -> bytes:
     (scratch / "system.ld").write_text(
         "MEMORY\n{\n"
         f"    CODE (rx) : ORIGIN = {system.code.base:#x}, LENGTH = {system.code.size:#x}\n"
@@ -126,7 +124,7 @@ def _compile(compiler: list[str], system: System, build: str, scratch: Path) -> 
         raise ToolError(f"The firmware's compiler did not run to its end: {error}") from error
     if done.returncode:
         raise ToolError(f"`{' '.join(compiler)}` could not build the firmware:\n{done.stdout}{done.stderr}")
-    return scratch / "hilt.elf"
+    return (scratch / "hilt.elf").read_bytes()
 
 
 def _flat_image(elf: bytes) -> bytes:

@@ -4,7 +4,6 @@ Vela's weight decoder ends the process on damaged weights, so run streams in the
 """
 
 from .memory import Memory
-from .recent import run_stream
-from .stream import CommandStream
+from .stream import CommandStream, run_stream
 
 __all__ = ["CommandStream", "Memory", "run_stream"]

@@ -3,12 +3,11 @@
 import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 from ethosu.vela.ethos_u55_regs.ethos_u55_regs import cmd0, cmd1
-from threadpoolctl import ThreadpoolController
 
+from ...recent import Recent
 from ..npu import Npu
 from ..payload import StreamError
 from .convolution import Convolution
@@ -59,11 +58,6 @@ def read_commands(stream: bytes) -> Iterator[Command]:
     raise StreamError(f"the command stream is truncated: it ends at offset {at} without NPU_OP_STOP")
 
 
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
-
-
 class CommandStream:
     """A decoded stream. It can run any number of times; weights are decoded when first met."""
 
@@ -92,13 +86,11 @@ class CommandStream:
 
     def run(self, memory: Memory) -> None:
         memory.attach(INTERNAL, np.zeros(internal_size(self._npu), np.uint8))
-        # More threads gain little on products this small, and then spin on the cores of other tests.
-        with _blas().limit(limits=1):
-            for command, operation in self._operations:
-                try:
-                    operation(memory)
-                except Fault as fault:
-                    raise command.error(fault) from None
+        for command, operation in self._operations:
+            try:
+                operation(memory)
+            except Fault as fault:
+                raise command.error(fault) from None
 
     def _decode(self, command: Command, registers: Registers) -> Callable[[Memory], None]:
         """Operations take what they need from the registers now, as later commands overwrite them."""
@@ -114,3 +106,13 @@ class CommandStream:
             case "NPU_OP_DMA_START":
                 return Dma(registers)
         raise Fault("the model lacks this command")
+
+
+_recent = Recent[CommandStream](most_values=8, most_bytes=32 << 20)
+
+
+def run_stream(stream: bytes, npu: Npu, memory: Memory) -> None:
+    """The streams that ran last stay decoded, so that running one again is quick."""
+    decoded = _recent.get((stream, npu)) or CommandStream(stream, npu)
+    decoded.run(memory)
+    _recent.put((stream, npu), decoded, decoded.nbytes)

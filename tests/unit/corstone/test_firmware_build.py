@@ -10,7 +10,7 @@ import pytest
 from hilt.passes.errors import ConfigError
 from hilt.targets.corstone.firmware import build
 from hilt.targets.corstone.firmware.build import build_firmware
-from hilt.targets.corstone.systems import CORSTONE_300, SYSTEMS, Bank
+from hilt.targets.corstone.systems import CORSTONE_300, CORSTONE_320_FVP, CORSTONE_320_MPS4, Bank
 from hilt.targets.errors import ToolError
 from hilt.targets.ethosu.npu import Npu
 from support.unicorn_machine import Machine
@@ -23,7 +23,9 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "a cache"
 
 
-@pytest.mark.parametrize("system", SYSTEMS.values(), ids=SYSTEMS)
+@pytest.mark.parametrize(
+    "system", [CORSTONE_300, CORSTONE_320_FVP, CORSTONE_320_MPS4], ids=lambda system: system.name
+)
 def test_the_flat_image_boots_and_the_elf_enters_at_its_reset_vector(system):
     firmware = build_firmware(system)
     image = firmware.bin.read_bytes()

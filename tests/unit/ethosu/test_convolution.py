@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from ethosu.vela.api import NpuAccelerator, NpuBlockTraversal, npu_encode_bias, npu_encode_weights
 from numpy.lib.stride_tricks import sliding_window_view
-from threadpoolctl import threadpool_info, threadpool_limits
 
-from hilt.targets.ethosu.model import CommandStream, Memory, output, recent, run_stream, weights
+from hilt.targets.ethosu.model import CommandStream, Memory, output, run_stream, weights
 from hilt.targets.ethosu.npu import Npu
 from hilt.targets.ethosu.payload import StreamError
+from hilt.targets.recent import Recent
 from support.command_streams import STOP, assemble
 
 U55 = Npu("u55", 128)
@@ -70,11 +70,15 @@ class Layer:
         np.testing.assert_array_equal(memory.regions[1].view("<i4").reshape(expected.shape), expected)
 
 
+def keep_streams(monkeypatch, most_bytes):
+    monkeypatch.setattr("hilt.targets.ethosu.model.stream._recent", Recent(8, most_bytes))
+
+
 @pytest.fixture
 def decodings(monkeypatch):
     calls, decompress = [], weights.decompress
     monkeypatch.setattr(weights, "decompress", lambda stream: calls.append(stream) or decompress(stream))
-    monkeypatch.setattr(recent, "_recent", {})
+    keep_streams(monkeypatch, 1 << 20)
     return calls
 
 
@@ -107,26 +111,10 @@ def test_weights_are_decoded_once_until_they_change(decodings):
 def test_kept_streams_are_bounded_by_size(decodings, monkeypatch, room, expected):
     layer = Layer((5, 3, 2, 4))
     first, second = (struct.pack("<HH", 1, number) + layer.stream() for number in range(2))
-    monkeypatch.setattr(recent, "KEPT_BYTES", room * (CommandStream(first, U55).nbytes + 7000))
+    keep_streams(monkeypatch, room * (CommandStream(first, U55).nbytes + 7000))
     for stream in (first, second, first, first):
         layer.check(lambda memory, stream=stream: run_stream(stream, U55, memory))
     assert len(decodings) == expected
-
-
-def test_blas_has_one_thread_only_during_a_run(monkeypatch):
-    def threads():
-        return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
-
-    seen, decompress = [], weights.decompress
-    monkeypatch.setattr(weights, "decompress", lambda stream: seen.extend(threads()) or decompress(stream))
-    layer = Layer((5, 3, 2, 4))
-    with threadpool_limits(2, "blas"):
-        before = threads()
-        if 2 not in before:
-            pytest.skip("this NumPy's BLAS has no threads to limit")
-        layer.check(CommandStream(layer.stream(), U55).run)
-        assert 1 in seen
-        assert threads() == before
 
 
 @pytest.mark.parametrize(("outputs", "reason"), [(3, "the kernel takes"), (20, "before the kernel is full")])

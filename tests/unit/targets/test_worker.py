@@ -64,6 +64,17 @@ def test_native_output_is_captured(capfd):
     assert capfd.readouterr() == ("", "")
 
 
+def test_blas_has_one_thread_and_openmp_is_left_alone(monkeypatch):
+    for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
+        monkeypatch.setenv(name, "2")
+    stop_worker()
+    try:
+        assert call(worker_calls.threads_that_blas_starts) == 0
+        assert call(os.getenv, "OMP_NUM_THREADS") == "2"
+    finally:
+        stop_worker()
+
+
 def test_crash_shows_the_log_of_that_call_only_and_the_next_call_works():
     call(worker_calls.print_natively, "an earlier call")
     with pytest.raises(ToolError, match=r"the tool crashed \(Abort.*\n    last words$") as caught:
