@@ -48,6 +48,7 @@ def check_case(target_name, name, floor_db, keep_cache=False):
 
 def check_scaled(target_name, kind, size):
     from . import onnx_models
+    from .tool_times import clocking_tools
 
     def check(model, x):
         with connect(target_name) as target:
@@ -56,7 +57,8 @@ def check_scaled(target_name, kind, size):
     check(*onnx_models.convolutions(1, width=5))
     check(*onnx_models.elementwise(2))
     _empty_cache()
-    return timed(check, *getattr(onnx_models, kind)(size))[1]
+    with clocking_tools() as parts:
+        return timed(check, *getattr(onnx_models, kind)(size))[1] | {"parts": parts}
 
 
 def later_inferences(name, repeats):

@@ -22,6 +22,7 @@ def markdown(results):
         _memory(cases),
         _pairs(results),
         _scaling(results),
+        _layer_profile(results.get("layers", [])),
     ]
     return "\n\n".join(filter(None, tables))
 
@@ -131,3 +132,20 @@ def _scaling(results):
     )
     header = "Job | Target | Small, s | Large, s | Growth | Small, MiB | Large, MiB | Growth"
     return _table("Scaling", header, rows)
+
+
+def _layer_profile(scalings):
+    def parts(process):
+        return {"all else": process["seconds"][0] - sum(process["parts"].values()), **process["parts"]}
+
+    def rows(each):
+        for part in parts(each["large"][0]):
+            small, large = (
+                median(parts(process)[part] for process in each[size]) for size in ("small", "large")
+            )
+            yield [each["label"], part, f"{small:.3f}", f"{large:.3f}", f"{large / small:.1f}x"]
+
+    on_npu = [row for each in scalings if each["target"] == NPU for row in rows(each)]
+    return _table(
+        f"Where the time for layers goes, on `{NPU}`", "Job | Part | Small, s | Large, s | Growth", on_npu
+    )
