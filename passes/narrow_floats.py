@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import onnx_ir as ir
 
+from . import fold_constants
 from .errors import Refusal, UnsupportedModel
 from .graph import attribute, op_name
 from .program import Array
@@ -28,7 +29,7 @@ def narrow_floats(model: ir.Model, types: Collection[ir.DataType]) -> None:
     for node in graph:
         if op_name(node) == "Cast" and attribute(node, "to") in types:
             node.attributes["to"] = ir.AttrInt64("to", _FLOAT32)
-    rewrite(model, {"Cast": lambda b, node, x: x if x.dtype == node.outputs[0].dtype else None})
+    rewrite(model, {"Cast": fold_constants.RULES["Cast"]})
 
 
 def refuse_beyond_float32(graph: ir.Graph, inputs: Sequence[Array], target: str) -> None:

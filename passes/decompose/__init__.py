@@ -6,11 +6,9 @@ the definition that the ONNX standard gives it, if it has one.
 
 import onnx_ir as ir
 
-from .. import control_flow
+from .. import expand_qlinear, fold_constants
 from ..capabilities import Capabilities
-from ..expand_qlinear import RULES as QLINEAR_RULES
 from ..float_graph import KEPT_WHOLE, stays_whole
-from ..fold_constants import share_repeated_work
 from ..primitives import PRIMITIVES
 from ..rewrite import Rule, rewrite
 from . import (
@@ -34,7 +32,7 @@ from . import (
 
 _RULES: dict[str, Rule] = {
     **{op: rule for op, rule in definitions.RULES.items() if op not in PRIMITIVES},
-    **control_flow.RULES,
+    **fold_constants.RULES,
     **einsum.RULES,
     **elementwise.RULES,
     **functions.RULES,
@@ -56,8 +54,8 @@ _INTEGER_RULES: dict[str, Rule] = {
     **reductions.INTEGER_RULES,
 }
 _QUANTIZER_RULES: dict[str, dict[str, Rule]] = {
-    "fp": {**QLINEAR_RULES, **paddle.FLOAT_RULES, **quantizers.FLOAT_RULES},
-    "int": {**QLINEAR_RULES, **paddle.INTEGER_RULES, **quantizers.INTEGER_RULES},
+    "fp": {**expand_qlinear.RULES, **paddle.FLOAT_RULES, **quantizers.FLOAT_RULES},
+    "int": {**expand_qlinear.RULES, **paddle.INTEGER_RULES, **quantizers.INTEGER_RULES},
 }
 
 
@@ -77,4 +75,4 @@ def decompose(model: ir.Model, capabilities: Capabilities) -> None:
     if capabilities.profile == "int":
         rewrite(model, _INTEGER_RULES)
         rewrite(model, _RULES)
-    share_repeated_work(model)
+    fold_constants.share_repeated_work(model)

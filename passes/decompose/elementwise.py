@@ -109,10 +109,7 @@ def _divide_by_reciprocal(b: Builder, node: ir.Node, x: ir.Value, y: ir.Value) -
 
 
 RULES: dict[str, Rule] = {
-    "Identity": lambda b, node, x: x,
     "BitShift": _bit_shift,
-    "Cast": lambda b, node, x: x if x.dtype == node.outputs[0].dtype else None,
-    "CastLike": lambda b, node, x, like: b.cast(x, dtype_of(like)),
     "Clip": _clip,
     "Dropout": _dropout,
     "Less": lambda b, node, x, y: b("Greater", y, x),

@@ -32,7 +32,7 @@ class OnnxSource(GraphSource):
         self.name = name
         try:
             # A snapshot: onnx-ir writes through to the proto that it was read from.
-            self._data = proto.SerializeToString()
+            self._data: bytes = proto.SerializeToString()
         except (EncodeError, ValueError):
             raise InputError(f"{label} is over the limit of 2 GiB; test a part of the model") from None
         check_size(label, len(self._data))
@@ -146,7 +146,7 @@ class OnnxSource(GraphSource):
             return self._data
         proto = ir.to_proto(model)
         proto.functions.extend(filter(None, map(definition, self._paddle_ops)))
-        return proto.SerializeToString()
+        return bytes(proto.SerializeToString())
 
     def _parse(self) -> ir.Model:
         """A new sorted graph without local functions, whose inputs are those that the user feeds."""
