@@ -68,10 +68,10 @@ class CorstoneEngine(Engine):
         self._connection.close()
 
     def run(self, program: Program, inputs: Sequence[Array]) -> Execution:
-        require_inputs(program, inputs)
         device = self._connection.device
         compiled = compile_program(program, self._npu, self.name, self._settings)
         placement = place(compiled, self._settings.memory_mode, device.system, self.name)
+        require_inputs(program, inputs)
         state = self._states.get(program.data, {})
         contents = [(v.slot, state.get(v.slot, bytes([v.fill]) * v.slot.size)) for v in compiled.variables]
         contents += [(slot, x.tobytes()) for slot, x in zip(compiled.inputs, inputs, strict=True) if slot]

@@ -32,7 +32,6 @@ class ModelEngine(Engine):
         compile_program(program, self.npu, self.name, self._settings)
 
     def run(self, program: Program, inputs: Sequence[Array]) -> Execution:
-        require_inputs(program, inputs)
         compiled = compile_program(program, self.npu, self.name, self._settings)
         state = self._states.setdefault(program.data, {}) if compiled.variables else None
         return run_compiled(compiled, program, inputs, state)
@@ -45,6 +44,7 @@ def run_compiled(
     compiled: Compiled, program: Program, inputs: Sequence[Array], state: State | None = None
 ) -> Execution:
     """Run `compiled`, whose inputs and outputs are the ports of `program`. Success updates `state`."""
+    require_inputs(program, inputs)
     data = [array.tobytes() for array in inputs]
     state = {} if state is None else state
     results, left = run_isolated(

@@ -6,7 +6,7 @@ import pytest
 from hilt.fixtures import zoo
 from hilt.harness import ConfigError, Mismatch, UnsupportedModel, connect
 from hilt.harness.cli import main
-from hilt.passes.program import Port, Program
+from hilt.harness.job import prepare
 from hilt.targets.engine_kinds import KINDS
 from hilt.targets.ethosu.npu import Npu
 from hilt.targets.registry import resolve
@@ -147,8 +147,9 @@ def test_flash_and_doctor(tmp_path, capsys):
 
 @pytest.mark.parametrize("name", ["tosa-int", "corstone-300:model", "corstone-300:qemu", "gpu", "gpu:cuda"])
 def test_no_engine_takes_an_input_of_another_type(name):
-    spec, int8 = resolve(name), np.dtype(np.int8)
-    program = Program(spec.capabilities.format, b"", (Port("x", 0, (3,), int8, int8),), ())
+    spec = resolve(name)
+    job = prepare(conv(), [sample()], None, spec.capabilities)
+    (x,) = job.device_inputs()
     engine = KINDS[spec.engine].open(spec, None)
-    with pytest.raises(ValueError, match=r"uint8\[3\], but the program takes int8\[3\]"):
-        engine.run(program, [np.zeros(3, np.uint8)])
+    with pytest.raises(ValueError, match=rf"is uint\d+\[.*\], but the program takes {x.dtype}\["):
+        engine.run(job.program, [x.view(f"u{x.itemsize}")])
