@@ -1,12 +1,16 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
 
 NO_TEST_DATA = "HILT_TEST_DATA is not set"
 
-# These tests patch passes and compilers, which no key of the cache knows of. Subprocesses inherit the variable.
+# These tests patch passes and compilers, which no key of the cache knows of. Subprocesses inherit this.
 os.environ["HILT_NO_CACHE"] = "1"
+
+# A shell starts background jobs with SIGINT ignored, which tests of Ctrl-C and their children would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
