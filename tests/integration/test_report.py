@@ -1,5 +1,6 @@
 """`--hilt-report`, as report.json shows it."""
 
+import json
 import signal
 import subprocess
 import sys
@@ -10,15 +11,9 @@ import pytest
 from support.checkout import ROOT
 from support.report_suite import EVERY_OUTCOME, OUTCOMES, by_name, outcomes, read_report
 
-KEYS_OF_VERSION_1 = [
-    "format version run results",
-    "finished exit_status started updated collected notes versions targets",
-    "name engine description ran_on",
-    "id test target outcome reason ended seconds checks problems incidents warnings logs",
-    "outcome model engine device compared_with max_steps sqnr_db metrics host_nodes",
-    "kind when message traceback model device diagnosis bundle replay",
-    "stage blame pass_name flaky layer notes device_runs layers errors",
-]
+VERSION_1 = ROOT / "tests/integration/report_v1.json"
+"""Some of EVERY_OUTCOME, as the first hilt to write version 1 reported it. Never make it anew."""
+
 CRASHES = """
 def test_crash(hilt): os._exit(1)
 
@@ -60,6 +55,19 @@ def run(pytester, folder):
     return lambda *args: pytester.runpytest(f"--hilt-report={folder.name}", *args)
 
 
+def typed_keys(value, place=""):
+    """What a reader relies on: each key, and the type under it unless that is null."""
+    if value is not None:
+        yield place, type(value)
+    if isinstance(value, dict):
+        for key, each in value.items():
+            yield f"{place}.{key}"
+            yield from typed_keys(each, f"{place}.{key}")
+    elif isinstance(value, list):
+        for each in value:
+            yield from typed_keys(each, f"{place}[]")
+
+
 def test_every_outcome_and_crashed_workers_under_xdist(pytester, folder):
     pytester.makepyfile(test_it=EVERY_OUTCOME + CRASHES)
     ran = pytester.runpytest_subprocess("-n2", f"--hilt-report={folder}", timeout=300)
@@ -91,17 +99,12 @@ def test_every_outcome_and_crashed_workers_under_xdist(pytester, folder):
     assert problem["bundle"].startswith("replay/")
     assert (folder / problem["bundle"]).is_file()
 
-    mismatch = results["test_mismatch"]
-    parts = (report, run, run["targets"][0], mismatch, mismatch["checks"][0], problem, problem["diagnosis"])
-    for part, keys in zip(parts, KEYS_OF_VERSION_1, strict=True):
-        assert set(keys.split()) <= set(part)
+    assert set(typed_keys(json.loads(VERSION_1.read_bytes()))) - set(typed_keys(report)) == set()
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT], ids=lambda each: each.name)
 def test_killed_run_keeps_its_results(pytester, folder, stop):
     pytester.makepyfile(test_it=HANGS)
-    # A shell starts background jobs with SIGINT ignored.
-    pytester.makeconftest("import signal; signal.signal(signal.SIGINT, signal.default_int_handler)")
     command = [sys.executable, "-m", "pytest", f"--hilt-report={folder}"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         try:
