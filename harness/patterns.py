@@ -52,16 +52,20 @@ def _offset(actual: Array, expected: Array, needed_db: float) -> str | None:
             offset = float(np.mean(actual.astype(np.float64) - expected))
             fits = np.isfinite(offset) and closeness_db(actual - offset, expected) >= needed_db
         return f"with a constant offset of {offset:+.3g}: is a bias wrong?" if fits else None
-    limits = np.iinfo(actual.dtype)
-    if len(wrapped := np.unique(actual - expected)) == 1:
-        steps = wrapped.astype(f"i{actual.itemsize}")
-    else:  # saturated values have lost theirs
-        free = (np.minimum(actual, expected) > limits.min) & (np.maximum(actual, expected) < limits.max)
-        steps = np.unique(actual[free].astype(np.int64) - expected[free])
-        if np.count_nonzero(free) < _MIN_VALUES:
-            return None
-    if len(steps) != 1 or not steps[0]:
+    if not (steps := _integer_offset(actual, expected)):
         return None
-    amount = f"{'+' if steps[0] > 0 else '-'}{counted(abs(int(steps[0])), 'step')}"
-    cause = "are signed and unsigned mixed up" if steps[0] == limits.min else "is a zero point wrong"
+    amount = f"{'+' if steps > 0 else '-'}{counted(abs(steps), 'step')}"
+    is_top_bit = abs(steps) == 1 << (8 * actual.itemsize - 1)
+    cause = "are signed and unsigned mixed up" if is_top_bit else "is a zero point wrong"
     return f"with a constant offset of {amount}: {cause}?"
+
+
+def _integer_offset(actual: Array, expected: Array) -> int:
+    """0 unless all values have one: as it is, wrapped around, or but for those that saturate."""
+    exact = actual.astype(np.int64) - expected.astype(np.int64)
+    limits = np.iinfo(actual.dtype)
+    free = (np.minimum(actual, expected) > limits.min) & (np.maximum(actual, expected) < limits.max)
+    for steps in (exact, exact.astype(f"i{actual.itemsize}"), exact[free]):
+        if steps.size >= _MIN_VALUES and steps.min() == steps.max():
+            return int(steps.min())
+    return 0

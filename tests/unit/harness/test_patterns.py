@@ -24,6 +24,8 @@ def nhwc(array):
         (np.clip(STORED + np.int16(40), -128, 127).astype(np.int8), STORED, "offset of +40 steps: is a zero"),
         (STORED - np.int8(1), STORED, "offset of -1 step:"),
         (STORED ^ np.int8(-128), STORED, "are signed and unsigned mixed up?"),
+        (STORED.view(np.uint8) ^ np.uint8(128), STORED.view(np.uint8), "are signed and unsigned mixed up?"),
+        (STORED // 8 + 100, STORED // 8 - 100, "offset of +200 steps: is a zero"),
         (REAL + 0.5 + NOISE / 1000, REAL, "offset of +0.5: is a bias wrong?"),
         (nhwc(REAL) + NOISE / 100, REAL, "[0, 2, 3, 1] (NHWC for NCHW)"),
         (-REAL + NOISE / 100, REAL, "'y' holds the values of 'z'"),
