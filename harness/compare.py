@@ -171,7 +171,7 @@ def _blame_device(evidence: Evidence, reference: Expected, tolerance: Tolerance)
 def _blame_lowering(evidence: Evidence, tolerance: Tolerance) -> str:
     reference = evidence.reference
     if reference and is_lowered_well(evidence, tolerance):
-        return f"device or compiler (on {reference.name}, the lowered graph agrees with the source)"
+        return f"device or compiler ({reference.name} agrees with the source)"
     cleared = f"the device agrees with {reference.name}" if reference else "the engine is the reference model"
     if evidence.quantized:
         return f"quantization or a lowering pass ({cleared})"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -17,7 +18,7 @@ from hilt.targets.tosa_reference import ReferenceEngine
 from .compare import judge_device
 from .doubts import weakness
 from .errors import Mismatch
-from .evidence import Evidence, Expected, measure
+from .evidence import Agreement, Evidence, Expected, measure
 from .failure import Trial
 from .finding import unwritten_outputs
 from .history import History
@@ -60,6 +61,11 @@ class Gathered:
     host_nodes: tuple[Refusal, ...] = ()
     segment_steps: int = 0
     segment_doubts: Sequence[str] = ()
+
+    @cached_property
+    def agreement(self) -> Agreement:
+        whole = measure(self.evidence)
+        return replace(whole, max_steps=max(whole.max_steps, self.segment_steps))
 
 
 class _SegmentFailed(Exception):

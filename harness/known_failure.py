@@ -1,13 +1,13 @@
 """Whether an error is the failure that a test is known to have. Imports nothing heavy."""
 
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import get_args
 
 from hilt.passes.errors import ConfigError, UnsupportedModel
 
 from .diagnosis import Stage
 from .errors import Mismatch, failure_of
+from .text import did_you_mean
 
 PASSES = (
     "canonicalise",
@@ -24,6 +24,8 @@ PASSES = (
     "saturate_masks",
     "quantize",
 )
+"""Users' markers name these, and are read before the passes load. A test holds the list to the pipeline."""
+
 STAGES = (*get_args(Stage), "unsupported", *PASSES)
 
 _PART_OF = {
@@ -43,7 +45,7 @@ class KnownFailure:
 
     def __post_init__(self) -> None:
         if self.stage not in STAGES:
-            suggestion = "".join(f"; did you mean '{s}'?" for s in get_close_matches(self.stage, STAGES, n=1))
+            suggestion = did_you_mean(self.stage, STAGES)
             raise ConfigError(f"unknown stage '{self.stage}'{suggestion}\n  stages: {', '.join(STAGES)}")
 
     def covers(self, found: str) -> bool:

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from hilt.passes.errors import ConfigError, Refusal
@@ -16,7 +16,6 @@ from .activity import Activity
 from .compare import judge
 from .doubts import doubts
 from .errors import Mismatch, WeakCheckWarning, failure_of, mismatch, naming_target
-from .evidence import measure
 from .failure import Failure
 from .finding import Finding
 from .gather import Fallback, Gathered, Gatherer, from_device
@@ -111,8 +110,7 @@ class Target:
             if finding := judge(evidence, limits):
                 self._record(self._activity(name, gathered, passed=False))
                 raise self._explained(name, gathered, finding, limits)
-            agreement = measure(evidence)
-            agreement = replace(agreement, max_steps=max(agreement.max_steps, gathered.segment_steps))
+            agreement = gathered.agreement
             for doubt in (*doubts(evidence, agreement, limits), *gathered.segment_doubts):
                 warnings.warn(doubt, WeakCheckWarning, stacklevel=2)
 
@@ -164,13 +162,13 @@ class Target:
 
     def _activity(self, model: str, gathered: Gathered, *, passed: bool) -> Activity:
         evidence = gathered.evidence
-        agreement = measure(evidence) if evidence.compared_with else None
+        agreement = gathered.agreement if evidence.compared_with else None
         has_steps = evidence.reference or not evidence.source
         return Activity(
             self.engine,
             "passed" if passed else "mismatched",
             evidence.compared_with,
-            max(agreement.max_steps, gathered.segment_steps) if agreement and has_steps else None,
+            agreement.max_steps if agreement and has_steps else None,
             agreement.sqnr_db if agreement and evidence.source else None,
             _labels(gathered.host_nodes),
             self._device,

@@ -1,12 +1,13 @@
 """The names by which a marker chooses targets. The plugin loads this file, so it imports nothing heavy."""
 
 from collections.abc import Callable, Collection
-from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
 from hilt.passes.errors import ConfigError
 from hilt.targets.platforms import PLATFORMS, Platform
 from hilt.targets.registry import TargetSpec
+
+from .text import did_you_mean
 
 _FAMILIES = ("corstone", "tosa")
 
@@ -27,8 +28,7 @@ def require_known(pattern: str, lab_devices: Callable[[], Collection[str]]) -> N
     if any(fnmatchcase(name.lower(), wanted) for name in devices):
         return
     engines = [f"{name}:{engine}" for name, each in PLATFORMS.items() for engine in each.engines]
-    close = get_close_matches(wanted, engines if ":" in wanted else [*PLATFORMS, *_FAMILIES, *devices], n=1)
-    suggestion = "".join(f"; did you mean '{each}'?" for each in close)
+    suggestion = did_you_mean(wanted, engines if ":" in wanted else [*PLATFORMS, *_FAMILIES, *devices])
     raise ConfigError(
         f"unknown target '{pattern}'{suggestion}\n"
         f"  platforms, each with an optional :ENGINE: {', '.join([*_FAMILIES, *PLATFORMS])}\n"

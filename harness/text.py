@@ -1,7 +1,8 @@
 """Text for messages, file names and terminals. The plugin loads this file: no heavy imports."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
 
 _MAX_NAME = 100
 
@@ -30,3 +31,8 @@ def counted(count: int, noun: str) -> str:
 
 def first_few(names: Sequence[str], most: int) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def did_you_mean(wrong: str, known: Iterable[str]) -> str:
+    """The end of a sentence, or nothing if no name is close."""
+    return "".join(f"; did you mean '{each}'?" for each in get_close_matches(wrong, known, n=1))

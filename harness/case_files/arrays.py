@@ -15,6 +15,8 @@ from hilt.passes.frontends.files import first_line
 from hilt.passes.frontends.inputs import MAX_DATA_BYTES
 from hilt.passes.program import Array
 
+from ..text import first_few
+
 Files = Sequence[Path] | Mapping[str, Path]
 """One for each array, in the model's order or by name; or one .npz for all."""
 
@@ -163,5 +165,4 @@ def _check_size(label: str, size: int) -> None:
 
 
 def _listed(names: Collection[str]) -> str:
-    shown = ", ".join(f"'{name}'" for name in list(names)[:_MAX_NAMES_SHOWN]) or "nothing"
-    return shown + (f" and {len(names) - _MAX_NAMES_SHOWN} more" if len(names) > _MAX_NAMES_SHOWN else "")
+    return first_few([f"'{name}'" for name in names], _MAX_NAMES_SHOWN) or "nothing"

@@ -18,7 +18,7 @@ from ..errors import Regression
 from ..text import encodable
 from .fixture import TARGET
 from .ran import activities_of, devices_behind, planned_target
-from .settings import add_setting, number_setting, path_setting
+from .settings import add_number, add_setting, add_switch, number_setting, path_setting, switch_setting
 
 _SWITCHES = {
     "hilt_update_baseline": "write the figures of the tests that pass to the baseline, and compare none",
@@ -31,17 +31,15 @@ _THRESHOLDS = {
 }
 """In the order of the fields of `Thresholds`."""
 
-_DEFAULTS = dict(zip(_THRESHOLDS, astuple(Thresholds()), strict=True))
 _READINGS = pytest.StashKey[list[Reading]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add_setting(parser, "hilt_baseline", "FILE", "the SQNR, cycles, SRAM and flash to hold each test to")
     for key, purpose in _SWITCHES.items():
-        parser.getgroup("hilt").addoption(f"--{key.replace('_', '-')}", action="store_true", help=purpose)
-        parser.addini(key, purpose, type="bool", default=False)
-    for key, (unit, purpose) in _THRESHOLDS.items():
-        add_setting(parser, key, unit, f"{purpose} (default: {_DEFAULTS[key]:g})")
+        add_switch(parser, key, purpose)
+    for (key, (unit, purpose)), default in zip(_THRESHOLDS.items(), astuple(Thresholds()), strict=True):
+        add_number(parser, key, unit, purpose, default)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -50,12 +48,12 @@ def pytest_configure(config: pytest.Config) -> None:
             config.pluginmanager.register(_Judge(**parcel), "hilt-baseline-judge")
         return
     path = path_setting(config, "hilt_baseline")
-    updating, pruning = (_switch(config, key) for key in _SWITCHES)
+    updating, pruning = (switch_setting(config, key) for key in _SWITCHES)
     if path is None and (updating or pruning):
         raise pytest.UsageError("hilt: there is no baseline to change; name it with --hilt-baseline=FILE")
     if path is None or config.getoption("help", False):
         return
-    limits = [number_setting(config, key, default) for key, default in _DEFAULTS.items()]
+    limits = [number_setting(config, key) for key in _THRESHOLDS]
     try:
         baseline = file.read(path, may_be_missing=updating)
         if updating or pruning:
@@ -65,13 +63,6 @@ def pytest_configure(config: pytest.Config) -> None:
     judge = _Judge(str(path), baseline, limits, updating)
     config.pluginmanager.register(judge, "hilt-baseline-judge")
     config.pluginmanager.register(_Keeper(judge, pruning), "hilt-baseline-keeper")
-
-
-def _switch(config: pytest.Config, key: str) -> bool:
-    try:
-        return bool(config.getoption(key) or config.getini(key))
-    except (TypeError, ValueError):
-        raise pytest.UsageError(f"hilt: {key} must be true or false") from None
 
 
 def _test_key(item: pytest.Item) -> str:

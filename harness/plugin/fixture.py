@@ -14,8 +14,9 @@ from hilt.targets.registry import TargetSpec
 from ..activity import Activity
 from ..errors import failure_of
 from ..triage import DEFAULT_SECONDS
-from .settings import add_setting, number_setting
+from .settings import add_number, number_setting
 from .targets import CONNECTIONS, ROSTER, targets_of
+from .tracebacks import hide_own_frames
 
 if TYPE_CHECKING:
     from hilt.targets.engine import Engine
@@ -33,12 +34,12 @@ _TRIAGE_SECONDS = pytest.StashKey[float]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    purpose = f"the time for finding the cause of each mismatch; 0 for none (default: {DEFAULT_SECONDS:g})"
-    add_setting(parser, "hilt_triage_seconds", "SECONDS", purpose)
+    purpose = "the time for finding the cause of each mismatch; 0 for none"
+    add_number(parser, "hilt_triage_seconds", "SECONDS", purpose, DEFAULT_SECONDS)
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.stash[_TRIAGE_SECONDS] = number_setting(config, "hilt_triage_seconds", DEFAULT_SECONDS)
+    config.stash[_TRIAGE_SECONDS] = number_setting(config, "hilt_triage_seconds")
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -73,7 +74,7 @@ def hilt(request: pytest.FixtureRequest, _hilt_target: TargetSpec) -> Iterator[T
         ran = engine if _hilt_target.others else _hilt_target  # a pool goes by the member that has just run
         activities.append((f"{ran.name} ({ran.description})", activity))
 
-    with Target(engine, record, request.config.stash[_TRIAGE_SECONDS]) as target:
+    with Target(engine, record, request.config.stash[_TRIAGE_SECONDS], _hilt_target) as target:
         yield target
 
 
@@ -82,7 +83,7 @@ def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[None]
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     if call.excinfo and isinstance(call.excinfo.value, HiltError) and not item.config.getoption("fulltrace"):
-        _hide_own_frames(call.excinfo)
+        hide_own_frames(call.excinfo)
     report = yield
     if _OPENED not in item.stash:
         return report
@@ -104,14 +105,3 @@ def pytest_runtest_makereport(
     if call.when == "teardown":
         del item.stash[_OPENED]
     return report
-
-
-def _hide_own_frames(excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-    """End the traceback at the user's call. The message says the rest."""
-    entry = excinfo.tb
-    while entry.tb_next and not entry.tb_next.tb_frame.f_globals.get("__name__", "").startswith("hilt."):
-        entry = entry.tb_next
-    if entry.tb_next:
-        entry.tb_next = None
-        excinfo.traceback = type(excinfo.traceback)(excinfo.tb)
-        excinfo.value.__cause__ = None  # which also hides the context

@@ -74,6 +74,7 @@ def _judge_failure(item: pytest.Item, report: pytest.TestReport, error: BaseExce
     how = f"at the stage '{found}'" if found else f"with {type(error).__name__}"
     expected = " or ".join(f"'{each.stage}' ({each.reason})" for each in known)
     note = f"This is not the known failure: hilt_xfail expects {expected}, and the test failed {how}."
+    report.__dict__["hilt_xfail_note"] = note
     if add_section := getattr(report.longrepr, "addsection", None):
         add_section("hilt_xfail", note)
     else:

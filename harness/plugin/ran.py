@@ -22,6 +22,15 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
     return report
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
+    """pytest keeps every item until the run ends."""
+    result = yield
+    if _REPORTED in item.stash:
+        del item.stash[_REPORTED]
+    return result
+
+
 def activities_of(item: pytest.Item) -> list[Activity]:
     """Those of its fixtures too."""
     return item.stash.get(_REPORTED, []) + [activity for _, activity in item.stash.get(ACTIVITIES, [])]

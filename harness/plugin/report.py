@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from .fixture import TARGET
+from .ran import planned_target
 from .settings import add_setting, path_setting
 from .targets import targets_of
 
@@ -72,9 +73,7 @@ def pytest_runtest_makereport(
     if item.config.stash.get(_IS_REPORTED, False):
         from ..report.results import describe_error
 
-        # The fixtures of a test that is skipped never run, so only its parameters name the target.
-        parameters = item.callspec.params if hasattr(item, "callspec") else {}
-        spec = item.stash.get(TARGET, None) or parameters.get("_hilt_target")
+        spec = item.stash.get(TARGET, None) or planned_target(item)  # a skipped test's fixtures never run
         report.__dict__["hilt_column"] = spec.given if spec else ""
         if call.excinfo:
             report.__dict__["hilt_error"] = describe_error(call.excinfo)

@@ -8,9 +8,23 @@ import pytest
 
 def add_setting(parser: pytest.Parser, key: str, metavar: str, purpose: str) -> None:
     """`key` is the ini key, such as "hilt_lab" for --hilt-lab."""
-    group = parser.getgroup("hilt", "checking models on devices")
-    group.addoption(_flag(key), metavar=metavar, help=purpose)
+    option_group(parser).addoption(_flag(key), metavar=metavar, help=purpose)
     parser.addini(key, purpose)
+
+
+def add_number(parser: pytest.Parser, key: str, metavar: str, purpose: str, default: float) -> None:
+    purpose = f"{purpose} (default: {default:g})"
+    option_group(parser).addoption(_flag(key), metavar=metavar, help=purpose)
+    parser.addini(key, purpose, type="float", default=default)
+
+
+def add_switch(parser: pytest.Parser, key: str, purpose: str) -> None:
+    option_group(parser).addoption(_flag(key), action="store_true", help=purpose)
+    parser.addini(key, purpose, type="bool")
+
+
+def option_group(parser: pytest.Parser) -> pytest.OptionGroup:
+    return parser.getgroup("hilt", "checking models on devices")
 
 
 def path_setting(config: pytest.Config, key: str) -> Path | None:
@@ -22,15 +36,22 @@ def path_setting(config: pytest.Config, key: str) -> Path | None:
     return None
 
 
-def number_setting(config: pytest.Config, key: str, default: float) -> float:
-    given = config.getoption(key) or config.getini(key) or default
+def number_setting(config: pytest.Config, key: str) -> float:
+    wrong = f"hilt: {_flag(key)} ({key}) must be a number, 0 or more"
     try:
-        number = float(given)
-    except ValueError:
-        number = math.nan
+        number = float(config.getoption(key) or config.getini(key))
+    except (TypeError, ValueError) as error:
+        raise pytest.UsageError(f"{wrong} ({error})") from None
     if not 0 <= number < math.inf:
-        raise pytest.UsageError(f"hilt: {_flag(key)} ({key}) must be a number, 0 or more, not '{given}'")
+        raise pytest.UsageError(f"{wrong}, not {number:g}")
     return number
+
+
+def switch_setting(config: pytest.Config, key: str) -> bool:
+    try:
+        return bool(config.getoption(key) or config.getini(key))
+    except (TypeError, ValueError) as error:
+        raise pytest.UsageError(f"hilt: {key} must be true or false ({error})") from None
 
 
 def _flag(key: str) -> str:

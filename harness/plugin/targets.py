@@ -16,7 +16,7 @@ from hilt.targets.registry import DEFAULT_TARGET, TargetSpec, resolve_all
 
 from ..lab_file import DEFAULT_NAME, find_lab
 from .lab_parcel import pack_lab, unpack_lab
-from .settings import add_setting, path_setting
+from .settings import add_setting, option_group, path_setting
 
 if TYPE_CHECKING:
     from hilt.targets.lab import Lab
@@ -110,8 +110,9 @@ def pytest_report_collectionfinish(config: pytest.Config, items: Sequence[pytest
 
 
 def _add_target_option(parser: pytest.Parser, flag: str) -> None:
-    group = parser.getgroup("hilt", "checking models on devices")
-    group.addoption(flag, action="append", dest="hilt_target", metavar="TARGET", help=_TARGET_HELP)
+    option_group(parser).addoption(
+        flag, action="append", dest="hilt_target", metavar="TARGET", help=_TARGET_HELP
+    )
 
 
 def _is_claimed(parser: pytest.Parser) -> bool:

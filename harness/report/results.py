@@ -105,8 +105,8 @@ def _problem(report: pytest.TestReport | pytest.CollectReport, folder: Path) -> 
         "traceback": text,
         **json.loads(getattr(report, "hilt_error", "{}")),
     }
-    for title, content, _ in getattr(report.longrepr, "sections", ()):
-        problem["message"] += f"\n{title}: {excerpt(content)}"  # such as why a known failure is not this one
+    if note := getattr(report, "hilt_xfail_note", None):
+        problem["message"] += f"\nhilt_xfail: {excerpt(note)}"
     if not report.failed:
         problem["kind"] = "known"
     if bundle := getattr(report, "hilt_bundle", None):

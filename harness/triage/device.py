@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from hilt.passes.frontends.files import first_line
 from hilt.targets.engine import Execution
 
 from ..compare import judge, judge_device
@@ -56,7 +57,7 @@ def _ask_witness(inquiry: Inquiry, finding: Finding) -> None:
     try:
         execution = witness.run(trial.program, trial.inputs)
     except Exception as error:  # the layer is worth finding all the same
-        inquiry.note(f"hilt's Ethos-U model could not run the stream: {str(error).splitlines()[0]}")
+        inquiry.note(f"hilt's Ethos-U model could not run the stream: {first_line(error)}")
         return
     if _is_right(inquiry, finding, execution):
         blame = "device (hilt's Ethos-U model gets the right outputs from the same command stream)"

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from datetime import UTC, datetime
-from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from hilt.targets.errors import DeviceError, ToolError
 from hilt.targets.pool.health import check_health
 from hilt.targets.registry import TargetSpec
 
+from ..text import did_you_mean
 from . import report, suite
 from .bundles import Bundles
 from .identity import identify
@@ -182,7 +182,7 @@ def _choose(given: Sequence[str], known: list[str], scope: str) -> list[str]:
         raise ConfigError(f"--operator is empty; choose from {', '.join(known)}")
     for name in names:
         if name not in known:
-            suggestion = "".join(f"; did you mean '{each}'?" for each in get_close_matches(name, known, n=1))
+            suggestion = did_you_mean(name, known)
             raise ConfigError(
                 f"there are no tests of '{name}'{suggestion}\n  {scope}\n  operators: {', '.join(known)}"
             )

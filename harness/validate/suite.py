@@ -40,8 +40,6 @@ class ConformanceTest:
     name: str
     graph: bytes
     inputs: list[Array]
-    profiles: tuple[str, ...]
-    """Those that require it. The floating-point profile has integers too."""
 
 
 class OperatorTests:
@@ -67,7 +65,7 @@ class OperatorTests:
             for file in description["ifm_file"]
         ]
         graph = self._read(name, description["tosa_file"])
-        return ConformanceTest(self._operator, name, graph, inputs, _profiles(description))
+        return ConformanceTest(self._operator, name, graph, inputs)
 
     def _read(self, test: str, file: str) -> bytes:
         return self._archive.read(f"{test}/{file}")
@@ -152,6 +150,7 @@ def _script_folders() -> Iterator[str]:
 
 
 def _profiles(description: dict[str, Any]) -> tuple[str, ...]:
+    """Those that require the test. The floating-point profile has integers too."""
     return tuple(description["test_requirements"]["profiles_supported"])
 
 

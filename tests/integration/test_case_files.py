@@ -10,6 +10,7 @@ import onnxruntime
 import pytest
 from onnx import helper
 
+from support.report_suite import read_report
 from support.small_models import SHAPE, conv, make_model, sample
 
 CASES = """
@@ -49,6 +50,10 @@ fallback = "host"
 tolerance.min_sqnr_db = 70
 known_failures = [{ targets = "tosa-int", stage = "quantization", reason = "eight bits" }]
 
+[cases.misjudged]
+tolerance.min_sqnr_db = 70
+known_failures = [{ targets = "tosa-int", stage = "device", reason = "old image" }]
+
 [cases.pytestmark]
 platforms = "tosa-fp"
 """
@@ -75,7 +80,7 @@ def suite(pytester):
 def test_cases_run_on_each_target(pytester, suite):
     (suite / "broken.hilt.toml").write_text('modle = "data/conv.onnx"')
     result = pytester.runpytest_subprocess(
-        "--target=tosa-int,tosa-fp", "-v", "--continue-on-collection-errors", timeout=120
+        "--target=tosa-int,tosa-fp", "-v", "--hilt-report=out", "--continue-on-collection-errors", timeout=120
     )
     outcomes = {
         "random": ("PASSED", "PASSED"),
@@ -87,6 +92,7 @@ def test_cases_run_on_each_target(pytester, suite):
         "short": ("FAILED", "FAILED"),
         "split": ("PASSED", "PASSED"),
         "known": ("XFAIL", "PASSED"),
+        "misjudged": ("FAILED", "PASSED"),
         "pytestmark": ("SKIPPED", "PASSED"),
     }
     output = result.stdout.str()
@@ -105,7 +111,9 @@ def test_cases_run_on_each_target(pytester, suite):
         ]
     )
     assert ".py:" not in output
-    with zipfile.ZipFile(pytester.path / "hilt-out/strict-tosa-int.zip") as bundle:
+    results = {each["id"].partition("::")[2]: each for each in read_report(pytester.path / "out")["results"]}
+    assert "This is not the known failure" in results["misjudged[tosa-int]"]["problems"][0]["message"]
+    with zipfile.ZipFile(pytester.path / "out/replay/strict-tosa-int.zip") as bundle:
         (manifest,) = (name for name in bundle.namelist() if name.endswith(".json"))
         assert re.search(rb'"case": ?9\b', bundle.read(manifest))
 

@@ -223,6 +223,30 @@ def test_after_all_that(hilt): hilt.check(conv(), sample())
     result.stdout.no_fnmatch_line("*above exception*")
 
 
+def test_traceback_keeps_the_users_code_that_hilt_called(pytester):
+    pytester.makepyfile("""
+        from hilt.harness import ConfigError, connect
+
+        class Lab:
+            def __fspath__(self):
+                raise ConfigError("no rig")
+
+        def test_it():
+            connect(lab=Lab())
+    """)
+    result = pytester.runpytest("--tb=short")
+    result.stdout.fnmatch_lines(["*.py:8: in test_it", "*.py:5: in __fspath__", "E *ConfigError: no rig"])
+    result.stdout.no_re_match_line(r".*(harness/|targets/|pathlib).*\.py:\d+")
+
+
+@pytest.mark.parametrize(("seconds", "is_taken"), [("0", True), ("2.5", True), ("-1", False), ("'x'", False)])
+def test_number_in_a_toml_file(pytester, seconds, is_taken):
+    table = "pytest" if pytest.version_tuple >= (9,) else "pytest.ini_options"
+    pytester.makepyprojecttoml(f"[tool.{table}]\nhilt_triage_seconds = {seconds}")
+    status = pytest.ExitCode.NO_TESTS_COLLECTED if is_taken else pytest.ExitCode.USAGE_ERROR
+    assert pytester.runpytest().ret == status
+
+
 def test_default_target_is_announced_and_full_trace_shows_hilts_frames(pytester, run):
     pytester.makepyfile("def test_missing(hilt): hilt.run('absent.onnx')")
     run("--full-trace").stdout.fnmatch_lines(["hilt: tosa-int (*", "*harness/target.py:*"])
