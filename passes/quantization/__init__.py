@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from ..program import Array
-from ..tosa.tensor import DType
+from ..storage import DType
 from .annotate import annotate
 from .calibrate import calibrate
 from .grids import choose_grids

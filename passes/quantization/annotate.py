@@ -7,7 +7,7 @@ import onnx_ir as ir
 from ..builder import is_wide
 from ..graph import is_constant, is_float, op_name, operands, scalar_of, sole_consumer
 from ..primitives import SELECTING, WEIGHTED
-from ..tosa.tensor import Grid
+from ..storage import Grid
 from .given import grid_of
 from .predicates import is_quantizable
 from .tables import is_fused_activation, tabulated_nodes
@@ -64,7 +64,7 @@ def _groups(activations: list[ir.Value], tabulated: dict[ir.Node, ir.Value]) -> 
     last = {value: value for value in activations}
     for value in reversed(activations):
         user = sole_consumer(value)
-        if user is not None and passes_values_on(user, tabulated) and user.outputs[0] in last:
+        if user is not None and _passes_values_on(user, tabulated) and user.outputs[0] in last:
             last[value] = last[user.outputs[0]]
     groups: dict[ir.Value, list[ir.Value]] = {value: [] for value in activations if last[value] is value}
     for value in activations:
@@ -72,7 +72,7 @@ def _groups(activations: list[ir.Value], tabulated: dict[ir.Node, ir.Value]) -> 
     return list(groups.values())
 
 
-def passes_values_on(node: ir.Node, tabulated: dict[ir.Node, ir.Value]) -> bool:
+def _passes_values_on(node: ir.Node, tabulated: dict[ir.Node, ir.Value]) -> bool:
     """Whether each output value of `node` is one of its input values, or a bound that it clamps to."""
     if op_name(node) == "Clip":
         return tabulated.get(node) is node.inputs[0]
@@ -84,7 +84,7 @@ def inherited_from(group: list[ir.Value], tabulated: dict[ir.Node, ir.Value]) ->
     sources = set()
     for value in group:
         node = value.producer()
-        if node is None or op_name(node) == "Clip" or not passes_values_on(node, tabulated):
+        if node is None or op_name(node) == "Clip" or not _passes_values_on(node, tabulated):
             return None
         sources |= {source for source in operands(node) if is_float(source) and scalar_of(source) != 0}
     outside = sources - set(group)

@@ -17,7 +17,7 @@ from ..primitives import MOVEMENT
 from ..program import Array, Quantization
 from ..provenance import source_of
 from ..rewrite import rewrite
-from ..tosa.tensor import INT8, DType, Grid
+from ..storage import INT8, DType, Grid
 
 _KEY = "given_grids"
 _RESHAPING = MOVEMENT | {"Flatten", "Squeeze", "Unsqueeze"}

@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from ..graph import operands, produced_by
 from ..program import Array
-from ..tosa.tensor import INT8, INT16, DType, Grid
+from ..storage import INT8, INT16, DType, Grid
 from .annotate import Annotation, inherited_from, tolerates_clipping, wants_16_bits
 from .calibrate import Range, Statistics
 
@@ -20,7 +20,7 @@ _HEADROOM = 2.0
 LARGEST_BIAS = 2**30
 
 
-def grid_for(span: Range, dtype: DType, headroom: float = 1.0) -> Grid:
+def _grid_for(span: Range, dtype: DType, headroom: float = 1.0) -> Grid:
     """int8 is asymmetric. int16 is symmetric, as TOSA requires."""
     if dtype == INT16:
         return Grid(INT16, _storable(headroom * max(-span.low, span.high) / 32767), 0)
@@ -33,7 +33,7 @@ def _storable(scale: float) -> float:
 
 
 def grid_of_constant(array: Array, dtype: DType) -> Grid:
-    return grid_for(Statistics().add(array).whole_range(), dtype)
+    return _grid_for(Statistics().add(array).whole_range(), dtype)
 
 
 def choose_grids(
@@ -43,7 +43,7 @@ def choose_grids(
     for group in annotation.groups:
         seen, wide = statistics[group[-1]], dtype == INT16 or wants_16_bits(group)
         span = seen.best_range(255) if tolerates_clipping(group[-1]) and not wide else seen.whole_range()
-        grid = grid_for(span, INT16 if wide else INT8, _HEADROOM)
+        grid = _grid_for(span, INT16 if wide else INT8, _HEADROOM)
         source = inherited_from(group, annotation.tabulated)
         pool = produced_by(group[0], "hilt.AveragePool")
         pooled = grids.get(operands(pool)[0]) if pool else None

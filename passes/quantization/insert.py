@@ -9,7 +9,7 @@ from ..graph import attribute, constant_of, is_constant, is_float, op_name, oper
 from ..primitives import SELECTING, WEIGHTED
 from ..program import Array
 from ..provenance import source_of
-from ..tosa.tensor import INT8, INT16, Grid
+from ..storage import INT8, INT16, Grid
 from .annotate import Annotation, reads_quantized
 from .given import given_grids
 from .grids import LARGEST_BIAS, grid_of_constant, weight_scales

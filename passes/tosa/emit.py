@@ -16,11 +16,12 @@ from ..program import Port, Program, Signature
 from ..provenance import refusal, source_of
 from ..quantization.given import grid_of, quantization_of
 from ..quantization.tables import table_ending_at
+from ..storage import INT8, INT32, DType, Grid
 from . import plain, quantized
 from .emulation import EmulatingOps
 from .fences import FencedOps
 from .fixed_point import centred, on_grid, requantize, rescale, tabulate
-from .tensor import INT8, INT32, DType, Grid, Tensor, storage_type
+from .tensor import Tensor, storage_type
 from .writer import Writer
 
 

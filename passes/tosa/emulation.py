@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import Refused
+from ..storage import BOOL, INT8, INT16, INT32, DType
 from . import windows
 from .fixed_point import byte_planes, rescale
 from .ops import Ops
-from .tensor import BOOL, INT8, INT16, INT32, DType, Tensor, constant
+from .tensor import Tensor, constant
 
 Emulation = Callable[..., Tensor]
 """`emulation(ops, dtype, *inputs, *attributes)` returns what the operator would."""

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from ..capabilities import Capabilities
+from ..storage import BOOL, INT8, INT32, DType
 from .emulation import EmulatingOps
-from .tensor import BOOL, INT8, INT32, DType, Tensor
+from .tensor import Tensor
 from .writer import Writer
 
 _ASSEMBLING = {"CONCAT", "PAD", "TILE"}

@@ -8,8 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from ..program import Array
+from ..storage import INT8, INT16, INT32, INT48, DType, Grid
 from .ops import Ops
-from .tensor import INT8, INT16, INT32, INT48, DType, Grid, Tensor, constant
+from .tensor import Tensor, constant
 from .writer import SINGLE_ROUND
 
 Function = Callable[[Array], Array]

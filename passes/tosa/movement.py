@@ -6,8 +6,9 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from ..graph import attribute, axis_of, integers_of, operands, shape_of
+from ..storage import BOOL, INT8, INT32
 from .ops import Ops, around
-from .tensor import BOOL, INT8, INT32, Tensor
+from .tensor import Tensor
 
 
 def reshape(t: Ops, node: ir.Node, x: Tensor, shape: Tensor) -> Tensor:

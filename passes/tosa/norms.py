@@ -6,10 +6,11 @@ import numpy as np
 import onnx_ir as ir
 
 from ..graph import attribute
+from ..storage import FP32, Grid
 from .fixed_point import centred
 from .ops import Ops
 from .reciprocals import LONGEST_SHIFT, packed, reciprocal_root, scale_rows
-from .tensor import FP32, Grid, Tensor
+from .tensor import Tensor
 
 
 def _over_norm(t: Ops, x: Tensor, weight: float, epsilon: float, floor: float) -> Tensor:

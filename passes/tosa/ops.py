@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..capabilities import Capabilities
-from .tensor import BOOL, INT8, INT32, DType, Tensor, constant
+from ..storage import BOOL, INT8, INT32, DType
+from .tensor import Tensor, constant
 from .writer import PROPAGATE_NAN, Writer
 
 _COMPARISONS = {"EQUAL", "GREATER", "GREATER_EQUAL"}

@@ -8,9 +8,10 @@ import numpy as np
 import onnx_ir as ir
 
 from ..graph import axis_of, dtype_of, integers_of, operands, optional_input, scalar_of, shape_of
+from ..storage import BOOL, FP16, FP32, INT8, INT32
 from . import movement, norms, windows
 from .ops import Ops
-from .tensor import BOOL, FP16, FP32, INT8, INT32, Tensor, constant, storage_type
+from .tensor import Tensor, constant, storage_type
 from .writer import PROPAGATE_NAN
 
 Lowering = Callable[..., Tensor]

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from ..errors import Refused
 from ..graph import attribute, axis_of, integers_of, is_float, op_name, operands, shape_of
 from ..primitives import SELECTING
+from ..storage import BOOL, INT8, INT16, INT32, Grid
 from . import norms, plain, windows
 from .fixed_point import (
     byte_planes,
@@ -24,7 +25,7 @@ from .fixed_point import (
 )
 from .ops import Ops
 from .reciprocals import packed, reciprocal, scale_rows
-from .tensor import BOOL, INT8, INT16, INT32, Grid, Tensor, constant, storage_type
+from .tensor import Tensor, constant, storage_type
 from .twin_layers import told_apart
 
 Lowering = Callable[..., Tensor]

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..storage import INT16, Grid
 from .fixed_point import Function, rescale, table16, to_grid, widened
 from .ops import Ops
-from .tensor import INT16, Grid, Tensor
+from .tensor import Tensor
 
 LONGEST_SHIFT = 31
 """Of a product. Vela rounds one twice if it is shifted further."""

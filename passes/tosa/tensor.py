@@ -8,13 +8,8 @@ import onnx_ir as ir
 
 from ..errors import Refused
 from ..graph import Shape
-from ..program import Array, Quantization
-
-DType = np.dtype[Any]
-
-BOOL, INT8, INT16, INT32 = np.dtype(bool), np.dtype(np.int8), np.dtype(np.int16), np.dtype(np.int32)
-INT48 = np.dtype(np.int64)
-FP16, FP32 = np.dtype(np.float16), np.dtype(np.float32)
+from ..program import Array
+from ..storage import BOOL, FP16, FP32, INT8, INT16, INT32, DType, Grid
 
 # TOSA has neither unsigned nor 64-bit integers; the program's ports refuse values that do not fit.
 _STORAGE = {
@@ -37,22 +32,6 @@ def storage_type(value: ir.Value) -> DType:
     if value.dtype not in _STORAGE:
         raise Refused(f"TOSA has no tensors of {str(value.dtype).lower()}")
     return _STORAGE[value.dtype]
-
-
-@dataclass(frozen=True)
-class Grid:
-    """The real numbers that a quantized tensor can hold."""
-
-    dtype: DType
-    scale: float
-    zero_point: int
-
-    @property
-    def quantization(self) -> Quantization:
-        return Quantization(self.scale, self.zero_point)
-
-    def quantize(self, real: Array | float) -> Array:
-        return self.quantization.quantize(np.asarray(real), self.dtype)
 
 
 @dataclass(frozen=True, eq=False)

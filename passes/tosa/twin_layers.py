@@ -13,9 +13,10 @@ import numpy as np
 import onnx_ir as ir
 
 from ..program import Array
+from ..storage import INT16, Grid
 from .fixed_point import multiplier_and_shift
 from .ops import Ops
-from .tensor import INT16, Grid, Tensor
+from .tensor import Tensor
 
 _biases: WeakKeyDictionary[Ops, dict[tuple[bytes, int, int], bytes]] = WeakKeyDictionary()
 """For each program being emitted: by a layer's weights and its first multiplier and shift, its bias."""

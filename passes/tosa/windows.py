@@ -9,9 +9,10 @@ import onnx_ir as ir
 from ..errors import Refused
 from ..graph import attribute, shape_of
 from ..layout import permutation, spelt_for
+from ..storage import FP32, INT8, INT16, INT32, INT48, DType
 from .ops import Ops
 from .sliding import Slide, fitted, repeated_channels, slides_of, unfolded, window_per_row
-from .tensor import FP32, INT8, INT16, INT32, INT48, DType, Tensor, constant
+from .tensor import Tensor, constant
 from .writer import PROPAGATE_NAN
 
 _ACCUMULATORS: dict[DType, DType] = {INT8: INT32, INT16: INT48}

@@ -9,7 +9,8 @@ from tosa_tools import tosa_serializer
 
 from ..errors import Refused
 from ..graph import Shape
-from .tensor import BOOL, FP16, FP32, INT8, INT16, INT32, INT48, DType, Tensor
+from ..storage import BOOL, FP16, FP32, INT8, INT16, INT32, INT48, DType
+from .tensor import Tensor
 
 PROPAGATE_NAN = tosa_serializer.NanPropagationMode.PROPAGATE
 SINGLE_ROUND = tosa_serializer.RoundingMode.SINGLE_ROUND

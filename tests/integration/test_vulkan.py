@@ -11,7 +11,7 @@ import pytest
 from hilt.harness import Mismatch, connect
 from hilt.passes.errors import ConfigError, UnsupportedModel
 from hilt.passes.program import Program
-from hilt.passes.tosa.tensor import BOOL, INT8, INT32
+from hilt.passes.storage import BOOL, INT8, INT32
 from hilt.passes.tosa.writer import Writer
 from hilt.targets.errors import DeviceError
 from hilt.targets.gpu import vulkan
