@@ -52,8 +52,8 @@ def corrupting(layer, **options):
 
 
 def layers_in(program):
-    names = (operator.outputs[0].partition("#")[0] for operator in TosaFile(program.data).operators)
-    return set(names) & set(LAYERS)
+    """Layers share equal zero points, which bear the name of the first, so constants do not count."""
+    return {each.node for each in TosaFile(program.data).operators if each.op != "CONST"} & set(LAYERS)
 
 
 def off_by_one(execution):
@@ -110,11 +110,12 @@ def simulators(tmp_path):
 def test_a_real_fault_of_vela(simulators, monkeypatch, engine, stage):
     monkeypatch.setattr(emit, "FencedOps", emit.EmulatingOps)
     x = normal(1, 4, 6, 5)
-    proto = model("t = Tanh(x) s = Softmax(t) c = Concat<axis=1>(t, s) y = Sigmoid(c)", {"x": x})
+    norm = "MeanVarianceNormalization"  # which ends in a RESCALE
+    proto = model(f"t = Tanh(x) s = {norm}<axes=[3]>(x) c = Concat<axis=1>(t, s) y = Sigmoid(c)", {"x": x})
     with connect(f"corstone-300:{engine}", lab=simulators) as target:
         failure, message = failing(target, proto, x)
     assert (failure.diagnosis.stage, failure.diagnosis.layer.node) == (stage, "c_node"), message
-    assert "it shows with the layers from s_node (Softmax) on" in message
+    assert f"it shows with the layers from s_node ({norm}) on" in message
 
 
 def test_one_wrong_device_of_a_pool_is_told_from_the_compiler(simulators, monkeypatch):
