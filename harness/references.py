@@ -151,9 +151,10 @@ def _tflite(
 
 
 def _run_onnx(program: Program, inputs: Sequence[Array]) -> list[Array]:
-    from onnxruntime.capi import onnxruntime_pybind11_state as errors
+    from hilt.passes.host import open_session  # first, as it sets up ONNX Runtime's import
 
-    from hilt.passes.host import open_session
+    # isort: split
+    from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
     try:
         session = open_session(program.data)

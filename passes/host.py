@@ -1,15 +1,19 @@
 """Running graphs, and single nodes, on the host."""
 
+import os
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
-import onnxruntime
 
 from .domain import DOMAIN, VERSION, definition
 from .graph import OPSET, dtype_of
 from .program import Array
+
+# Or ONNX Runtime reports on each model to Microsoft. It reads this when it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 _FATAL_ONLY = 4
 
@@ -25,8 +29,10 @@ def to_proto(model: ir.Model) -> onnx.ModelProto:
     return proto
 
 
-def open_session(model: bytes, *, on_all_cores: bool = False) -> onnxruntime.InferenceSession:
+def open_session(model: bytes, *, on_all_cores: bool = False) -> Any:
     """A session that runs the graph as written, and prints nothing."""
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = _FATAL_ONLY

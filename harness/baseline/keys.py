@@ -5,8 +5,8 @@ from hilt.targets.registry import TargetSpec
 
 from ..node_ids import without_target
 
-_SETTINGS = ("system_config", "memory_mode", "count_cycles", "precision", "provider")
-"""The keys of a lab device that change its figures."""
+_SETTINGS = ("system_config", "memory_mode", "count_cycles", "profile", "precision", "tf32", "provider")
+"""The keys of a lab device that change its figures, as its provider's options may too."""
 
 
 def engine_key(device: TargetSpec) -> str:
@@ -14,7 +14,9 @@ def engine_key(device: TargetSpec) -> str:
     platform = next(name for name, each in PLATFORMS.items() if each.is_like(device.platform))
     keys = device.entry.model_dump(exclude_defaults=True) if device.entry else {}
     name = f"{platform}:{device.engine}" if device.engine else platform
-    return " ".join([name, *(f"{key}={keys[key]}" for key in _SETTINGS if key in keys)])
+    settings = [(key, keys[key]) for key in _SETTINGS if key in keys]
+    settings += sorted(keys.get("provider_options", {}).items())
+    return " ".join([name, *(f"{key}={value}" for key, value in settings)])
 
 
 def name_key(name: str, target: str) -> str:

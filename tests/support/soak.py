@@ -135,7 +135,6 @@ def soak(folder, checks, workers, kills):
         write_lab(folder / "suite" / "lab.toml", devices)
         environment = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
         environment |= server.env | {"TMPDIR": str(folder / "tmp"), "OMP_NUM_THREADS": "1"}
-        environment["ORT_DISABLE_TELEMETRY"] = "1"  # or importing ONNX Runtime leaves a file in TMPDIR
         others, pool = descendants(os.getpid()), "corstone-300:board"
         parallel = [f"--numprocesses={workers}", f"--max-worker-restart={kills}"]
         beside = range(checks, checks + max(checks // 10, 3))

@@ -173,6 +173,15 @@ def test_key_of_an_engine_has_what_changes_the_figures(path):
         '[devices.a]\nplatform = "corstone-300-u55-128"\nengine = "model"\nretries = 1\n'
         '[devices.b]\nplatform = "gpu"\nengine = "cuda"\nprecision = "fp16"\n'
         '[devices.c]\nplatform = "gpu"\nengine = "cuda"\nprecision = "fp32"\n'
+        '[devices.d]\nplatform = "gpu"\nengine = "vulkan"\nprofile = "fp"\n'
+        '[devices.e]\nplatform = "gpu"\nengine = "onnxruntime"\ntf32 = true\nprovider_options = { level = 2 }\n'
     )
-    keys = [engine_key(resolve(name, read_lab(path))) for name in ("a", "b", "c", "tosa-fp")]
-    assert keys == ["corstone-300:model", "gpu:cuda precision=fp16", "gpu:cuda", "tosa-fp"]
+    keys = [engine_key(resolve(name, read_lab(path))) for name in (*"abcde", "tosa-fp")]
+    assert keys == [
+        "corstone-300:model",
+        "gpu:cuda precision=fp16",
+        "gpu:cuda",
+        "gpu:vulkan profile=fp",
+        "gpu:onnxruntime tf32=True level=2",
+        "tosa-fp",
+    ]
