@@ -42,6 +42,10 @@ CASES = {
     "minimum_then_reshape": ("y = ReduceMin<keepdims=0>(x, two)", (2, 7, 9, 4), {}),
     "output_is_an_input": ("z = Reshape(x, shape) y = Transpose(z)", (2, 1, 9, 6), {"shape": [1, 2, 9, 6]}),
 }
+# A softmax may end in another operator, while a norm ends in the RESCALE that these are about.
+for name, axis in {"rescale_before_pad": 2, "rescale_before_concat": 3, "reshape_read_twice": 2}.items():
+    body, *rest = CASES[name]
+    CASES[f"{name}_of_a_norm"] = (body.replace("Softmax", f"MeanVarianceNormalization<axes=[{axis}]>"), *rest)
 
 
 @pytest.mark.parametrize("activations", ["int8", "int16"])

@@ -174,7 +174,8 @@ def test_key_of_an_engine_has_what_changes_the_figures(path):
         '[devices.b]\nplatform = "gpu"\nengine = "cuda"\nprecision = "fp16"\n'
         '[devices.c]\nplatform = "gpu"\nengine = "cuda"\nprecision = "fp32"\n'
         '[devices.d]\nplatform = "gpu"\nengine = "vulkan"\nprofile = "fp"\n'
-        '[devices.e]\nplatform = "gpu"\nengine = "onnxruntime"\ntf32 = true\nprovider_options = { level = 2 }\n'
+        '[devices.e]\nplatform = "gpu"\nengine = "onnxruntime"\ntf32 = true\n'
+        "provider_options = { level = 2 }\n"
     )
     keys = [engine_key(resolve(name, read_lab(path))) for name in (*"abcde", "tosa-fp")]
     assert keys == [
