@@ -3,6 +3,9 @@
 
 cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." >/dev/null || exit
 
+# Python compiles what is used, once. pip would compile all of PyTorch, and with this set each process all of hilt.
+unset PYTHONDONTWRITEBYTECODE
+
 # -P keeps the checkout's folders, such as `harness`, out of the import space.
 venv_module() {
     .venv/bin/python -P -m "$@"
@@ -38,7 +41,7 @@ install() {
     fi
     if ! grep -qsxF -- "$wanted $extras" "$stamp"; then
         echo "Installing pytest-hilt$extras in $PWD/.venv"
-        venv_module pip install --quiet --constraint ci/constraints.txt --editable ".$extras"
+        venv_module pip install --quiet --no-compile --constraint ci/constraints.txt --editable ".$extras"
         echo "$wanted $extras" >>"$stamp"
     fi
     export PATH=$PWD/.venv/bin:$PATH
