@@ -42,7 +42,7 @@ def open_session(model: bytes, *, on_all_cores: bool = False) -> Any:
     else:
         # One thread: the sums, and so the calibrated ranges, are then the same whatever the core count.
         options.intra_op_num_threads = 1
-        options.enable_cpu_mem_arena = False  # it would hold twice what the graph needs
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = False  # they hold more than is needed
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
 
 
@@ -55,7 +55,9 @@ class HostRunner:
         self._inputs = [value.name for value in model.graph.inputs]
         self._outputs = [value.name for value in (model.graph.outputs if values is None else values)]
         proto.graph.output.extend(onnx.ValueInfoProto(name=n) for n in self._outputs if n not in declared)
-        self._session = open_session(proto.SerializeToString())
+        data = proto.SerializeToString()
+        del proto  # a copy of the weights, of which the session makes two more
+        self._session = open_session(data)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         return list(self._session.run(self._outputs, dict(zip(self._inputs, inputs, strict=True))))
