@@ -22,3 +22,5 @@ class Activity:
     device: str = ""
     model: str = ""
     metrics: Mapping[str, float] = field(default_factory=dict)
+    calibrated_on_inputs: bool = False
+    """Whether the checked inputs were among the calibration samples, which flatters the SQNR."""
