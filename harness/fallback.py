@@ -5,18 +5,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
-from onnx.reference import ReferenceEvaluator
 
 from hilt.passes.errors import Refusal, UnsupportedModel
 from hilt.passes.frontends.files import first_line
 from hilt.passes.frontends.source import GraphSource
-from hilt.passes.host import HostRunner, to_proto
+from hilt.passes.host import runner_for
 from hilt.passes.partition import Partition, Segment
 from hilt.passes.program import Array, Port
 
 from .job import Job, Request
 
 _NOTHING_LEFT = "That leaves the device nothing to run. Change these nodes, or choose another target."
+
+Compute = Callable[[Sequence[Array]], Sequence[Array]]
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,12 @@ class SplitRun:
     after_quantization: frozenset[int]
     """The positions of the outputs that are computed from what the device has quantized."""
 
+    canonical: ir.Model
+    """The graph that was split."""
+
+    rerun: Callable[[Sequence[Compute]], list[Array]]
+    """The model's outputs if these functions take the segments' places."""
+
 
 def run_split(request: Request, run_segment: Callable[[Job], SegmentRun]) -> SplitRun:
     return _Splitter(request, run_segment).run()
@@ -55,7 +62,7 @@ class _SegmentSource(GraphSource):
         return self._model.clone()
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        return [np.asarray(output) for output in _host_runner(self._model)(list(inputs))]
+        return [np.asarray(output) for output in runner_for(self._model)(list(inputs))]
 
 
 class _Splitter:
@@ -68,19 +75,22 @@ class _Splitter:
             dict(zip(self._partition.inputs, sample, strict=True)) for sample in request.samples if calibrates
         ]
         self._segments: list[SegmentRun] = []
+        self._steps: list[tuple[Segment, bool]] = []
+        """All that has run, each with whether on the device."""
+
         self._from_device: dict[ir.Value, tuple[Port, Array, Array]] = {}
 
     def run(self) -> SplitRun:
         partition = self._partition
         while not partition.is_finished:
             if nodes := partition.next_for_host():
-                self._on_host(partition.for_host(nodes, self._known), [self._known])
+                self._step_on_host(partition.for_host(nodes, self._known))
                 partition.finish(nodes)
             elif segment := partition.next_for_device(self._known):
                 self._on_device(segment)
         if not self._segments:
             raise UnsupportedModel(self._request.capabilities.target, partition.host_nodes, _NOTHING_LEFT)
-        self._on_host(partition.for_values(partition.outputs, self._known), [self._known])
+        self._step_on_host(partition.for_values(partition.outputs, self._known))
 
         ports, device, reference = zip(*self._outputs(), strict=True)
         inexact = partition.computed_from(
@@ -91,7 +101,26 @@ class _Splitter:
             self._segments,
             tuple(partition.host_nodes),
             frozenset(i for i, value in enumerate(partition.outputs) if value in inexact),
+            partition.model,
+            self._rerun,
         )
+
+    def _rerun(self, computes: Sequence[Compute]) -> list[Array]:
+        known, remaining = (
+            dict(zip(self._partition.inputs, self._request.inputs, strict=True)),
+            iter(computes),
+        )
+        for segment, is_on_device in self._steps:
+            if is_on_device:
+                outputs = next(remaining)([known[value] for value in segment.inputs])
+                known.update(zip(segment.outputs, outputs, strict=True))
+            else:
+                self._on_host(segment, [known])
+        return [known[value] for value in self._partition.outputs]
+
+    def _step_on_host(self, segment: Segment) -> None:
+        self._on_host(segment, [self._known])
+        self._steps.append((segment, False))
 
     def _outputs(self) -> Iterator[tuple[Port, Array, Array]]:
         partition = self._partition
@@ -121,6 +150,7 @@ class _Splitter:
             self._known[value] = np.asarray(port.from_device(stored))
             self._from_device[value] = port, stored, expected
         self._segments.append(run)
+        self._steps.append((segment, True))
         partition.finish(segment.nodes)
 
     def _calibration(self, segment: Segment, inputs: list[Array]) -> list[list[Array]]:
@@ -142,7 +172,7 @@ class _Splitter:
         for value in model.graph.inputs:  # the cases' sizes may differ
             value.shape = ir.Shape([None] * len(value.shape or ()))
         try:
-            run = _host_runner(model)
+            run = runner_for(model)
             for known in cases:
                 for value, result in zip(
                     segment.outputs, run([known[v] for v in segment.inputs]), strict=True
@@ -153,15 +183,6 @@ class _Splitter:
             reason = f"the host cannot run it either, or a node beside it ({first_line(error)})"
             refusals = self._partition.refusals_of(segment, reason)
             raise UnsupportedModel(self._request.capabilities.target, refusals) from error
-
-
-def _host_runner(model: ir.Model) -> Callable[[list[Array]], Sequence[object]]:
-    """ONNX Runtime or, as for the source model, ONNX's evaluator where that lacks an op or a type."""
-    try:
-        return HostRunner(model).run
-    except Exception:
-        evaluator, names = ReferenceEvaluator(to_proto(model)), [v.name or "" for v in model.graph.inputs]
-        return lambda arrays: list(evaluator.run(None, dict(zip(names, arrays, strict=True))))
 
 
 def _combined(metrics: Sequence[Mapping[str, float]]) -> dict[str, float]:

@@ -15,11 +15,14 @@ from .patterns import patterns
 _MAX_OUTPUTS_SHOWN = 5
 
 
+Comparison = Literal["written", "device", "silicon", "passes", "emission", "accuracy", "given"]
+
+
 @dataclass(frozen=True)
 class Finding:
     """The first comparison that failed."""
 
-    comparison: Literal["written", "device", "accuracy", "given"]
+    comparison: Comparison
     outputs: tuple[int, ...]
     """The indices of those that fail it."""
 
@@ -45,7 +48,7 @@ def unwritten_outputs(engine: str, ports: Sequence[Port], unwritten: Mapping[int
 
 
 def failed_comparison(
-    comparison: Literal["device", "accuracy", "given"],
+    comparison: Comparison,
     evidence: Evidence,
     expected: Expected,
     found: Sequence[Difference | None],
@@ -53,19 +56,19 @@ def failed_comparison(
     blame: str,
 ) -> Finding:
     failures = [(port, each) for port, each in zip(evidence.ports, found, strict=True) if each]
+    where = "after the float passes" if comparison == "passes" else f"on {evidence.engine}"
     lines = []
     for port, difference in failures[:_MAX_OUTPUTS_SHOWN]:
-        lines += [
-            f"output '{port.name}' on {evidence.engine} differs from {expected.name}",
-            f"  {difference.text}",
-        ]
+        lines += [f"output '{port.name}' {where} differs from {expected.name}", f"  {difference.text}"]
+        lines += [f"  hint: {difference.hint}"] if difference.hint else []
     if len(failures) > _MAX_OUTPUTS_SHOWN:
         lines.append(f"and {len(failures) - _MAX_OUTPUTS_SHOWN} more outputs")
     lines += [f"  hint: {hint}" for hint in hints]
     advice = []
-    if evidence.precision != "fp32":
+    takes_tolerance = comparison not in ("passes", "emission")
+    if takes_tolerance and evidence.precision != "fp32":
         advice.append(f"next: if it passes in fp32, it is the rounding or the range of {evidence.precision}")
-    if passing := _passing_tolerance([difference for _, difference in failures]):
+    if takes_tolerance and (passing := _passing_tolerance([difference for _, difference in failures])):
         advice.append(f"this comparison would pass with Tolerance({passing})")
     failing = tuple(index for index, difference in enumerate(found) if difference)
     return Finding(comparison, failing, tuple(lines), blame, tuple(advice))

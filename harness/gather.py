@@ -3,28 +3,34 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
 
 from hilt.passes.errors import ConfigError, InputError, Refusal, UnsupportedModel
+from hilt.passes.frontends.files import first_line
 from hilt.passes.frontends.inputs import conform_expected
 from hilt.passes.program import WHOLE_GRAPH, Array, Port, Program
 from hilt.targets.cache.results import caching
 from hilt.targets.engine import Engine, Execution
-from hilt.targets.errors import DeviceError
+from hilt.targets.errors import DeviceError, ToolError
 from hilt.targets.tosa_reference import ReferenceEngine
 
-from .compare import judge_device
+from .compare import Verdict, judge, judge_device, judge_lowering
 from .doubts import weakness
 from .errors import Mismatch
 from .evidence import Agreement, Evidence, Expected, measure
 from .failure import Trial
-from .finding import unwritten_outputs
+from .finding import Finding, unwritten_outputs
 from .history import History
 from .job import Job, Request
-from .references import Reference, reference_for
+from .lowering_evidence import with_canonical_graph, with_lowering, with_parts
+from .references import TFLITE_MICRO, Reference, reference_for
+from .shipped_evidence import NPU_MODEL, ask_litert, with_output_sizes
 from .tolerance import Tolerance
+
+if TYPE_CHECKING:
+    from .fallback import SplitRun
 
 Fallback = Literal["host"] | None
 _T = TypeVar("_T")
@@ -44,6 +50,10 @@ class Subject:
     trial: Trial
     reference: Reference | None
     metrics: Mapping[str, float]
+    doubts: Sequence[str] = ()
+
+    def with_evidence(self, evidence: Evidence) -> "Subject":
+        return replace(self, trial=replace(self.trial, evidence=evidence))
 
 
 @dataclass(frozen=True)
@@ -60,7 +70,14 @@ class Gathered:
 
     host_nodes: tuple[Refusal, ...] = ()
     segment_steps: int = 0
-    segment_doubts: Sequence[str] = ()
+    doubts: Sequence[str] = ()
+    """Those that the evidence does not show."""
+
+    @property
+    def calibrated_on_inputs(self) -> bool:
+        request = self.request or self.subjects[0].job.request
+        is_quantized = any(subject.job.graphs.quantized for subject in self.subjects)
+        return bool(request and is_quantized and request.calibrates_on_inputs)
 
     @cached_property
     def agreement(self) -> Agreement:
@@ -88,7 +105,7 @@ class Gatherer:
         return _whole_or_split(
             opened,
             fallback,
-            lambda job: self._gather_whole(job, expected),
+            lambda job: self._gather_whole(job, tolerance, expected),
             lambda request: self._gather_split(request, tolerance, expected),
         )
 
@@ -106,19 +123,27 @@ class Gatherer:
         return from_device(split.whole.ports, split.whole.device), split.host_nodes
 
     def _run_unchecked(self, job: Job) -> Execution:
+        job.require_exact_integers()
         execution = self._execute(job.program, job.device_inputs())
         if finding := unwritten_outputs(self.engine.name, job.program.outputs, execution.unwritten):
             raise Mismatch(finding.message())
         return execution
 
-    def _gather_whole(self, job: Job, expected: Any) -> Gathered:
+    def _gather_whole(self, job: Job, tolerance: Tolerance, expected: Any) -> Gathered:
         if not job.program.outputs:
             raise InputError(f"{job.source.name} has no outputs, so there is nothing to check")
         given = _given(job.program.outputs, expected, is_lowered=job.has_source_model)
         subject = self._try(job, self._reference(job, has_expected=given is not None))
         evidence = replace(subject.trial.evidence, source=job.run_source(), given=given)
-        subject = replace(subject, trial=replace(subject.trial, evidence=evidence))
-        return Gathered(evidence, subject.metrics, [subject])
+        if job.request:
+            evidence = _settled(evidence, job, tolerance, judge)
+        elif subject.reference is TFLITE_MICRO:
+            evidence, believed = ask_litert(
+                evidence, self.history, job.program, subject.trial.inputs, tolerance
+            )
+            subject = replace(subject, reference=believed)
+        evidence = with_output_sizes(evidence, job.program)
+        return Gathered(evidence, subject.metrics, [subject.with_evidence(evidence)], doubts=subject.doubts)
 
     def _gather_split(self, request: Request, tolerance: Tolerance, expected: Any) -> Gathered:
         """Each segment meets its reference at once, so that a fault is not blamed on what comes after it."""
@@ -127,9 +152,10 @@ class Gatherer:
         subjects: list[Subject] = []
 
         def run_segment(job: Job) -> SegmentRun:
-            subjects.append(self._try(job, self._reference(job), is_segment=True))
-            seen = subjects[-1].trial.evidence
-            if judge_device(seen, tolerance):
+            subject = self._try(job, self._reference(job), is_segment=True)
+            seen = replace(subject.trial.evidence, source=job.run_source())
+            subjects.append(subject.with_evidence(seen := _settled(seen, job, tolerance, _judge_segment)))
+            if _judge_segment(seen, tolerance):
                 raise _SegmentFailed
             reference = seen.reference.outputs if seen.reference else seen.device
             return SegmentRun(seen.ports, seen.device, reference, subjects[-1].metrics)
@@ -141,8 +167,7 @@ class Gatherer:
         segments = [subject.trial.evidence for subject in subjects]
         first = segments[0]
         evidence = replace(
-            first,
-            ports=split.whole.ports,
+            first.for_ports(split.whole.ports),
             device=split.whole.device,
             reference=first.reference and replace(first.reference, outputs=split.whole.reference),
             source=Expected(request.source.framework, request.source.run(request.inputs)),
@@ -150,6 +175,7 @@ class Gatherer:
             after_quantization=split.after_quantization,
             is_segment=False,
         )
+        evidence = _settled_split(evidence, request, split, [subject.job for subject in subjects], tolerance)
         steps = max((measure(segment).max_steps for segment in segments if segment.reference), default=0)
         weak = all(weakness(*pair) for each in segments for pair in zip(each.ports, each.device, strict=True))
         doubt = f"all that {self.engine.name} computed is constant or saturated, so this check shows little"
@@ -160,11 +186,20 @@ class Gatherer:
     def _try(self, job: Job, reference: Reference | None, *, is_segment: bool = False) -> Subject:
         """Run the device and the reference."""
         program, inputs, capabilities = job.program, job.device_inputs(), self.engine.capabilities
+        job.require_exact_integers()
         execution = self._execute(program, inputs)
-        expected = None
+        expected, silicon, doubts = None, None, []
         if reference:
             outputs = self.history.expected(reference, program, inputs)
             expected = Expected(reference.name, outputs, reference.caveat)
+        is_exact = reference is not None and not reference.allowed_steps
+        if not (is_exact or self.engine.runs_npu_model) and (witness := self.engine.witness()):
+            try:
+                silicon = Expected(NPU_MODEL, self.history.modelled(witness, program, inputs))
+            except ToolError as error:
+                doubts.append(
+                    f"{self.engine.name} had no exact comparison, as {NPU_MODEL} failed: {first_line(error)}"
+                )
         evidence = Evidence(
             engine=self.engine.name,
             ports=program.outputs,
@@ -175,9 +210,10 @@ class Gatherer:
             quantized=capabilities.profile == "int",
             precision=capabilities.precision,
             is_segment=is_segment,
+            silicon=silicon,
         )
         trial = Trial(program, inputs, evidence.with_execution(execution), self.history.earlier(program))
-        return Subject(job, trial, reference, execution.metrics)
+        return Subject(job, trial, reference, execution.metrics, doubts)
 
     def _reference(self, job: Job, *, has_expected: bool = False) -> Reference | None:
         if not isinstance(self.engine, ReferenceEngine):
@@ -197,6 +233,41 @@ class Gatherer:
         self.last_device = execution.device
         self.history.add(program, inputs)
         return execution
+
+
+def _judge_segment(evidence: Evidence, tolerance: Tolerance) -> Finding | None:
+    """Accuracy is a matter of the whole model."""
+    return judge_device(evidence, tolerance) or judge_lowering(evidence)
+
+
+def _settled(evidence: Evidence, job: Job, tolerance: Tolerance, verdict: Verdict) -> Evidence:
+    """With all that the verdict on a lowered model needs."""
+    if not verdict(evidence := with_lowering(evidence, job), tolerance):
+        return evidence
+    from .second_look import near_ties_of, second_look
+
+    assert job.request is not None
+    return second_look(
+        evidence, job.request, job.graphs.parts, lambda: near_ties_of(job)(job.inputs), tolerance, verdict
+    )
+
+
+def _settled_split(
+    evidence: Evidence, request: Request, split: "SplitRun", jobs: Sequence[Job], tolerance: Tolerance
+) -> Evidence:
+    from hilt.passes.output_parts import parts_graph
+
+    parts = parts_graph(split.canonical)
+    evidence = with_canonical_graph(
+        with_parts(evidence, parts, request.inputs), split.canonical, request.inputs
+    )
+    if not judge(evidence, tolerance):
+        return evidence
+    from .second_look import near_ties_of_segments, second_look
+
+    return second_look(
+        evidence, request, parts, lambda: near_ties_of_segments(jobs, split.rerun), tolerance, judge
+    )
 
 
 def execute(engine: Engine, program: Program, inputs: Sequence[Array]) -> Execution:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hilt.passes.program import Array, Program
+from hilt.targets.engine import Engine
 from hilt.targets.worker import run_isolated
 
 from .references import Invoke, Opener, Reference, explaining, has_state
@@ -27,6 +28,9 @@ class _Runs:
     inputs: list[list[Array]] = field(default_factory=list)
     followed: int = 0
     """How many of them the reference has made too."""
+
+    witness: Engine | None = None
+    witnessed: int = 0
 
 
 class History:
@@ -52,6 +56,16 @@ class History:
                 break
         runs.followed = len(runs.inputs)
         return [output.reshape(port.shape) for port, output in zip(program.outputs, outputs, strict=True)]
+
+    def modelled(self, witness: Engine, program: Program, inputs: Sequence[Array]) -> list[Array]:
+        """The same from hilt's model of the NPU, which also works out a state of its own."""
+        if (runs := self._runs.get(program.data)) is None:
+            return witness.run(program, inputs).outputs
+        runs.witness = runs.witness or witness
+        for arrays in runs.inputs[runs.witnessed :]:
+            outputs = runs.witness.run(program, arrays).outputs
+            runs.witnessed += 1
+        return outputs
 
     def earlier(self, program: Program) -> list[list[Array]]:
         """The inputs of the runs before the last, if the program has state."""

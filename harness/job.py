@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -14,6 +14,7 @@ from hilt.passes.errors import ConfigError, LoweringError, Refusal, UnsupportedM
 from hilt.passes.frontends.inputs import conform_calibration, conform_inputs
 from hilt.passes.frontends.load import load
 from hilt.passes.frontends.source import GraphSource, ProgramSource, Source
+from hilt.passes.kept_graphs import KeptGraphs
 from hilt.passes.program import Array, Port, Program, Quantization
 from hilt.targets.cache.results import Step, cached
 
@@ -26,7 +27,7 @@ Observer = Callable[[str, ir.Model], None]
 _LOWERING = Step(
     "lower",
     ("numpy", "ml-dtypes", "onnx", "onnx-ir", "onnxruntime", "onnxruntime-gpu", "tosa-tools", "flatbuffers"),
-    (Program, Port, Quantization),
+    (Program, Port, Quantization, KeptGraphs),
 )
 
 
@@ -40,12 +41,21 @@ class Job:
     request: "Request | None" = None
     """What the program was lowered from, unless the model is deployed as it is."""
 
+    graphs: KeptGraphs = field(default_factory=KeptGraphs)
+
     @property
     def has_source_model(self) -> bool:
         return isinstance(self.source, GraphSource)
 
     def device_inputs(self) -> list[Array]:
         return [port.to_device(self.inputs[port.position]) for port in self.program.inputs]
+
+    def require_exact_integers(self) -> None:
+        """Raise an InputError if a 64-bit result for these inputs needs more bits than the device has."""
+        if self.graphs.wide_integers and self.request:
+            from hilt.passes.wide_integers import require_int32_range
+
+            require_int32_range(self.graphs.wide_integers, self.inputs, self.request.capabilities.target)
 
     def run_source(self) -> Expected | None:
         """The untouched model's outputs, one per port. None for a model that is deployed as it is."""
@@ -72,27 +82,44 @@ class Request:
     capabilities: Capabilities
     activations: Activations
 
+    @property
+    def calibrates_on_inputs(self) -> bool:
+        return self.capabilities.profile == "int" and any(
+            all(map(np.array_equal, sample, self.inputs)) for sample in self.samples
+        )
+
     def import_graph(self) -> ir.Model:
         return self.source.import_graph(self.inputs)
 
     def lowered(self, observe: Observer | None = None) -> Job:
         with _collecting_afterwards():
-            return self.job(self.import_graph(), observe)
+            graph = self.import_graph()
+            try:
+                return self.job(graph, observe)
+            except (LoweringError, UnsupportedModel):
+                self.require_valid_stages()
+                raise
+
+    def require_valid_stages(self) -> None:
+        """Blame a pass that breaks the graph, or a later pass or the user's model would get the blame."""
+        from hilt.passes.validity import require_valid_stages
+
+        require_valid_stages(self.import_graph(), self.inputs, self._lower)
 
     def job(self, graph: ir.Model, observe: Observer | None = None) -> Job:
         """With an observer the passes always run, and leave `graph` lowered."""
         if observe:
-            program = self._lower(graph, observe)
+            program, kept = self._lower(graph, observe)
         else:
-            program = cached(_LOWERING, lambda: self._read_by_passes(graph), lambda: self._lower(graph))
-        return Job(self.source, self.inputs, program, self)
+            program, kept = cached(_LOWERING, lambda: self._read_by_passes(graph), lambda: self._lower(graph))
+        return Job(self.source, self.inputs, program, self, kept)
 
-    def _lower(self, graph: ir.Model, observe: Observer | None = None) -> Program:
+    def _lower(self, graph: ir.Model, observe: Observer | None = None) -> tuple[Program, KeptGraphs]:
         from hilt.passes.pipeline import lower  # which a cached or ready-made program need not load
 
-        return lower(
-            graph, self.inputs, self.samples, self.capabilities, observe, activations=self.activations
-        )
+        kept = KeptGraphs()
+        arguments = graph, self.inputs, self.samples, self.capabilities, observe
+        return lower(*arguments, activations=self.activations, keep=kept), kept
 
     def _read_by_passes(self, graph: ir.Model) -> object:
         """Of most inputs they read only the type and shape.

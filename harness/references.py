@@ -86,7 +86,9 @@ def tflite_reference() -> Reference:
 
 
 def has_state(program: Program) -> bool:
-    return program.format == "tflite" and any(tensor.IsVariable() for tensor in _tensors(program.data))
+    return program.format in ("tflite", "vela") and any(
+        tensor.IsVariable() for tensor in _tensors(program.data)
+    )
 
 
 def _open_tflite_micro(data: bytes, output_count: int) -> Invoke:

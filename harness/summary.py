@@ -27,7 +27,7 @@ class Totals:
         self._references: set[str] = set()
         self._max_steps: int | None = None
         self._min_sqnr_db: float | None = None
-        self._split = 0
+        self._split = self._calibrated_on_inputs = 0
         self._host_nodes: dict[str, None] = {}
 
     def add(self, activity: Activity) -> None:
@@ -38,6 +38,7 @@ class Totals:
         self._host_nodes |= dict.fromkeys(activity.host_nodes)
         if activity.outcome != "passed":
             return
+        self._calibrated_on_inputs += activity.calibrated_on_inputs
         if (steps := activity.max_steps) is not None:
             self._max_steps = max(steps, self._max_steps or 0)
         if (ratio := activity.sqnr_db) is not None:
@@ -59,6 +60,10 @@ class Totals:
             figures.append(f"lowest SQNR against the source {self._min_sqnr_db:.1f} dB")
         if figures:
             lines.append(f"passed with {'; '.join(figures)}")
+        if count := self._calibrated_on_inputs:
+            lines.append(
+                f"{count} passed on inputs that were also the calibration; other data may fare worse"
+            )
         if self._split:
             nodes = first_few(list(self._host_nodes), _MAX_NODES_SHOWN)
             lines.append(f"{self._split} ran partly on the host: {nodes}")

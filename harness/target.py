@@ -52,6 +52,9 @@ class Result:
     device: str = ""
     """The lab device that ran. On `gpu:*` also its model and driver, with "software" or "CPU" where so."""
 
+    calibrated_on_inputs: bool = False
+    """Whether the checked inputs were among the calibration samples, so that other data may fare worse."""
+
 
 class Target:
     """What `connect` returns and the `hilt` fixture is."""
@@ -111,7 +114,7 @@ class Target:
                 self._record(self._activity(name, gathered, passed=False))
                 raise self._explained(name, gathered, finding, limits)
             agreement = gathered.agreement
-            for doubt in (*doubts(evidence, agreement, limits), *gathered.segment_doubts):
+            for doubt in (*doubts(evidence, agreement, limits), *gathered.doubts):
                 warnings.warn(doubt, WeakCheckWarning, stacklevel=2)
 
         self._record(self._activity(name, gathered, passed=True))
@@ -126,6 +129,7 @@ class Target:
             compared_with=evidence.compared_with,
             host_nodes=gathered.host_nodes,
             device=self._device,
+            calibrated_on_inputs=gathered.calibrated_on_inputs,
         )
 
     def close(self) -> None:
@@ -174,6 +178,7 @@ class Target:
             self._device,
             model,
             dict(gathered.metrics),
+            gathered.calibrated_on_inputs,
         )
 
     def _explained(self, model: str, gathered: Gathered, finding: Finding, tolerance: Tolerance) -> Mismatch:

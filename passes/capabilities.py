@@ -7,6 +7,9 @@ _LEVEL_8K = 8192
 
 Precision = Literal["fp32", "tf32", "fp16", "bf16"]
 
+ROUNDING_NOISE: dict[Precision, float] = {"fp32": 1e-6, "tf32": 1e-3, "fp16": 1e-3, "bf16": 8e-3}
+"""Stands in for rounding, relative to each value. It is several times as large, so that few runs will do."""
+
 
 @dataclass(frozen=True)
 class WindowLimits:

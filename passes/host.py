@@ -1,12 +1,13 @@
 """Running graphs, and single nodes, on the host."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from .domain import DOMAIN, VERSION, definition
 from .graph import OPSET, dtype_of
@@ -27,6 +28,22 @@ def to_proto(model: ir.Model) -> onnx.ModelProto:
     if used and DOMAIN not in model.opset_imports:
         proto.opset_import.append(onnx.helper.make_opsetid(DOMAIN, VERSION))
     return proto
+
+
+def serialized(model: ir.Model) -> bytes:
+    return bytes(to_proto(model).SerializeToString())
+
+
+def computing(model: ir.Model, values: Sequence[ir.Value]) -> ir.Model:
+    """`model`, changed in place to output just `values`. It keeps all its inputs."""
+    model.graph.outputs.clear()
+    model.graph.outputs.extend(values)
+    RemoveUnusedNodesPass()(model)
+    return model
+
+
+def deserialized(data: bytes) -> ir.Model:
+    return ir.serde.deserialize_model(onnx.ModelProto.FromString(data))
 
 
 def open_session(model: bytes, *, on_all_cores: bool = False) -> Any:
@@ -61,6 +78,31 @@ class HostRunner:
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         return list(self._session.run(self._outputs, dict(zip(self._inputs, inputs, strict=True))))
+
+
+def runner_for(model: ir.Model) -> Callable[[Sequence[Array]], Sequence[Any]]:
+    """ONNX Runtime or, as for the source model, ONNX's evaluator where that lacks an op or a type."""
+    try:
+        return HostRunner(model).run
+    except Exception:  # ONNX Runtime's errors have no common base
+        from onnx.reference import ReferenceEvaluator
+
+        evaluator, names = ReferenceEvaluator(to_proto(model)), [v.name or "" for v in model.graph.inputs]
+        return lambda arrays: list(evaluator.run(None, dict(zip(names, arrays, strict=True))))
+
+
+def open_graph(data: bytes) -> Callable[[Sequence[Array]], list[Array]]:
+    """A function that runs a serialized graph on the source's inputs, though its floats may be narrowed."""
+    session = open_session(data)
+
+    def run(inputs: Sequence[Array]) -> list[Array]:
+        feeds = {
+            port.name: array.astype(np.float32, copy=False) if port.type == "tensor(float)" else array
+            for port, array in zip(session.get_inputs(), inputs, strict=True)
+        }
+        return [np.asarray(output) for output in session.run(None, feeds)]
+
+    return run
 
 
 def in_graph_types(model: ir.Model, inputs: Sequence[Array]) -> list[Array]:

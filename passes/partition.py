@@ -38,7 +38,7 @@ class Partition:
         self.output_names = [value.name or "" for value in model.graph.outputs]
         canonicalise(model, inputs)
         NameFixPass()(model)
-        self._model = model
+        self.model = model
         self.inputs = list(model.graph.inputs)
         identities = {value.producer() for value in model.graph.outputs}
         self.outputs = [_behind_identities(value) for value in model.graph.outputs]
@@ -148,7 +148,7 @@ class Partition:
         Not `ir.convenience.extract`: that keeps what was inferred before the host had run.
         """
         values = [*(value for node in segment.nodes for value in self._reads[node]), *segment.outputs]
-        graph = onnx.GraphProto(name=self._model.graph.name or "segment")
+        graph = onnx.GraphProto(name=self.model.graph.name or "segment")
         graph.node.extend(ir.serde.serialize_node(node) for node in segment.nodes)
         for value in dict.fromkeys(values):
             if value.const_value is not None:
@@ -160,8 +160,8 @@ class Partition:
                 onnx.helper.make_tensor_value_info(value.name or "", type_, known[value].shape)
             )
         graph.output.extend(onnx.ValueInfoProto(name=value.name) for value in segment.outputs)
-        opsets = [onnx.helper.make_opsetid(*pair) for pair in self._model.opset_imports.items()]
-        proto = onnx.ModelProto(ir_version=self._model.ir_version, opset_import=opsets, graph=graph)
+        opsets = [onnx.helper.make_opsetid(*pair) for pair in self.model.opset_imports.items()]
+        proto = onnx.ModelProto(ir_version=self.model.ir_version, opset_import=opsets, graph=graph)
         return ir.serde.deserialize_model(proto)
 
     def _ready(self, on_host: bool) -> list[ir.Node]:

@@ -17,8 +17,12 @@ from .float_graph import emit_graph
 from .fold_affine import fold_affine
 from .fold_padding import fold_padding
 from .fuse_rms_norm import fuse_rms_norm
+from .graph import is_float, operands
+from .host import serialized
+from .kept_graphs import KeptGraphs
 from .layout import convert_layout
 from .narrow_floats import narrow_floats, refuse_beyond_float32
+from .output_parts import parts_graph
 from .program import Array, Program, Signature
 from .quantization import quantize
 from .quantization.given import fold_quantized_constants
@@ -27,6 +31,7 @@ from .sink_transposes import sink_transposes
 from .split_phases import split_phases
 from .support import check_support
 from .tosa.emit import emit
+from .wide_integers import wide_integer_graph
 
 Observer = Callable[[str, ir.Model], None]
 
@@ -41,6 +46,7 @@ def lower(
     observe: Observer | None = None,
     *,
     activations: Literal["int8", "int16"] = "int8",
+    keep: KeptGraphs | None = None,
 ) -> Program:
     """Change `graph` in place, pass by pass, showing it to `observe` after each, and emit the program."""
 
@@ -56,6 +62,9 @@ def lower(
     output_names = [value.name or "" for value in graph.graph.outputs]
 
     apply(canonicalise, inputs)
+    if keep:
+        with _blaming(canonicalise.__name__):
+            keep.parts = parts_graph(graph)
     apply(expand_qlinear)
     apply(fuse_rms_norm)
     if capabilities.profile == "int":
@@ -73,9 +82,15 @@ def lower(
         apply(split_phases, capabilities)
         apply(convert_layout)
         apply(sink_transposes)
+        if keep:
+            with _blaming(sink_transposes.__name__):
+                keep.wide_integers = wide_integer_graph(graph)
+                keep.in_float = serialized(graph) if _will_quantize(graph, capabilities) else None
     if capabilities.profile == "int":
         apply(saturate_masks, calibration, capabilities)
         apply(quantize, calibration, np.dtype(activations))
+        if keep and keep.in_float:
+            keep.quantized = serialized(graph)
     output_signature = [
         (name, dtype.numpy()) for name, dtype in zip(output_names, output_types, strict=True) if dtype
     ]
@@ -89,6 +104,11 @@ def emit_program(
         if capabilities.format == "onnx":
             return emit_graph(graph, inputs, outputs)
         return emit(graph, capabilities, inputs, outputs)
+
+
+def _will_quantize(graph: ir.Model, capabilities: Capabilities) -> bool:
+    values = (value for node in graph.graph for value in operands(node))
+    return capabilities.profile == "int" and any(map(is_float, values))
 
 
 @contextmanager

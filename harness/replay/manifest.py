@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from hilt.passes.capabilities import Precision
 from hilt.passes.errors import InputError
@@ -31,6 +31,13 @@ class ExpectedRecord(Record):
     outputs: list[ArrayRecord]
 
 
+class SizesRecord(Record):
+    parts: ArrayRecord | None
+    calibrated_range: ArrayRecord | None
+    rounding: ArrayRecord | None
+    device_rounding: ArrayRecord | None
+
+
 class TrialRecord(Record):
     """A `Trial` with its `Evidence`."""
 
@@ -55,6 +62,15 @@ class TrialRecord(Record):
     after_quantization: list[Count]
     precision: Precision
     is_segment: bool
+
+    sizes: list[SizesRecord] = Field(default_factory=list)
+    """One per output, or none."""
+
+    silicon: ExpectedRecord | None = None
+    float_graph: ExpectedRecord | None = None
+    quantized_graph: ExpectedRecord | None = None
+    in_float64: ExpectedRecord | None = None
+    at_near_ties: ExpectedRecord | None = None
 
 
 class ToleranceRecord(Record):

@@ -8,12 +8,12 @@ from hilt.passes.errors import ConfigError
 from hilt.passes.program import Array, Port
 
 from ..compare import judge
-from ..evidence import Evidence, Expected
+from ..evidence import Evidence, Expected, Sizes
 from ..failure import Trial
 from ..tolerance import Tolerance
 from .archive import MANIFEST, Archive, Damaged, digest, open_archive
 from .arrays import from_npy
-from .manifest import ArrayRecord, ExpectedRecord, Manifest, Scope, TrialRecord, parse_manifest
+from .manifest import ArrayRecord, ExpectedRecord, Manifest, Scope, SizesRecord, TrialRecord, parse_manifest
 
 MAX_EARLIER_RUNS = 1_000_000
 
@@ -83,15 +83,26 @@ class _Members:
         if runs > MAX_EARLIER_RUNS:
             raise Damaged(f"it has {runs:,} earlier runs, and a bundle's limit is {MAX_EARLIER_RUNS:,}")
 
+        if len(record.sizes) not in (0, len(ports)):
+            raise Damaged("the sizes are not one per output")
+
         stored = [_form(port) for port in ports]
+        shaped: list[_Form] = [(None, port.shape) for port in ports]
+        # That the source gives another shape is one way to mismatch.
+        unknown: list[_Form] = [(None, None)] * len(ports)
         evidence = Evidence(
             engine=record.engine,
             ports=ports,
             device=self._arrays("actual outputs", record.actual, stored),
             reference=self._expected(record.reference, stored),
-            # That the source gives another shape is one way to mismatch.
-            source=self._expected(record.source, [(None, None)] * len(ports)),
-            given=self._expected(record.given, [(None, port.shape) for port in ports]),
+            source=self._expected(record.source, unknown),
+            given=self._expected(record.given, shaped),
+            sizes={index: self._sizes(each, shaped[index]) for index, each in enumerate(record.sizes)},
+            silicon=self._expected(record.silicon, stored),
+            float_graph=self._expected(record.float_graph, unknown),
+            quantized_graph=self._expected(record.quantized_graph, shaped),
+            in_float64=self._expected(record.in_float64, unknown),
+            at_near_ties=self._expected(record.at_near_ties, unknown),
             allowed_steps=record.allowed_steps,
             quantized=record.quantized,
             after_quantization=frozenset(record.after_quantization),
@@ -103,6 +114,9 @@ class _Members:
         forms = [(port.device_dtype.name, (runs, *port.shape)) for port in program.inputs if runs]
         stacks = self._arrays("earlier inputs", record.earlier, forms)
         return Trial(program, inputs, evidence, [[each[run, ...] for each in stacks] for run in range(runs)])
+
+    def _sizes(self, record: SizesRecord, form: "_Form") -> Sizes:
+        return Sizes(**{name: each and self._arrays("sizes", [each], [form])[0] for name, each in record})
 
     def _expected(self, record: ExpectedRecord | None, forms: Sequence["_Form"]) -> Expected | None:
         if record is None:

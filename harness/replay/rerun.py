@@ -61,6 +61,8 @@ def _run(engine: Engine, trial: Trial) -> tuple[Evidence, str]:
         execute(engine, trial.program, inputs)
     execution = execute(engine, trial.program, trial.inputs)
     evidence = replace(trial.evidence, engine=engine.name, precision=engine.capabilities.precision)
+    if evidence.precision != trial.evidence.precision:  # which its rounding was measured for
+        evidence = evidence.with_sizes(device_rounding=[None] * len(evidence.ports))
     was_reference = trial.evidence.reference is None and trial.evidence.engine in ("tosa-int", "tosa-fp")
     if was_reference and not isinstance(engine, ReferenceEngine):
         evidence = replace(evidence, reference=Expected(TOOL, trial.evidence.device))

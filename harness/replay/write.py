@@ -14,7 +14,7 @@ from hilt.passes.program_file import PortRecord, ProgramRecord
 from hilt.targets.atomic import write_atomically
 from hilt.targets.registry import TargetSpec
 
-from ..evidence import Expected
+from ..evidence import Expected, Sizes
 from ..failure import Failure, Trial
 from ..text import encodable
 from ..tolerance import Tolerance
@@ -28,6 +28,7 @@ from .manifest import (
     ExpectedRecord,
     Manifest,
     Scope,
+    SizesRecord,
     ToleranceRecord,
     TrialRecord,
     dump_manifest,
@@ -117,6 +118,20 @@ class _Members:
             after_quantization=sorted(evidence.after_quantization),
             precision=evidence.precision,
             is_segment=evidence.is_segment,
+            sizes=[self._add_sizes(folder, i, evidence.sizes_of(i)) for i in range(len(evidence.ports))],
+            silicon=self._add_expected(f"{folder}/silicon", evidence.silicon),
+            float_graph=self._add_expected(f"{folder}/float-graph", evidence.float_graph),
+            quantized_graph=self._add_expected(f"{folder}/quantized-graph", evidence.quantized_graph),
+            in_float64=self._add_expected(f"{folder}/float64", evidence.in_float64),
+            at_near_ties=self._add_expected(f"{folder}/near-ties", evidence.at_near_ties),
+        )
+
+    def _add_sizes(self, folder: str, index: int, sizes: Sizes) -> SizesRecord:
+        return SizesRecord(
+            **{
+                name: None if array is None else self._add_array(f"{folder}/{name}-{index}.npy", array)
+                for name, array in vars(sizes).items()
+            }
         )
 
     def _add_expected(self, stem: str, expected: Expected | None) -> ExpectedRecord | None:
@@ -126,9 +141,8 @@ class _Members:
         return ExpectedRecord(name=expected.name, caveat=expected.caveat, outputs=outputs)
 
     def _add_arrays(self, stem: str, arrays: Sequence[Array]) -> list[ArrayRecord]:
-        records = []
-        for index, array in enumerate(arrays):
-            name = f"{stem}-{index}.npy"
-            self.files[name] = to_npy(array)
-            records.append(ArrayRecord(file=name, dtype=array.dtype.name, shape=list(array.shape)))
-        return records
+        return [self._add_array(f"{stem}-{index}.npy", array) for index, array in enumerate(arrays)]
+
+    def _add_array(self, name: str, array: Array) -> ArrayRecord:
+        self.files[name] = to_npy(array)
+        return ArrayRecord(file=name, dtype=array.dtype.name, shape=list(array.shape))

@@ -74,7 +74,7 @@ def _ask_witness(inquiry: Inquiry, finding: Finding) -> None:
 
 def _is_right(inquiry: Inquiry, finding: Finding, execution: Execution) -> bool:
     """Whether this run passes the comparison that the first one failed."""
-    verdict = judge_device if finding.comparison in ("written", "device") else judge
+    verdict = judge_device if finding.comparison in ("written", "device", "silicon") else judge
     return verdict(inquiry.subject.trial.evidence.with_execution(execution), inquiry.tolerance) is None
 
 
@@ -82,6 +82,9 @@ def _is_as_before(inquiry: Inquiry, execution: Execution) -> bool:
     """Floats may differ by rounding, as a GPU need not add in the same order twice."""
     first = inquiry.subject.trial.evidence
     again = replace(
-        first, device=execution.outputs, reference=Expected("", first.device), source=None, unwritten={}
+        first.for_ports(first.ports),
+        device=execution.outputs,
+        reference=Expected("", first.device),
+        sizes=first.sizes,
     )
     return judge_device(again, Tolerance(max_steps=0)) is None

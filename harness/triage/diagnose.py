@@ -1,7 +1,5 @@
 """Chooses what to examine for a mismatch, and sees to it that triage never hides the mismatch itself."""
 
-from dataclasses import replace
-
 from hilt.passes.frontends.files import first_line
 from hilt.targets.engine import Engine
 from hilt.targets.tosa_reference import ReferenceEngine
@@ -10,13 +8,15 @@ from ..compare import is_lowered_well, judge
 from ..diagnosis import Diagnosis, Stage
 from ..evidence import Evidence, lowest_sqnr
 from ..failure import Trial
-from ..finding import Finding
+from ..finding import Comparison, Finding
 from ..gather import Gathered, Subject
 from ..tolerance import Tolerance
 from .device import examine_device
 from .inquiry import Inquiry, OutOfTime
 from .lowering import examine_import, examine_lowering
 from .picture import picture
+
+_SIDES: dict[Comparison, Stage] = {"silicon": "device", "passes": "lowering", "emission": "emission"}
 
 
 def diagnose(
@@ -32,8 +32,8 @@ def diagnose(
         with engine.staying():
             if not seconds or side == "expected":
                 pass
-            elif side == "lowering" and is_whole:
-                examine_lowering(inquiry, finding.outputs)
+            elif side in ("lowering", "emission") and is_whole:
+                examine_lowering(inquiry, finding.outputs, finding.comparison)
             elif side == "lowering":
                 _examine_segments(inquiry, gathered, finding)
             elif is_whole:
@@ -56,6 +56,8 @@ def _side(engine: Engine, evidence: Evidence, finding: Finding, tolerance: Toler
     reference, source = evidence.reference, evidence.source
     if finding.comparison == "given" and (reference or source or isinstance(engine, ReferenceEngine)):
         return "expected"
+    if finding.comparison in _SIDES:
+        return _SIDES[finding.comparison]
     if finding.comparison != "accuracy" or not source:
         return "compiler-or-device"
     return "compiler-or-device" if is_lowered_well(evidence, tolerance) else "lowering"
@@ -64,18 +66,14 @@ def _side(engine: Engine, evidence: Evidence, finding: Finding, tolerance: Toler
 def _examine_segments(inquiry: Inquiry, gathered: Gathered, finding: Finding) -> None:
     """The model is split between the device and the host: examine its least accurate segment."""
 
-    def with_source(subject: Subject) -> Subject:
-        inquiry.require_time()
-        evidence = replace(subject.trial.evidence, source=subject.job.run_source())
-        return replace(subject, trial=replace(subject.trial, evidence=evidence))
-
     def accuracy(subject: Subject) -> float:
         evidence = subject.trial.evidence
         assert evidence.source is not None
         return lowest_sqnr(evidence.ports, evidence.device, evidence.source.outputs)
 
     assert gathered.request is not None
-    if examine_import(inquiry, gathered.request, gathered.evidence, finding.outputs):
+    if finding.comparison == "passes":
+        examine_import(inquiry, gathered.request, gathered.evidence, finding.outputs)
         return
-    inquiry.subject = min(map(with_source, gathered.subjects), key=accuracy)
-    examine_lowering(inquiry, range(len(inquiry.subject.trial.evidence.ports)))
+    inquiry.subject = min(gathered.subjects, key=accuracy)
+    examine_lowering(inquiry, range(len(inquiry.subject.trial.evidence.ports)), "accuracy")

@@ -16,7 +16,7 @@ from hilt.passes.program import Array, Program
 from hilt.targets.engine import Engine, Execution
 
 from ..diagnosis import Diagnosis, Layer, LayerNoise
-from ..evidence import Evidence, Expected
+from ..evidence import Expected
 from ..failure import Trial
 from ..gather import Subject, execute
 from ..job import Request
@@ -125,8 +125,11 @@ class Inquiry:
         program, inputs, whole = part.program, part.device_inputs(known), self.subject.trial.evidence
         execution = self.on_device(program, inputs)
         reference = whole.reference and replace(whole.reference, outputs=self.on_reference(program, inputs))
-        evidence: Evidence = replace(
-            whole, ports=program.outputs, reference=reference, source=source, given=None
+        silicon = None
+        if whole.silicon and (witness := self.engine.witness()):
+            silicon = replace(whole.silicon, outputs=witness.run(program, inputs).outputs)
+        evidence = replace(
+            whole.for_ports(program.outputs), reference=reference, source=source, silicon=silicon
         )
         return Trial(program, inputs, evidence.with_execution(execution))
 

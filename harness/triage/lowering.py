@@ -1,6 +1,6 @@
 """A deployed program that disagrees with its source: which step of the lowering added the error?
 
-The graph runs on the host after every step, and the step that moves the outputs most is to blame.
+The graph runs on the host after every step, and the first that leaves the source is to blame.
 """
 
 import math
@@ -14,12 +14,13 @@ from hilt.passes.errors import HiltError
 from hilt.passes.host import HostRunner, in_graph_types
 from hilt.passes.program import Array
 
-from ..compare import accuracy_differences
-from ..differences import closeness_db, float_limits, not_close
+from ..compare import accuracy_differences, pass_differences
+from ..compare.layers import deployed_values, first_misemitted
+from ..differences import closeness_db
 from ..evidence import Evidence, real_values
+from ..finding import Comparison
 from ..job import Request
-from ..tolerance import Tolerance
-from .emission import first_misemitted
+from .emission import first_inaccurate
 from .inquiry import Inquiry, Snapshot
 from .noise import Noise
 from .strays import name_stray
@@ -31,26 +32,29 @@ _AMPLIFIED_MARGIN_DB = 20.0
 """A change in the inputs' last bit is about this much less than the rounding in all layers together."""
 
 
-def examine_lowering(inquiry: Inquiry, outputs: Sequence[int]) -> None:
-    """`outputs` are the indices of those that fail."""
-    _Examination(inquiry, outputs).run()
+def examine_lowering(inquiry: Inquiry, outputs: Sequence[int], comparison: Comparison) -> None:
+    """`outputs` are the indices of those that fail the `comparison`."""
+    examination = _Examination(inquiry, outputs)
+    if comparison == "emission":
+        examination.find_misemitted()
+    else:
+        examination.run(is_pass_wrong=comparison == "passes")
 
 
-def examine_import(inquiry: Inquiry, request: Request, evidence: Evidence, outputs: Sequence[int]) -> bool:
-    """For a model that is split, whose segments start from its imported graph: whether that is wrong."""
+def examine_import(inquiry: Inquiry, request: Request, evidence: Evidence, outputs: Sequence[int]) -> None:
+    """For a model that is split, and whose graph was wrong by then."""
     assert evidence.source is not None
     model = request.import_graph()
     try:
         imported = HostRunner(model).run(request.inputs)
     except Exception:  # ONNX Runtime lacks some kernels
-        return False
-    if not any(accuracy_differences(evidence, imported, evidence.source, inquiry.tolerance)):
-        return False
-    inquiry.found(
-        stage="import", blame=f"import, a fault in hilt (the graph differs from {evidence.source.name})"
-    )
-    name_stray(inquiry, request, None, model, outputs)
-    return True
+        return
+    reason = f"a fault in hilt (the graph differs from {evidence.source.name})"
+    if any(pass_differences(evidence, imported)):
+        inquiry.found(stage="import", blame=f"import, {reason}")
+        name_stray(inquiry, request, None, model, outputs)
+    else:
+        inquiry.found(stage="pass", pass_name="canonicalise", blame=f"the pass 'canonicalise', {reason}")
 
 
 class _Examination:
@@ -59,11 +63,18 @@ class _Examination:
         self._evidence, self._inputs = inquiry.subject.trial.evidence, inquiry.subject.job.inputs
         assert self._evidence.source is not None
         self._source = self._evidence.source
-        self._deployed = (
-            self._evidence.reference.outputs if self._evidence.reference else self._evidence.device
-        )
+        self._deployed = self._evidence.deployed
 
-    def run(self) -> None:
+    def find_misemitted(self) -> None:
+        inquiry, cutter = self._inquiry, self._inquiry.graph_cutter
+        fault, _ = first_misemitted(cutter, deployed_values(cutter, inquiry.on_reference))
+        noise = Noise(inquiry, deployed=True)
+        inquiry.plot(noise.layers)
+        if fault:
+            inquiry.name_layer(*cutter.units[fault.layer].sources)
+            noise.shrink("the float graph")
+
+    def run(self, *, is_pass_wrong: bool) -> None:
         inquiry = self._inquiry
         runs: list[tuple[Snapshot, Sequence[Array]]] = []
         for snapshot in inquiry.snapshots:
@@ -76,17 +87,22 @@ class _Examination:
             return
         in_float = runs[-1][1]
         so_far = self._closeness(in_float, self._source.outputs)
-        if so_far > self._closeness(self._deployed, in_float):
+        if not is_pass_wrong and (
+            self._evidence.float_graph or so_far > self._closeness(self._deployed, in_float)
+        ):
             self._blame_last_steps(so_far)
             return
         earlier = [self._source.outputs, *(outputs for _, outputs in runs)]
         ratios = [
             self._closeness(outputs, before) for (_, outputs), before in zip(runs, earlier, strict=False)
         ]
-        index = int(np.argmin(ratios))
-        if self._is_rounding(runs[index][1], earlier[index]):
-            self._blame_rounding("no step of the lowering moves the outputs by more")
-        elif not self._is_amplified(ratios[index]):
+        is_wrong = [any(pass_differences(self._evidence, outputs)) for _, outputs in runs]
+        if not any(is_wrong):
+            if not self._is_amplified(min(ratios)):
+                self._blame_rounding("no step of the lowering moves the outputs by more")
+            return
+        index = is_wrong.index(True)
+        if is_pass_wrong or not self._is_amplified(ratios[index]):
             self._blame_step(runs[index - 1][0] if index else None, runs[index][0], ratios[index])
 
     def _blame_step(self, before: Snapshot | None, after: Snapshot, ratio: float) -> None:
@@ -116,7 +132,7 @@ class _Examination:
         ratio = self._closeness(final, truth)
         is_better = ratio > self._closeness(self._deployed, truth) + _MARGIN_DB
         passes = not any(accuracy_differences(self._evidence, final, self._source, inquiry.tolerance))
-        index = first_misemitted(inquiry) if passes or is_better else None
+        index = first_inaccurate(inquiry) if passes or is_better else None
         noise = Noise(inquiry, deployed=index is not None)
         inquiry.plot(noise.layers)
         if index is not None:
@@ -144,15 +160,6 @@ class _Examination:
         reason = f"{self._source.name}'s own outputs are {_show(own)} apart if the inputs' last bit changes"
         self._blame_rounding(reason)
         return True
-
-    def _is_rounding(self, actual: Sequence[Array], expected: Sequence[Array]) -> bool:
-        """Whether a step stays within the default limits for floats, so the user has tightened them."""
-        return all(
-            a.dtype.kind == "f"
-            and closeness_db(a, b) > -math.inf
-            and not not_close(a, b, *float_limits(b, a.dtype, Tolerance()), "")
-            for a, b in ((actual[index], expected[index]) for index in self._outputs)
-        )
 
     def _blame_rounding(self, reason: str) -> None:
         self._inquiry.found(stage="rounding", blame=f"float rounding ({reason})")

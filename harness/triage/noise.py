@@ -13,11 +13,11 @@ from hilt.passes.program import Array
 from hilt.passes.quantization.given import quantization_of
 
 from ..compare import judge
+from ..compare.layers import deployed_values
 from ..diagnosis import Layer, LayerNoise
 from ..differences import closeness_db
 from ..evidence import Expected
 from ..failure import Trial
-from .emission import deployed_values
 from .inquiry import Inquiry
 from .matching import Matcher, computed_values
 
@@ -60,7 +60,7 @@ class Noise:
         is_quantized = final.step == "quantize"
         self._floats = computed_values(inquiry.snapshots[-2].model, inputs) if is_quantized else self._lowered
         if deployed:
-            self._lowered = self._lowered | deployed_values(inquiry)
+            self._lowered = self._lowered | deployed_values(self._cutter, inquiry.on_reference)
 
         rounded_inputs = {
             value.name or "": node.outputs[0]

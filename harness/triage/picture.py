@@ -17,8 +17,15 @@ _ROWS, _COLUMNS = 24, 48
 def picture(evidence: Evidence, finding: Finding) -> ErrorPicture | None:
     """None where there is nothing to draw: no values, another shape, or nothing to compare with."""
     index = finding.outputs[0]
-    port, actual = evidence.ports[index], evidence.device[index]
-    against = {"accuracy": evidence.source, "given": evidence.given}.get(finding.comparison)
+    port, graph = evidence.ports[index], evidence.float_graph
+    actual = (graph.outputs if graph and finding.comparison == "passes" else evidence.device)[index]
+    against = {
+        "silicon": evidence.silicon,
+        "passes": evidence.source,
+        "emission": evidence.quantized_graph,
+        "accuracy": evidence.at_near_ties or evidence.source,
+        "given": evidence.given,
+    }.get(finding.comparison)
     against = against or evidence.reference or evidence.source or evidence.given
     if against is None or not actual.size or actual.shape != against.outputs[index].shape:
         return None
@@ -26,7 +33,7 @@ def picture(evidence: Evidence, finding: Finding) -> ErrorPicture | None:
     in_steps = actual.dtype.kind in "iu" and expected.dtype.kind in "iu"
     if not in_steps:
         actual = real_values(port, actual)
-    elif against is evidence.source:
+    elif finding.comparison in ("accuracy", "emission") and against is not evidence.reference:
         actual = port.from_device(actual)
     same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
     with np.errstate(invalid="ignore"):

@@ -43,6 +43,10 @@ class GraphSource(ABC):
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """The outputs of the untouched model in its own framework."""
 
+    def run_in_float64(self, inputs: Sequence[Array]) -> list[Array] | None:
+        """As `run`, with all floats widened. None if the framework cannot do that."""
+        return None
+
     def intermediates(self, inputs: Sequence[Array]) -> list[Array]:
         """Every tensor that the framework computes on the way, in any order. Empty if it does not tell."""
         return []

@@ -1,0 +1,132 @@
+"""The layers of a deployed TOSA program, beside those of the graph that it was emitted from.
+
+Integer and float arithmetic round a little differently, and a deep model amplifies that. So each layer of
+the graph gets the very inputs that it had in the program, and only its own error shows.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from hilt.passes.cutting.graph import GraphCutter
+from hilt.passes.graph import axis_of, dtype_of, is_float, op_name, operands, produced_by, shape_of
+from hilt.passes.host import HostRunner, in_graph_types
+from hilt.passes.program import Array, Program
+from hilt.passes.quantization.given import grid_of, quantization_of
+from hilt.passes.quantization.tables import table_ending_at
+
+from ..differences import errors
+
+RunProgram = Callable[[Program, Sequence[Array]], list[Array]]
+
+_STEPS = {1: 1.0, 2: 4.0}
+"""By bytes a value: how far from the unrounded result a layer may be. Rounding alone takes half a step."""
+
+_APPROXIMATION = 2.0**-8
+"""What a layer that is built from 16-bit tables may add, as a share of its peak."""
+
+_SUMS = ("Add", "ReduceMean", "ReduceSum", "Sub", "hilt.AveragePool")
+
+
+@dataclass(frozen=True)
+class Misemitted:
+    layer: int
+    """Its index among the cutter's units."""
+
+    how: str
+
+
+def deployed_values(cutter: GraphCutter, run: RunProgram) -> dict[str, Array]:
+    """Every tensor that the program stores."""
+    if not cutter.units:
+        return {}
+    part = cutter.part(0, len(cutter.units), list(cutter.stored))
+    return part.named(run(part.program, part.device_inputs(cutter.inputs)))
+
+
+def computed_from(
+    model: ir.Model, inputs: Sequence[Array], fed: Mapping[str, Array], wanted: Sequence[str]
+) -> dict[str, Array]:
+    """The `wanted` tensors of the graph, if each node reads `fed` tensors in place of its own."""
+    arrays, model = in_graph_types(model, inputs), model.clone()
+    values = ir.convenience.create_value_mapping(model.graph)
+    for name in fed:
+        value = values[name]
+        model.graph.inputs.append(given := ir.Value(name=f"{name}:fed", type=value.type, shape=value.shape))
+        value.replace_all_uses_with(given)
+    names = list(dict.fromkeys(wanted))
+    results = HostRunner(model, [values[name] for name in names]).run([*arrays, *fed.values()])
+    return dict(zip(names, map(np.asarray, results), strict=True))
+
+
+def first_misemitted(
+    cutter: GraphCutter, deployed: Mapping[str, Array]
+) -> tuple[Misemitted | None, list[Array]]:
+    """The first layer that is off by more than rounding, and the outputs that the last layers lead to."""
+    outputs = [value.name or "" for value in cutter.model.graph.outputs]
+    wanted = [value.name or "" for stored in cutter.stored.values() for value in _evidence_for(stored)]
+    graph = computed_from(cutter.model, list(cutter.inputs.values()), deployed, [*wanted, *outputs])
+    faults = (
+        Misemitted(index, how)
+        for index, unit in enumerate(cutter.units)
+        for name in unit.writes
+        if (how := _fault(cutter.stored[name], deployed[name], graph))
+    )
+    return next(faults, None), [graph[name] for name in outputs]
+
+
+def _evidence_for(stored: ir.Value) -> list[ir.Value]:
+    if quantizer := produced_by(stored, "QuantizeLinear"):
+        return operands(quantizer)[:1]
+    node = stored.producer()
+    return [stored, *filter(is_float, operands(node) if node else ())]
+
+
+def _fault(stored: ir.Value, actual: Array, graph: Mapping[str, Array]) -> str | None:
+    exact, *scores = (graph[value.name or ""] for value in _evidence_for(stored))
+    if not (quantizer := produced_by(stored, "QuantizeLinear")):
+        wrong = np.count_nonzero((actual != exact) & ~_is_tied(stored, scores))
+        return f"{wrong} of its {actual.size} values are wrong" if wrong else None
+    scaling, limits, result = quantization_of(quantizer), np.iinfo(actual.dtype), operands(quantizer)[0]
+    with np.errstate(over="ignore"):
+        steps = exact / np.float32(scaling.scale)
+    steps = np.where(np.isfinite(steps), np.clip(steps + scaling.zero_point, limits.min, limits.max), actual)
+    error, peak = np.abs(actual - steps), np.abs(steps - scaling.zero_point).max()
+    allowed, off = _STEPS[actual.itemsize], error.max()
+    if table := table_ending_at(result):
+        if _stored_bytes(table.argument) > 1:
+            # It interpolates, and can be far off between two entries where its function bends or jumps.
+            allowed, off = allowed + _APPROXIMATION * peak, np.median(error)
+    else:
+        while clip := produced_by(result, "Clip"):
+            result = operands(clip)[0]
+        if node := produced_by(result, "Softmax"):  # each term of its sum is rounded to 16 bits
+            allowed += (_APPROXIMATION + shape_of(result)[axis_of(node)] * 2.0**-16) * peak
+        elif produced_by(result, "hilt.Normalize"):
+            allowed += _APPROXIMATION * peak
+        elif node := produced_by(result, *_SUMS):
+            allowed += _resolution(node) / scaling.scale
+    return f"it is up to {error.max():.1f} steps off on the very same inputs" if off > allowed else None
+
+
+def _is_tied(decision: ir.Value, scores: Sequence[Array]) -> Array:
+    """Where the two sides of a comparison, or a value and a whole number, are too near to tell apart."""
+    if not scores or not (node := decision.producer()) or op_name(node) == "ArgMax":
+        return np.zeros((), bool)
+    return np.asarray(
+        errors(scores[0], scores[1] if len(scores) > 1 else np.rint(scores[0])) <= _resolution(node)
+    )
+
+
+def _resolution(node: ir.Node) -> float:
+    """How exactly the integer form of `node` brings its operands to one scale."""
+    readers = [each for value in operands(node) if (each := produced_by(value, "DequantizeLinear"))]
+    is_wide = any(_stored_bytes(each.outputs[0]) > 1 for each in readers)
+    return max((grid_of(each).scale for each in readers), default=0) * (1 if is_wide else 2.0**-7)
+
+
+def _stored_bytes(dequantized: ir.Value) -> int:
+    node = dequantized.producer()
+    return dtype_of(operands(node)[0]).itemsize if node else 0

@@ -1,0 +1,18 @@
+"""The graphs that a check needs beside the program."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class KeptGraphs:
+    """Serialized ONNX models that take the source's inputs. Each is None where a model has no use for it."""
+
+    parts: bytes | None = None
+    """Numbers the parts of each output."""
+
+    wide_integers: bytes | None = None
+    """Computes the results that the device holds in fewer bits than the source."""
+
+    in_float: bytes | None = None
+    quantized: bytes | None = None
+    """The graphs that enter and leave quantization."""
