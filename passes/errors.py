@@ -3,9 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from .printable import printable
+
 
 class HiltError(Exception):
     """An error whose message says all that the user needs, so no traceback is shown for it."""
+
+    def __str__(self) -> str:
+        """It quotes names from models and logs from devices, and ends up in a terminal."""
+        return printable(super().__str__())
 
 
 class ConfigError(HiltError):
@@ -44,4 +50,4 @@ class UnsupportedModel(HiltError):
 
     def __str__(self) -> str:
         lines = [f"  {refusal.node} ({refusal.op}): {refusal.reason}" for refusal in self.refusals]
-        return "\n".join([f"{self.target} cannot run this model", *lines, self.cure])
+        return printable("\n".join([f"{self.target} cannot run this model", *lines, self.cure]))

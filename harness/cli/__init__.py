@@ -6,20 +6,25 @@ from collections.abc import Sequence
 
 from hilt.passes.errors import HiltError
 
+from ..terminal import printable_output
 from ..text import printable
 from .parser import make_parser
 from .status import Exit, complain
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = make_parser().parse_args(argv)
-    try:
-        return int(arguments.command(arguments))
-    except HiltError as error:
-        return complain(error)
-    except KeyboardInterrupt:
-        print("hilt: interrupted", file=sys.stderr)
-        return Exit.INTERRUPTED
-    except Exception:  # left to Python, a fault in hilt would exit with a mismatch's status
-        print(printable(traceback.format_exc()), end="", file=sys.stderr)
-        return Exit.BROKEN
+    parser = make_parser()
+    arguments, unknown = parser.parse_known_args(argv)
+    if unknown:  # which argparse would print as they are
+        parser.error(printable(f"unrecognized arguments: {' '.join(unknown)}"))
+    with printable_output():
+        try:
+            return int(arguments.command(arguments))
+        except HiltError as error:
+            return complain(error)
+        except KeyboardInterrupt:
+            print("hilt: interrupted", file=sys.stderr)
+            return Exit.INTERRUPTED
+        except Exception:  # left to Python, a fault in hilt would exit with a mismatch's status
+            traceback.print_exc()
+            return Exit.BROKEN

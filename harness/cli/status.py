@@ -6,7 +6,6 @@ from enum import IntEnum
 from hilt.passes.errors import ConfigError, HiltError, InputError, UnsupportedModel
 
 from ..errors import Mismatch
-from ..text import printable
 
 
 class Exit(IntEnum):
@@ -25,7 +24,7 @@ EXIT_HELP = (
 
 
 def complain(error: HiltError) -> Exit:
-    print(printable(f"{type(error).__name__}: {error}"), file=sys.stderr)
+    print(f"{type(error).__name__}: {error}", file=sys.stderr)
     if isinstance(error, Mismatch):
         return Exit.MISMATCH
     if isinstance(error, UnsupportedModel):

@@ -13,6 +13,7 @@ from hilt.targets.registry import TargetSpec
 
 from ..activity import Activity
 from ..errors import failure_of
+from ..text import printable
 from ..triage import DEFAULT_SECONDS
 from .settings import add_number, number_setting
 from .targets import CONNECTIONS, ROSTER, targets_of
@@ -90,10 +91,11 @@ def pytest_runtest_makereport(
     spec, failure = item.stash[TARGET], failure_of(call.excinfo.value) if call.excinfo else None
     if log := (failure.log if failure else "") + item.stash[_OPENED].take_log():
         source = spec.name if spec.others else spec.device or spec.name
-        report.sections.append((f"Captured log of {source} {call.when}", log))
+        report.sections.append((f"Captured log of {source} {call.when}", printable(log)))
     # An attribute of the report is what travels from a pytest-xdist worker to the controller.
     if incidents := item.config.stash[ROSTER].incidents:
-        report.sections.append((f"Captured faults of the lab {call.when}", "\n".join(map(str, incidents))))
+        faults = printable("\n".join(map(str, incidents)))
+        report.sections.append((f"Captured faults of the lab {call.when}", faults))
         report.__dict__["hilt_incidents"] = [asdict(incident) for incident in incidents]
         properties = [(f"hilt_{incident.kind}", str(incident)) for incident in incidents]
         item.user_properties += properties

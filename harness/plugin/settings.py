@@ -5,6 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from ..text import printable
+
+
+def usage_error(message: object) -> pytest.UsageError:
+    return pytest.UsageError(printable(f"hilt: {message}"))
+
 
 def add_setting(parser: pytest.Parser, key: str, metavar: str, purpose: str) -> None:
     """`key` is the ini key, such as "hilt_lab" for --hilt-lab."""
@@ -37,13 +43,13 @@ def path_setting(config: pytest.Config, key: str) -> Path | None:
 
 
 def number_setting(config: pytest.Config, key: str) -> float:
-    wrong = f"hilt: {_flag(key)} ({key}) must be a number, 0 or more"
+    wrong = f"{_flag(key)} ({key}) must be a number, 0 or more"
     try:
         number = float(config.getoption(key) or config.getini(key))
     except (TypeError, ValueError) as error:
-        raise pytest.UsageError(f"{wrong} ({error})") from None
+        raise usage_error(f"{wrong} ({error})") from None
     if not 0 <= number < math.inf:
-        raise pytest.UsageError(f"{wrong}, not {number:g}")
+        raise usage_error(f"{wrong}, not {number:g}")
     return number
 
 
@@ -51,7 +57,7 @@ def switch_setting(config: pytest.Config, key: str) -> bool:
     try:
         return bool(config.getoption(key) or config.getini(key))
     except (TypeError, ValueError) as error:
-        raise pytest.UsageError(f"hilt: {key} must be true or false ({error})") from None
+        raise usage_error(f"{key} must be true or false ({error})") from None
 
 
 def _flag(key: str) -> str:
