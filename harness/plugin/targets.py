@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -14,9 +15,11 @@ from hilt.targets.engine_kinds import Connections
 from hilt.targets.pool.roster import Roster
 from hilt.targets.registry import DEFAULT_TARGET, TargetSpec, resolve_all
 
-from ..lab_file import DEFAULT_NAME, find_lab
+from ..lab_file import DEFAULT_NAME, find_lab, lab_files
+from ..text import printable
+from .foreign_target import given_names, is_meant_for_hilt
 from .lab_parcel import pack_lab, unpack_lab
-from .settings import add_setting, option_group, path_setting
+from .settings import add_setting, option_group, path_setting, usage_error
 
 if TYPE_CHECKING:
     from hilt.targets.lab import Lab
@@ -27,7 +30,8 @@ _TARGET_HELP = (
     f"repeat or separate by commas (default: {DEFAULT_TARGET})"
 )
 _LAB_HELP = (
-    f"the file that lists the lab's devices (default: {DEFAULT_NAME} in the root folder, if it is there)"
+    "the file that lists the lab's devices "
+    f"(default: the project's {DEFAULT_NAME}, in or above the current folder or the root folder)"
 )
 
 _TARGETS = pytest.StashKey[list[TargetSpec]]()
@@ -36,14 +40,20 @@ CONNECTIONS = pytest.StashKey[Connections]()
 
 ROSTER = pytest.StashKey[Roster]()
 
-_FOREIGN_TARGETS = pytest.StashKey[list[str]]()
-"""The values of a `--target` that another plugin owns."""
+_TYPED_FOREIGN = pytest.StashKey[list[str]]()
+_FOREIGN = pytest.StashKey[list[str]]()
+"""The names in a `--target` that another plugin owns."""
+
+_PARSER = pytest.StashKey[pytest.Parser]()
+_LAB: pytest.StashKey[Lab | None] = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     _add_target_option(parser, "--hilt-target")
     parser.addini("hilt_target", _TARGET_HELP, type="args")
     add_setting(parser, "hilt_lab", "FILE", _LAB_HELP)
+    if config := pluginmanager.get_plugin("pytestconfig"):
+        config.stash[_PARSER] = parser
     # A plugin that a conftest.py loads comes too late for the hook below.
     if any(name.endswith("conftest.py") for name, _ in pluginmanager.list_name_plugin()):
         _claim_short_option(parser)
@@ -63,11 +73,12 @@ def pytest_load_initial_conftests(
                 early.file_or_dir.remove(value)
     result = yield
     if (values or "--target" in args or early.help) and not _claim_short_option(parser):
-        early_config.stash[_FOREIGN_TARGETS] = values
+        early_config.stash[_TYPED_FOREIGN] = values
     return result
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    config.stash[_FOREIGN] = given_names(config, config.stash[_PARSER], config.stash.get(_TYPED_FOREIGN, []))
     config.stash[CONNECTIONS] = {}
     roster = config.stash[ROSTER] = Roster()
     if parcel := _from_controller(config):
@@ -80,10 +91,10 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_configure_node(node: Any) -> None:
     """A pytest-xdist worker on another machine may have neither the lab file nor the ini file."""
     config, roster = node.config, node.config.stash[ROSTER]
-    parcel = {"run": roster.run, "seat": roster.seat, "targets": _target_names(config)}
+    parcel = {"run": roster.run, "seat": roster.seat, "targets": []}
     roster.seat += 1
     try:
-        parcel["lab"] = pack_lab(lab_of(config))
+        parcel |= {"lab": pack_lab(lab_of(config)), "targets": _target_names(config)}
     except ConfigError as error:  # which matters only if the suite turns out to use hilt
         parcel["problem"] = str(error)
     node.workerinput["hilt"] = parcel
@@ -146,23 +157,30 @@ def _from_controller(config: pytest.Config) -> dict[str, Any]:
 
 def lab_of(config: pytest.Config) -> Lab | None:
     if not (parcel := _from_controller(config)):
-        return find_lab(path_setting(config, "hilt_lab"), config.rootpath)
+        if _LAB not in config.stash:
+            config.stash[_LAB] = find_lab(path_setting(config, "hilt_lab"), *_lab_folders(config))
+        return config.stash[_LAB]
     if "problem" in parcel:
         raise ConfigError(parcel["problem"])
     return unpack_lab(parcel["lab"])
 
 
+def _lab_folders(config: pytest.Config) -> list[Path]:
+    return [config.invocation_params.dir, config.rootpath]
+
+
 def _target_names(config: pytest.Config) -> list[str]:
     if parcel := _from_controller(config):
         return list(parcel["targets"])
-    # Names that are plainly ours count even in another plugin's option, or the default would stand in.
-    borrowed = [
-        name
-        for value in config.stash.get(_FOREIGN_TARGETS, [])
-        for name in value.split(",")
-        if name.strip().lower().startswith(("corstone", "tosa"))
-    ]
-    return list(config.getoption("hilt_target") or borrowed or config.getini("hilt_target"))
+    return list(config.getoption("hilt_target") or _borrowed(config) or config.getini("hilt_target"))
+
+
+def _borrowed(config: pytest.Config) -> list[str]:
+    """hilt's names in another plugin's --target."""
+    if not (names := config.stash.get(_FOREIGN, [])):
+        return []
+    devices = lab.devices if (lab := lab_of(config)) else {}
+    return [name for name in names if is_meant_for_hilt(name, devices)]
 
 
 def _resolve_targets(config: pytest.Config) -> list[TargetSpec]:
@@ -171,12 +189,31 @@ def _resolve_targets(config: pytest.Config) -> list[TargetSpec]:
         for spec in specs:
             spec.require_tools()
     except ConfigError as error:
-        raise pytest.UsageError(f"hilt: {error}") from None
+        raise usage_error(error) from None
     return specs
 
 
 def _header(config: pytest.Config) -> list[str]:
-    lines = [f"hilt: {spec.name} ({spec.description})" for spec in targets_of(config)]
-    if config.stash.get(_FOREIGN_TARGETS, None) and not config.getoption("hilt_target"):
-        lines.append("hilt: --target belongs to another plugin here; hilt's own option is --hilt-target")
-    return lines
+    targets = targets_of(config)
+    lines = [f"{spec.name} ({spec.description})" for spec in targets]
+    if (lab := lab_of(config)) and any(spec.device for spec in targets):
+        lines.append(f"the lab file is {lab.path}")
+    return [printable(f"hilt: {line}") for line in (*lines, *passed_over(config))]
+
+
+def passed_over(config: pytest.Config, test_folders: Iterable[Path] = ()) -> Iterator[str]:
+    """A line for each thing that the user may take to choose the device, and that does not."""
+    if not config.getoption("hilt_target"):
+        borrowed = _borrowed(config)
+        if others := [name for name in config.stash[_FOREIGN] if name not in borrowed]:
+            yield (
+                f"--target belongs to another plugin here, and hilt knows no {', '.join(others)}; "
+                "its own option is --hilt-target"
+            )
+    lab = lab_of(config)
+    takes_a_lab = any(spec.engine for spec in resolve_all(_target_names(config), lab))
+    if takes_a_lab and config.getoption("hilt_lab") is None:
+        in_use = lab.path.resolve() if lab else None
+        for path in lab_files(*_lab_folders(config), *test_folders):
+            if path.resolve() != in_use:
+                yield f"{path} is not read; to use its devices, name it with --hilt-lab"
