@@ -14,6 +14,7 @@ from typing import Any
 from hilt.passes.errors import ConfigError
 from hilt.targets.atomic import write_atomically
 
+from .comments import Comments, comments_in
 from .figures import NAMES, Figures
 
 VERSION = 1
@@ -23,19 +24,25 @@ LOCK_SECONDS = 60.0
 Baseline = dict[str, dict[str, list[Figures]]]
 """By engine and then by test, the figures of each of the test's checks."""
 
-_HEADER = "# Figures that hilt holds tests to. --hilt-update-baseline rewrites this file, comments included."
+_MARK = "# Figures that hilt holds tests to."
+_HEADER = f"{_MARK} --hilt-update-baseline rewrites them."
 _CONFLICT = re.compile(r"^(<{7}|>{7})", re.MULTILINE)
-_REPAIR = "correct it, restore it from version control, or delete it and run with --hilt-update-baseline"
+_REPAIR = "check the path, correct the file, or restore it from version control"
 
 
 def read(path: Path, *, may_be_missing: bool = False) -> Baseline:
+    text = _read_text(path, may_be_missing)
+    return {} if text is None else _parsed(text, path)
+
+
+def _read_text(path: Path, may_be_missing: bool) -> str | None:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ConfigError(f"the baseline {path} is larger than {MAX_BYTES:,} bytes; split the suite")
-        text = path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig")
     except FileNotFoundError:
         if may_be_missing:
-            return {}
+            return None
         raise ConfigError(
             f"the baseline {path} does not exist; check the path, or make it with --hilt-update-baseline"
         ) from None
@@ -43,6 +50,9 @@ def read(path: Path, *, may_be_missing: bool = False) -> Baseline:
         raise ConfigError(f"cannot read the baseline {path}: {error.strerror}; check the path") from None
     except UnicodeDecodeError:
         raise ConfigError(f"the baseline {path} is not UTF-8 text; save it as UTF-8") from None
+
+
+def _parsed(text: str, path: Path) -> Baseline:
     if conflict := _CONFLICT.search(text):
         line = text.count("\n", 0, conflict.start()) + 1
         raise ConfigError(
@@ -55,12 +65,19 @@ def read(path: Path, *, may_be_missing: bool = False) -> Baseline:
         raise ConfigError(f"{path} is not a valid baseline: {error}; {_REPAIR}") from None
 
 
-def render(baseline: Baseline) -> str:
-    lines = [_HEADER, f"version = {VERSION}"]
+def render(baseline: Baseline, comments: Comments | None = None) -> str:
+    """A comment goes above what it is about, or at the end if that is gone."""
+    left = {
+        place: [each for each in lines if not each.startswith(_MARK)]
+        for place, lines in (comments or {}).items()
+    }
+    lines = [_HEADER, *left.pop(("version",), []), f"version = {VERSION}"]
     for engine, tests in sorted(baseline.items()):
-        lines += ["", f"[{_quoted(engine)}]"] if tests else []
-        lines += [f"{_quoted(test)} = {_array(checks)}" for test, checks in sorted(tests.items())]
-    return "\n".join([*lines, ""])
+        lines += ["", *left.pop((engine,), []), f"[{_quoted(engine)}]"] if tests else []
+        for test, checks in sorted(tests.items()):
+            lines += [*left.pop((engine, test), []), f"{_quoted(test)} = {_array(checks)}"]
+    rest = [line for each in left.values() for line in each]
+    return "\n".join([*lines, *([""] if rest else []), *rest, ""])
 
 
 def update(path: Path, change: Callable[[Baseline], Baseline]) -> tuple[Baseline, Baseline]:
@@ -69,15 +86,27 @@ def update(path: Path, change: Callable[[Baseline], Baseline]) -> tuple[Baseline
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with _locked(path.parent):
-            before = read(path, may_be_missing=True)
+            before, comments = _read_for_update(path)
             if (after := change(before)) != before:
-                write_atomically(path, render(after).encode())
+                write_atomically(path, render(after, comments).encode())
     except OSError as error:
         raise ConfigError(f"cannot write the baseline {path}: {error.strerror}") from None
     return before, after
 
 
+def _read_for_update(path: Path) -> tuple[Baseline, Comments]:
+    """Another tool's TOML may also have `version = 1`, and beside it nothing that a baseline forbids."""
+    if (text := _read_text(path, may_be_missing=True)) is None:
+        return {}, {}
+    baseline = _parsed(text, path)
+    has_figures = any(any(checks) for tests in baseline.values() for checks in tests.values())
+    if not (has_figures or text.startswith(_MARK) or "".join(text.split()) == f"version={VERSION}"):
+        raise ConfigError(f"{path} holds no figures and hilt did not write it; name another file")
+    return baseline, comments_in(text)
+
+
 def require_writable(path: Path) -> None:
+    _read_for_update(path)
     folder = next(parent for parent in path.resolve().parents if parent.exists())
     if not os.access(folder, os.W_OK):
         raise ConfigError(f"cannot update the baseline {path}: {folder} is read-only; name another file")

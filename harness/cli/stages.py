@@ -11,6 +11,11 @@ import onnx_ir as ir
 from hilt.passes.errors import HiltError, InputError
 from hilt.passes.program import Program
 
+from ..own_files import require_own
+from .stage_record import StageRecord, checksum
+
+_PROGRAM_SUFFIXES = ("tosa", "program.onnx")
+
 
 class Stages:
     """Gathers a lowering's files in a scratch folder."""
@@ -56,9 +61,18 @@ def write_stages(folder: Path, model: Path) -> Iterator[Stages]:
 
 
 def _publish(files: Sequence[Path], folder: Path, stem: str) -> None:
-    written = [file.replace(folder / file.name) for file in files]
-    own_name = re.compile(rf"{re.escape(stem)}\.\d\d+-\w+\.onnx")
-    for stale in {path for path in folder.iterdir() if own_name.fullmatch(path.name)} - set(written):
-        stale.unlink()
-    for path in written:
-        print(f"wrote {path}")
+    """Changes nothing if a file that is not hilt's is in the way."""
+    record = StageRecord(folder, stem)
+    old, new = record.own_files(), {file.name: checksum(file) for file in files}
+    for name in new:
+        require_own(folder / name, lambda path: path.name in old or checksum(path) == new[path.name])
+    record.write(old, new)  # both, in case this is stopped half way
+    for file in files:
+        file.replace(folder / file.name)
+    programs = {f"{stem}.{suffix}" for suffix in _PROGRAM_SUFFIXES}  # another target's is still of use
+    for stale in old.keys() - new.keys() - programs:
+        (folder / stale).unlink()
+        del old[stale]
+    record.write(old | new)
+    for name in new:
+        print(f"wrote {folder / name}")

@@ -11,7 +11,7 @@ import pytest
 
 from .fixture import TARGET
 from .ran import planned_target
-from .settings import add_setting, path_setting
+from .settings import add_setting, path_setting, usage_error
 from .targets import targets_of
 
 if TYPE_CHECKING:
@@ -85,13 +85,13 @@ def _start(config: pytest.Config) -> Recorder | None:
     if folder is None or any(config.getoption(name, False) for name in _RUNS_NO_TEST):
         return None
     if config.getoption("hilt_report") == "":  # probably an unset shell variable
-        raise pytest.UsageError("hilt: --hilt-report is empty; give it a folder")
+        raise usage_error("--hilt-report is empty; give it a folder")
     from ..report.recorder import Recorder
 
     try:
         return Recorder(folder, lambda: targets_of(config))
     except OSError as error:
-        raise pytest.UsageError(
-            f"hilt: cannot write the report in {folder}: {error.strerror}. "
-            "Give --hilt-report (hilt_report) a folder that you can write in."
+        raise usage_error(
+            f"cannot write the report in {folder}: {error.strerror}. "
+            "Give --hilt-report (hilt_report) a folder of its own that you can write in."
         ) from None

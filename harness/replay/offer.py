@@ -5,14 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hilt.passes.errors import HiltError, InputError
+from hilt.passes.errors import HiltError
 from hilt.targets.registry import TargetSpec
 
 from ..errors import failure_of
-from ..lab_file import DEFAULT_NAME
-from ..text import encodable, file_stem, printable
-from .archive import digest
-from .read import read_manifest
+from ..lab_file import lab_files
+from ..text import file_stem
+from .files import path_for
 from .write import write_bundle
 
 
@@ -40,7 +39,7 @@ def offer_bundle(error: BaseException, folder: Path, occasion: Occasion) -> Path
         return None
     message, path = str(error), None
     try:
-        path = _free_path(folder, occasion)
+        path = path_for(folder, file_stem(occasion.name), occasion.test, has_namesake=occasion.has_namesake)
         write_bundle(path, failure, message, occasion.spec, occasion.test, occasion.seeds)
         line = _command(path, occasion)
     except OSError as problem:
@@ -49,30 +48,19 @@ def offer_bundle(error: BaseException, folder: Path, occasion: Occasion) -> Path
         path, line = None, f"no bundle: {problem}"
     except Exception as problem:  # whatever broke, the mismatch matters more
         path, line = None, f"no bundle: hilt failed to write it ({type(problem).__name__}: {problem})"
-    error.args = (f"{message}\n  replay: {printable(line)}",)
+    add_replay_line(error, line)
     return path
 
 
-def _free_path(folder: Path, occasion: Occasion) -> Path:
-    stem = file_stem(occasion.name)
-    plain = folder / f"{stem}.zip"
-    if not occasion.has_namesake and _is_free(plain, occasion.test):
-        return plain
-    # No stem holds a "+", so this is no other test's plain name.
-    return folder / f"{stem}+{digest(encodable(occasion.test).encode())[:12]}.zip"
-
-
-def _is_free(path: Path, test: str) -> bool:
-    """An earlier run may have had other tests."""
-    try:
-        return not path.exists() or read_manifest(path).test == encodable(test)
-    except InputError:
-        return False
+def add_replay_line(error: BaseException, line: str) -> None:
+    error.args = (f"{error}\n  replay: {line}",)
 
 
 def _command(path: Path, occasion: Occasion) -> str:
     words, cwd, lab = ["hilt", "replay", _as_typed(path, occasion.cwd)], occasion.cwd, occasion.lab
-    if lab and occasion.spec and occasion.spec.device and cwd / lab != cwd / DEFAULT_NAME:
+    found = lab_files(cwd)  # as `hilt replay` looks for them
+    is_needed = (occasion.spec and occasion.spec.device) or len(found) > 1
+    if lab and is_needed and found != [cwd / lab]:
         words += ["--lab", _as_typed(lab, cwd)]
     return shlex.join(words)
 

@@ -10,20 +10,26 @@ from string import Template
 
 from hilt.targets.atomic import write_atomically
 
+from ..own_files import Recogniser, begins_with, json_of_format, require_own
+
 VERSION = 1
 PAGE_NAME = "index.html"
 _JSON_HEAD = b'{"format":"hilt-report","version":%d,"results":[' % VERSION
 _PAGE_END = b"</script>\n</body>\n</html>\n"
+_IS_PAGE = begins_with(
+    rb"<!doctype html>\n.{0,999}<title>hilt report</title>\n<style>"
+    rb'.*\n<script id="data" type="application/x-ndjson">\n\{"run":'
+)
 
 
 class ReportFiles:
     """Runs and results come already encoded. A settled result is written once, and once more at the end."""
 
     def __init__(self, folder: Path, run: bytes) -> None:
-        """Replaces an earlier run's files with an empty report."""
-        self._json = _GrowingFile(folder / "report.json", _JSON_HEAD)
+        """Replaces an earlier run's files with an empty report. Any other file there is an OSError."""
+        self._json = _GrowingFile(folder / "report.json", _JSON_HEAD, json_of_format("hilt-report"))
         # The page takes the last run that it can read, so it opens even if its end is cut off.
-        self._page = _GrowingFile(folder / PAGE_NAME, _page_head() + _page_line(b"run", run))
+        self._page = _GrowingFile(folder / PAGE_NAME, _page_head() + _page_line(b"run", run), _IS_PAGE)
         self._count = 0
         self.rewrite([], run)
 
@@ -56,8 +62,9 @@ class _GrowingFile:
     to a kill. So one write puts the new part of the body, and a new tail, over the old tail.
     """
 
-    def __init__(self, path: Path, head: bytes) -> None:
-        self._path = path
+    def __init__(self, path: Path, head: bytes, recognise: Recogniser) -> None:
+        require_own(path, recognise)  # so that neither file is written if one cannot be
+        self._path, self._recognise = path, recognise
         self._body = bytearray(head)
         self._written = 0
         self._tail = b""
@@ -68,6 +75,7 @@ class _GrowingFile:
 
     def rewrite(self, tail: bytes) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)
+        require_own(self._path, self._recognise)
         write_atomically(self._path, bytes(self._body) + tail)
         self._written, self._tail, self._identity = len(self._body), tail, self._path.stat()
 

@@ -9,12 +9,13 @@ from hilt.passes.errors import HiltError
 from hilt.targets.registry import TargetSpec
 
 from ..failure import Failure
+from ..replay.files import bundles_in, path_for
 from ..replay.write import write_bundle
 from ..text import file_stem
 
 MOST, MOST_PER_OPERATOR = 20, 2
 
-_FOLDER, _PREFIX = "replay", "validate-"
+_FOLDER = "replay"
 
 
 class Bundles:
@@ -24,20 +25,26 @@ class Bundles:
 
     def clear(self) -> None:
         """Those of the run whose report this one replaces."""
-        for path in (self._folder / _FOLDER).glob(f"{_PREFIX}*.zip"):
-            path.unlink(missing_ok=True)
+        for path, test in bundles_in(self._folder / _FOLDER).items():
+            if test and path.stem.partition("+")[0] == _stem(test):
+                path.unlink(missing_ok=True)
 
     def write(self, operator: str, test: str, failure: Failure, message: str) -> str | None:
         """Its path within the report's folder, if one was written."""
         if self._written.total() >= MOST or self._written[operator] >= MOST_PER_OPERATOR:
             return None
-        name = f"{_FOLDER}/{_PREFIX}{file_stem(test)}.zip"
         notes = tuple(map(self._scrub, failure.diagnosis.notes))
         diagnosis = replace(failure.diagnosis, notes=notes, blame=self._scrub(failure.diagnosis.blame))
-        public = replace(failure, diagnosis=diagnosis, log=self._scrub(failure.log))
+        device, log = self._scrub(failure.device), self._scrub(failure.log)
+        public = replace(failure, device=device, diagnosis=diagnosis, log=log)
         try:
-            write_bundle(self._folder / name, public, self._scrub(message), self._spec, test)
+            path = path_for(self._folder / _FOLDER, _stem(test), test)
+            write_bundle(path, public, self._scrub(message), self._spec, test)
         except (OSError, HiltError):  # the result itself matters more
             return None
         self._written[operator] += 1
-        return name
+        return f"{_FOLDER}/{path.name}"
+
+
+def _stem(test: str) -> str:
+    return f"validate-{file_stem(test)}"

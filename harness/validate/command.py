@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hilt.targets.registry import TargetSpec
 
-from ..text import file_stem, printable
+from ..text import file_stem
 from . import report
 from .results import Status, Validation
 from .run import Run
@@ -26,7 +26,7 @@ def validate(spec: TargetSpec, operators: Sequence[str], folder: Path | None) ->
             run.execute()
     finally:
         if run.validation.devices:
-            print(*map(printable, _summary(run.validation, folder)), sep="\n", flush=True)
+            print(*_summary(run.validation, folder), sep="\n", flush=True)
     return run.validation.counts()
 
 
@@ -41,7 +41,16 @@ def _summary(validation: Validation, folder: Path) -> Iterator[str]:
     if len(troubled) > _SHOWN:
         yield f"and {len(troubled) - _SHOWN:,} more in the report"
     yield report.verdict(validation)
-    yield f"report: {folder / report.TEXT_NAME}; send back the whole folder"
+    yield f"report: {folder / report.TEXT_NAME}; send back {_what_to_send(validation, folder)}"
+
+
+def _what_to_send(validation: Validation, folder: Path) -> str:
+    """The folder may also hold the user's models, or bundles with their weights."""
+    bundles = [Path(each.bundle) for each in validation.outcomes if each.bundle]
+    own = {Path(report.TEXT_NAME), Path(report.JSON_NAME), *bundles}
+    if all(path.relative_to(folder) in own or path.is_dir() for path in folder.rglob("*")):
+        return "the whole folder"
+    return f"only it, {report.JSON_NAME} and the bundles that it names, as the folder holds other files"
 
 
 @contextmanager

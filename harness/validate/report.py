@@ -10,6 +10,7 @@ from typing import Any
 from hilt.targets.atomic import write_atomically
 
 from .. import strict_json
+from ..own_files import begins_with, json_of_format, require_own
 from ..text import encodable
 from ..versions import versions
 from .causes import CAUSES
@@ -19,6 +20,8 @@ from .suite import TOSA_VERSION
 FORMAT_VERSION = 1
 JSON_NAME, TEXT_NAME = "validation.json", "validation.md"
 
+_FORMAT = "hilt-validation"
+_IS_TEXT = begins_with(rb"# Validation of [^\n]+\n\n`[^\n]+`\n\n[^\n]+\n\nStarted [^\n]+\n\n## Devices\n")
 _COMPILER = (Status.NOT_ACCEPTED, Status.COMPILER_BROKE)
 _ALWAYS_SHOWN = (Status.PASSED, Status.FAILED, Status.NOT_ACCEPTED)
 _LISTED = {
@@ -29,6 +32,8 @@ _LISTED = {
 
 
 def save(validation: Validation, folder: Path) -> None:
+    require_own(folder / JSON_NAME, json_of_format(_FORMAT))
+    require_own(folder / TEXT_NAME, _IS_TEXT)
     text = strict_json.dumps(_document(validation), indent=1)
     write_atomically(folder / JSON_NAME, f"{text}\n".encode())
     write_atomically(folder / TEXT_NAME, encodable("\n".join([*_page(validation), ""])).encode())
@@ -61,7 +66,7 @@ def verdict(validation: Validation) -> str:
 
 def _document(validation: Validation) -> dict[str, Any]:
     return {
-        "format": "hilt-validation",
+        "format": _FORMAT,
         "version": FORMAT_VERSION,
         "complete": validation.unfinished is None,
         "unfinished": validation.unfinished,

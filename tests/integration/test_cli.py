@@ -174,7 +174,6 @@ def test_crash_of_a_tool(command, monkeypatch):
 def test_lower_writes_stages_that_run_and_a_tosa_that_checks(command):
     folder = Path("hilt-out/conv")
     folder.mkdir(parents=True)
-    (folder / "conv.99-old.onnx").write_text("an earlier lowering's")
     (folder / "notes.onnx").write_text("the user's")
 
     status, out, _ = command("lower", "conv.onnx", "--input", "x.npy")
@@ -182,7 +181,7 @@ def test_lower_writes_stages_that_run_and_a_tosa_that_checks(command):
     assert "input 'x': int8[1, 3, 6, 7], scale" in out
     stages = sorted(folder.glob("conv.*.onnx"))
     assert len(stages) > 3
-    assert set(folder.iterdir()) == {*stages, folder / "conv.tosa", folder / "notes.onnx"}
+    assert set(folder.glob("[!.]*")) == {*stages, folder / "conv.tosa", folder / "notes.onnx"}
     as_written = onnxruntime.SessionOptions()  # its fused int8 kernels overflow on some CPUs
     as_written.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     expected, *staged = (

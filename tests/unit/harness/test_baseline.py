@@ -186,3 +186,24 @@ def test_key_of_an_engine_has_what_changes_the_figures(path):
         "gpu:onnxruntime tf32=True level=2",
         "tosa-fp",
     ]
+
+
+def test_update_keeps_comments_with_what_they_are_about(path):
+    path.write_text(
+        '# ours\nversion = 1\n# rack 1\n[e]\n# slow\n\n"t[#1]" = [ # see the log\n  { cycles = 1 }, # first\n'
+        "]\n# retired\n'gone' = [{ cycles = 1 }]\n# the end"
+    )
+    for cycles in (2, 3):
+        file.update(path, lambda _, n=cycles: {"e": {"a": [{}], "t[#1]": [{"cycles": n}]}})
+    assert path.read_text().partition("\n")[2] == (
+        '# ours\nversion = 1\n\n# rack 1\n["e"]\n"a" = [{}]\n# slow\n# see the log\n# first\n'
+        '"t[#1]" = [{ cycles = 3 }]\n\n# retired\n# the end\n'
+    )
+
+
+def test_no_test_id_is_taken_for_a_comment(path):
+    rng = random.Random(0)
+    tests = {"".join(rng.choices("a\"'\\#=[] \u2028\n", k=9)): [{"cycles": 1}] for _ in range(300)}
+    for engine in ("e#", "f'"):
+        file.update(path, lambda _, engine=engine: {engine: tests})
+    assert path.read_text() == file.render({"f'": tests})
