@@ -27,11 +27,25 @@ class Reading:
         checks = baseline.get(self.engine, {}).get(self.test, [])
         return checks[self.index] if self.index < len(checks) else {}
 
+    def matches(self, baseline: Baseline) -> bool:
+        """Whether its entry shares a figure with it, or rightly has none."""
+        checks = baseline.get(self.engine, {}).get(self.test, [])
+        if self.index >= len(checks):
+            return False
+        return bool(checks[self.index].keys() & self.figures.keys()) or checks[self.index] == self.figures
+
 
 def updated(
-    baseline: Baseline, runs: Sequence[Sequence[Reading]], gone: Collection[str], thresholds: Thresholds
+    baseline: Baseline,
+    runs: Sequence[Sequence[Reading]],
+    gone: Collection[str],
+    thresholds: Thresholds,
+    unused: Collection[tuple[str, str]] = (),
 ) -> Baseline:
-    """`runs` has the readings of each test that passed. The tests that are `gone` lose their entries."""
+    """`runs` has the readings of each test that passed. The tests that are `gone` lose their entries.
+
+    So does each engine and test of `unused`, which passed without a check.
+    """
     seen: dict[tuple[str, str], dict[int, list[Figures]]] = defaultdict(lambda: defaultdict(list))
     counts: dict[tuple[str, str], int] = defaultdict(int)
     for readings in runs:
@@ -39,7 +53,11 @@ def updated(
             seen[each.engine, each.test][each.index].append(each.figures)
             counts[each.engine, each.test] = max(counts[each.engine, each.test], len(readings))
     result = {
-        engine: {test: checks for test, checks in tests.items() if test not in gone}
+        engine: {
+            test: checks
+            for test, checks in tests.items()
+            if test not in gone and (engine, test) not in unused
+        }
         for engine, tests in baseline.items()
     }
     for (engine, test), checks in seen.items():
@@ -91,10 +109,6 @@ def describe_comparison(
         f"{name} of {counted(count, 'check')} on {engine} not compared: {side} has none"
         for (engine, name, side), count in sorted(one_sided.items())
     ]
-    if not compared:
-        gaps.insert(
-            0, f"NOTHING WAS COMPARED; the file has figures for: {', '.join(baseline) or 'no engine'}"
-        )
     return f"{compared} of {counted(len(readings), 'check')} compared: {worse} worse, {better} better", gaps
 
 

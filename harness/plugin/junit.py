@@ -1,11 +1,14 @@
-"""A test's figures as properties, which --junitxml writes."""
+"""What hilt adds to the file that --junitxml writes: a test's figures, and its attempts that failed."""
 
 from collections.abc import Generator, Iterator, Sequence
+from copy import copy
+from typing import Any
 
 import pytest
 
 from ..activity import Activity
 from ..errors import failure_of
+from ..report.results import is_rerun
 from .fixture import TARGET
 from .ran import activities_of
 
@@ -14,6 +17,36 @@ _SUMMED = ("cycles", "estimated_cycles")
 _LARGEST = ("sram_bytes", "flash_bytes")
 
 _BLAME = pytest.StashKey[dict[str, str]]()
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    plugins = session.config.pluginmanager
+    # pytest has no hook for this. The file's writer is there only with --junitxml, and in no worker.
+    key = getattr(plugins.get_plugin("junitxml"), "xml_key", None)
+    if key and (writer := session.config.stash.get(key, None)):
+        plugins.register(_Reruns(writer), "hilt-junit-reruns")
+
+
+class _Reruns:
+    """pytest knows no outcome "rerun", and writes such an attempt as a test case that passed."""
+
+    def __init__(self, writer: Any) -> None:
+        self._writer = writer
+        self._failed: dict[tuple[str, object], str] = {}
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        attempt = report.nodeid, getattr(report, "node", None)
+        if report.when == "setup":
+            self._failed.pop(attempt, None)
+        if is_rerun(report) and "hilt_engine" in dict(report.user_properties):
+            self._failed.setdefault(attempt, report.longreprtext)
+        if report.when == "teardown" and attempt in self._failed:
+            skipped = copy(report)
+            skipped.outcome, skipped.when, skipped.duration = "skipped", "call", 0
+            path, line, _ = report.location
+            skipped.longrepr = path, line or 0, f"failed, and was run again\n{self._failed.pop(attempt)}"
+            self._writer.pytest_runtest_logreport(skipped)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -51,6 +84,8 @@ def _figures(checks: Sequence[Activity]) -> Iterator[tuple[str, str]]:
         yield "max_steps", str(max(steps))
     if ratios := [each.sqnr_db for each in checks if each.sqnr_db is not None]:
         yield "sqnr_db", f"{min(ratios):.2f}"
+    if any(each.calibrated_on_inputs for each in checks):
+        yield "calibrated_on_inputs", "true"
     for name in (*_SUMMED, *_LARGEST):
         if checks and all(name in each.metrics for each in checks):  # a sum over some would mislead
             combine = sum if name in _SUMMED else max

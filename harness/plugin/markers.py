@@ -9,14 +9,18 @@ from hilt.targets.registry import TargetSpec
 
 from ..known_failure import KnownFailure, stage_of
 from ..target_patterns import matches, require_known
+from ..text import printable
 from .fixture import TARGET
-from .ran import activities_of, devices_behind, planned_target
+from .ran import activities_of, devices_behind, has_returned, planned_target
 from .targets import lab_of, targets_of
 
 _PLATFORMS = "hilt_platforms(*targets)"
 _XFAIL = "hilt_xfail(*targets, stage, reason)"
 
 _KNOWN = pytest.StashKey[list[KnownFailure]]()
+_CUT_SHORT = pytest.StashKey[list[str | None]]()
+"""For each subtest that did not pass: the reason for a known failure, "" for a skip, or None."""
+
 _DEVICES = pytest.StashKey[list[str]]()
 
 
@@ -33,11 +37,13 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     try:
         lists = [_platforms(mark, item.config) for mark in item.iter_markers("hilt_platforms")]
         if known := [_known_failure(mark, item.config) for mark in item.iter_markers("hilt_xfail")]:
-            item.stash[_KNOWN] = known
+            item.stash[_KNOWN], item.stash[_CUT_SHORT] = known, []
     except ConfigError as error:
         raise pytest.fail.Exception(f"wrong hilt marker: {error}", pytrace=False) from None
     for patterns in lists:
         if reason := _reason_to_skip(item, patterns):
+            if not item.config.pluginmanager.has_plugin("skipping"):  # which reads the marker
+                pytest.skip(reason)
             item.add_marker(pytest.mark.skip(reason=reason))
 
 
@@ -50,8 +56,10 @@ def pytest_runtest_makereport(
         return report
     if call.excinfo and report.failed and call.when != "teardown":
         _judge_failure(item, report, call.excinfo.value)
-    elif report.passed and call.when == "call":
+    if call.when == "call" and has_returned(item) and report.passed:
         _judge_pass(item, report)
+    elif call.when == "call" and not report.passed:
+        item.stash[_CUT_SHORT].append(getattr(report, "wasxfail", "" if report.skipped else None))
     return report
 
 
@@ -69,11 +77,13 @@ def _judge_failure(item: pytest.Item, report: pytest.TestReport, error: BaseExce
         if found and each.may_be(found)
     ]
     if reasons:
-        report.outcome, report.wasxfail = "skipped", reasons[0]
+        report.outcome, report.wasxfail = "skipped", printable(reasons[0])
         return
     how = f"at the stage '{found}'" if found else f"with {type(error).__name__}"
     expected = " or ".join(f"'{each.stage}' ({each.reason})" for each in known)
-    note = f"This is not the known failure: hilt_xfail expects {expected}, and the test failed {how}."
+    note = printable(
+        f"This is not the known failure: hilt_xfail expects {expected}, and the test failed {how}."
+    )
     report.__dict__["hilt_xfail_note"] = note
     if add_section := getattr(report.longrepr, "addsection", None):
         add_section("hilt_xfail", note)
@@ -83,12 +93,20 @@ def _judge_failure(item: pytest.Item, report: pytest.TestReport, error: BaseExce
 
 def _judge_pass(item: pytest.Item, report: pytest.TestReport) -> None:
     """In a pool, a test may pass because one of its checks went to a device that lacks the fault."""
+    if subtests := item.stash[_CUT_SHORT]:
+        if None not in subtests and (reason := next(filter(None, subtests), None)):
+            report.outcome, report.wasxfail, report.longrepr = (
+                "skipped",
+                reason,
+                "a subtest has a known failure",
+            )
+        return
     target = item.stash[TARGET]
     devices = [one for each in activities_of(item) for one in devices_behind(each, target)] or target.members
     for known in item.stash[_KNOWN]:
         if all(_applies(known.targets, device) for device in devices):
             report.outcome = "failed"
-            report.longrepr = (
+            report.longrepr = printable(
                 f"[XPASS(strict)] passed on {target.name}, where hilt_xfail expects a failure at the stage "
                 f"'{known.stage}' ({known.reason}). If that is cured, remove or narrow the marker."
             )
@@ -103,7 +121,7 @@ def _reason_to_skip(item: pytest.Item, patterns: Sequence[str]) -> str | None:
     reason = f"applies to {', '.join(patterns)}, not to {', '.join(target.name for target in targets)}"
     if some := [one.device for target in targets for one in target.members if _applies(patterns, one)]:
         reason += f" as a whole pool; use --target={','.join(some)}"
-    return reason
+    return printable(reason)
 
 
 def _applies(patterns: Sequence[str], device: TargetSpec) -> bool:

@@ -10,11 +10,20 @@ from ..activity import Activity
 from .fixture import ACTIVITIES
 
 _REPORTED = pytest.StashKey[list[Activity]]()
+_HAS_RETURNED = pytest.StashKey[bool]()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_call(item: pytest.Item) -> None:
+    """Reached only if the test raised nothing."""
+    item.stash[_HAS_RETURNED] = True
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
+    if report.when == "setup":
+        item.stash[_HAS_RETURNED] = False
     if ACTIVITIES in item.stash:
         earlier = [] if report.when == "setup" else item.stash.get(_REPORTED, [])  # a test may be run again
         latest = [Activity(**fields) for _, fields in getattr(report, "hilt_activities", ())]
@@ -29,6 +38,11 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object
     if _REPORTED in item.stash:
         del item.stash[_REPORTED]
     return result
+
+
+def has_returned(item: pytest.Item) -> bool:
+    """Until then, a call that is reported is a subtest's, or that of a test that raised."""
+    return item.stash.get(_HAS_RETURNED, False)
 
 
 def activities_of(item: pytest.Item) -> list[Activity]:

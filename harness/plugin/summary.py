@@ -1,6 +1,8 @@
 """The closing summary: what ran on which engine, and the lab's faults."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
 
 import pytest
 
@@ -8,31 +10,56 @@ from hilt.targets.pool.roster import Incident
 
 from ..activity import Activity
 from ..summary import Totals, summarize_incidents
+from ..text import counted, first_few, printable
+from .attempts import Attempts
+from .targets import passed_over
+
+_MAX_TESTS_SHOWN = 8
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.pluginmanager.register(_Summary(), "hilt-summary")
+    summary = _Summary()
+    config.pluginmanager.register(summary, "hilt-summary")
+    config.pluginmanager.register(Attempts(summary.add), "hilt-summary-attempts")
 
 
 class _Summary:
     def __init__(self) -> None:
         self._by_target: defaultdict[str, Totals] = defaultdict(Totals)
         self._incidents: list[tuple[str, Incident]] = []
+        self._reruns: Counter[str] = Counter()
+        self._files: set[str] = set()
 
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        for where, fields in getattr(report, "hilt_activities", ()):
-            self._by_target[where].add(Activity(**fields))
-        for fields in getattr(report, "hilt_incidents", ()):
-            self._incidents.append((report.nodeid, Incident(**fields)))
+    def add(self, reports: list[pytest.TestReport], is_replaced: bool) -> None:
+        """Of an attempt that failed and is run again, only what went wrong counts."""
+        test = reports[0].nodeid
+        activities = [each for report in reports for each in getattr(report, "hilt_activities", ())]
+        for where, fields in activities:
+            if not is_replaced or fields["outcome"] in ("mismatched", "error"):
+                self._by_target[where].add(Activity(**fields))
+        for report in reports:
+            self._incidents += [(test, Incident(**each)) for each in getattr(report, "hilt_incidents", ())]
+        if activities:
+            self._files.add(test.partition("::")[0])
+        if activities and is_replaced:
+            self._reruns[test] += 1
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self._by_target:
+        if self._files:
             terminalreporter.section("hilt")
+        for line, is_warning in self._lines(terminalreporter.config):
+            terminalreporter.line(printable(line), yellow=is_warning)
+
+    def _lines(self, config: pytest.Config) -> Iterator[tuple[str, bool]]:
         for target, totals in sorted(self._by_target.items()):
-            terminalreporter.line(target)
-            for line in totals.lines():
-                terminalreporter.line(f"  {line}")
+            yield target, False
+            yield from ((f"  {line}", False) for line in totals.lines())
+        if self._reruns:
+            tests = first_few(sorted(self._reruns), _MAX_TESTS_SHOWN)
+            yield f"{counted(self._reruns.total(), 'attempt')} failed and ran again: {tests}", True
         if self._incidents:
-            terminalreporter.line("faults of the lab", yellow=True)
-            for line in summarize_incidents(self._incidents):
-                terminalreporter.line(f"  {line}")
+            yield "faults of the lab", True
+            yield from ((f"  {line}", False) for line in summarize_incidents(self._incidents))
+        if self._files:
+            folders = sorted({config.rootpath / Path(file).parent for file in self._files})
+            yield from ((line, True) for line in passed_over(config, folders))

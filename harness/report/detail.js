@@ -9,6 +9,7 @@ function detail(result) {
     html("div", { class: "title" }, badge(result.outcome), html("span", { class: "quiet" }, where.filter(Boolean).join(" · "))),
     html("h2", {}, result.id),
     result.outcome === "uncompared" && html("p", {}, "The test passed, but hilt compared no output of the device."),
+    result.outcome === "flaky" && html("p", {}, "The test failed, and passed only when it was run again."),
     result.reason && html("p", { class: "reason" }, `Reason: ${result.reason}`),
     result.warnings.map((text) => html("p", { class: "notice warn" }, `△ ${text}`)),
     result.problems.map((each) => problemView(each, result.problems.length > 1)),
@@ -17,6 +18,10 @@ function detail(result) {
       table(["Device", "What", "Why"], result.incidents.map((each) => [each.device, INCIDENTS[each.kind], each.reason])),
     ],
     result.checks.length > 0 && [html("h3", {}, "Checks"), checksTable(result.checks)],
+    result.reruns.map((attempt, index) => folded(`Attempt ${index + 1}: ${OUTCOMES[attempt.outcome].label}`, () => [
+      attempt.problems.map((each) => problemView(each, attempt.problems.length > 1)),
+      attempt.checks.length > 0 && checksTable(attempt.checks),
+    ])),
     Object.entries(result.logs).map(([title, text]) => folded(title, () => html("pre", {}, text))),
   ];
 }
@@ -51,8 +56,11 @@ function problemView(problem, isOneOfMany) {
 }
 
 function bundleLink(path) {
-  const href = (path.startsWith("/") ? "file://" : "./") + path.split("/").map(encodeURIComponent).join("/");
-  return html("a", { href, download: "" }, path.split("/").at(-1));
+  const href = `./${path.split("/").map(encodeURIComponent).join("/")}`;
+  return [
+    html("a", { href, download: "" }, path.split("/").at(-1)),
+    path.startsWith("../") && html("small", {}, "It is outside this folder, on the machine that ran the test. --hilt-report-bundles puts it here."),
+  ];
 }
 
 function layersTable(layers) {
@@ -76,7 +84,7 @@ function checksTable(checks) {
     [check.engine, html("div", { class: "quiet" }, check.device), check.host_nodes.length > 0 && `on the host: ${check.host_nodes.join(", ")}`],
     check.compared_with.join(", "),
     String(check.max_steps ?? ""),
-    decibels(check.sqnr_db),
+    [decibels(check.sqnr_db), check.calibrated_on_inputs && html("small", {}, "calibrated on the checked inputs")],
     Object.entries(check.metrics).map(metric),
   ]);
   return table(["Check", "Ran on", "Compared with", "Steps", "SQNR", "Metrics"], rows);

@@ -12,6 +12,7 @@ const OUTCOMES = {
   unfinished: { mark: "…", label: "Unfinished", group: "Other failures", tone: "other" },
   // No result has this outcome: it filters for those with incidents, whatever their outcome.
   incident: { mark: "↻", label: "Retry or quarantine", group: "Lab faults", tone: "lab" },
+  flaky: { mark: "≈", label: "Failed, then passed", group: "Passed", tone: "warn" },
   weak: { mark: "△", label: "Weak check", group: "Passed", tone: "warn" },
   uncompared: { mark: "○", label: "Nothing compared", group: "Passed", tone: "warn" },
   known: { mark: "K", label: "Known failure", group: "Expected", tone: "idle" },

@@ -34,7 +34,7 @@ function wordsOf(result) {
     result.id,
     result.reason,
     ...result.warnings,
-    ...result.problems.flatMap((each) => [each.message, each.diagnosis?.layer?.node]),
+    ...[result, ...result.reruns].flatMap((each) => each.problems).flatMap((each) => [each.message, each.diagnosis?.layer?.node]),
     ...result.checks.flatMap((each) => [each.model, each.device]),
     ...result.incidents.flatMap((each) => [each.device, each.reason]),
   ].join("\n").toLowerCase();
@@ -162,7 +162,7 @@ function showMoreRows() {
 }
 
 /** The worst steps and SQNR of a test's checks, and their cycles in all. Estimates are summed apart. */
-function figures({ checks }) {
+function figures({ checks, reruns }) {
   const all = (pick) => checks.map(pick).filter((value) => value != null).map(number);
   const [steps, ratios] = [all((each) => each.max_steps), all((each) => each.sqnr_db)];
   const measured = all((each) => each.metrics.cycles);
@@ -175,6 +175,8 @@ function figures({ checks }) {
     measured.length && `${sum(measured)} cycles`,
     estimated.length && `${sum(estimated)} cycles (est.)`,
     checks.some((each) => each.host_nodes.length) && "partly on host",
+    checks.some((each) => each.calibrated_on_inputs) && "calibrated on its inputs",
+    reruns.length && counted(reruns.length + 1, "attempt"),
   ].filter(Boolean);
 }
 

@@ -13,6 +13,7 @@ import pytest
 from hilt.targets.registry import TargetSpec
 
 from ..errors import WeakCheckWarning
+from ..text import printable
 from ..versions import versions
 from .files import PAGE_NAME, ReportFiles
 from .plain import encode, excerpt
@@ -87,6 +88,8 @@ class Recorder:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         worker = getattr(report, "node", None)
         result = self._latest.get(worker)
+        if not (result and result.id == report.nodeid):
+            result = self._take_over(report.nodeid, worker) or result
         if result is None or result.id != report.nodeid or (result.ended and report.when == "setup"):
             if result:
                 self._files.settle(result.encoded())
@@ -135,9 +138,19 @@ class Recorder:
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._write_error:
-            terminalreporter.line(f"hilt: the report is incomplete: {self._write_error}", red=True)
+            terminalreporter.line(printable(f"hilt: the report is incomplete: {self._write_error}"), red=True)
         else:
-            terminalreporter.write_sep("-", f"hilt report: {self._folder / PAGE_NAME}")
+            terminalreporter.write_sep("-", printable(f"hilt report: {self._folder / PAGE_NAME}"))
+
+    def _take_over(self, test: str, worker: object) -> Result | None:
+        """The result of a test whose worker crashed, and that `worker` runs again."""
+        for other, result in self._latest.items():
+            if result.id == test and result.awaits_rerun and result.outcome == "crashed":
+                if previous := self._latest.get(worker):
+                    self._files.settle(previous.encoded())
+                self._latest[worker] = self._latest.pop(other)
+                return result
+        return None
 
     def _expect(self, ids: Sequence[str]) -> None:
         self._rows = Rows(ids, list(self._targets))
@@ -149,7 +162,8 @@ class Recorder:
             self._files.update(self._unsettled(), self._encoded_run())
 
     def _unsettled(self) -> list[bytes]:
-        starting = [Result(test, *self._rows.place(test)) for test in self._starting]
+        again = {result.id for result in self._latest.values() if result.awaits_rerun}
+        starting = [Result(test, *self._rows.place(test)) for test in self._starting if test not in again]
         return [result.encoded() for result in (*self._latest.values(), *starting)]
 
     def _encoded_run(self) -> bytes:

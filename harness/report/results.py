@@ -1,6 +1,7 @@
 """One test's entry in the report, put together from pytest's reports of its phases."""
 
 import json
+import os
 import shlex
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -49,31 +50,46 @@ class Result:
     incidents: list[dict[str, str]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     logs: dict[str, str] = field(default_factory=dict)
+    reruns: list[dict[str, Any]] = field(default_factory=list)
+    """The earlier attempts, which failed. `checks` and `problems` are the last attempt's."""
+
     _verdict: str = "unfinished"
     """The outcome, failures apart."""
 
+    _awaits_rerun: bool = False
+
+    @property
+    def awaits_rerun(self) -> bool:
+        return self._awaits_rerun
+
     def add(self, report: pytest.TestReport | pytest.CollectReport, folder: Path) -> None:
         """`folder` is the report's, from which bundles are linked."""
+        # pytest-rerunfailures holds back an attempt's own reports, so a subtest's may come first.
+        if self._awaits_rerun and (report.when in ("setup", _CRASH_PHASE) or is_subtest(report)):
+            self.reruns.append({"outcome": self.outcome, "checks": self.checks, "problems": self.problems})
+            self.checks, self.problems, self.warnings = [], [], []
+            self._verdict, self._awaits_rerun = "unfinished", False
+        self._awaits_rerun |= is_rerun(report)
         self.checks += [activity for _, activity in getattr(report, "hilt_activities", ())]
         self.incidents += [
             each | {"reason": excerpt(each["reason"])} for each in getattr(report, "hilt_incidents", ())
         ]
         is_known = hasattr(report, "wasxfail")
-        if report.failed or (report.skipped and is_known):
+        if report.failed or (report.skipped and is_known) or (is_rerun(report) and report.longrepr):
             self.problems.append(_problem(report, folder))
         if self.problems or self.incidents:
             self.logs |= {title: excerpt(text) for title, text in report.sections}
         if is_subtest(report):
             return
         self.seconds += getattr(report, "duration", 0.0)
-        self.ended = report.when not in ("setup", "call")
+        self.ended = report.when not in ("setup", "call") and not self._awaits_rerun
         if is_known:
             self.reason = excerpt(report.wasxfail)
         if report.skipped:
             self._verdict = "known" if is_known else "skipped"
             if not is_known and isinstance(report.longrepr, tuple):
                 self.reason = excerpt(report.longrepr[2].removeprefix("Skipped: "))
-        elif report.when == "call":
+        elif report.when == "call" and report.passed:
             self._verdict = "passed"
 
     @property
@@ -82,6 +98,8 @@ class Result:
             return str(next((kind for kind in kinds if kind != "known"), "known"))
         if self._verdict != "passed":
             return self._verdict
+        if self.reruns:
+            return "flaky"
         if self.target and not any(check["compared_with"] for check in self.checks):
             return "uncompared"
         return "weak" if self.warnings else "passed"
@@ -93,6 +111,11 @@ class Result:
 
 def is_subtest(report: pytest.TestReport | pytest.CollectReport) -> bool:
     return hasattr(report, "context")
+
+
+def is_rerun(report: pytest.TestReport | pytest.CollectReport) -> bool:
+    """Whether it failed, and pytest-rerunfailures will run the test again."""
+    return str(report.outcome) == "rerun"
 
 
 def _problem(report: pytest.TestReport | pytest.CollectReport, folder: Path) -> dict[str, Any]:
@@ -107,10 +130,10 @@ def _problem(report: pytest.TestReport | pytest.CollectReport, folder: Path) -> 
     }
     if note := getattr(report, "hilt_xfail_note", None):
         problem["message"] += f"\nhilt_xfail: {excerpt(note)}"
-    if not report.failed:
+    if report.skipped:
         problem["kind"] = "known"
     if bundle := getattr(report, "hilt_bundle", None):
-        path = Path(bundle).resolve()
-        shown = path.relative_to(folder) if path.is_relative_to(folder) else path
-        problem |= {"bundle": shown.as_posix(), "replay": shlex.join(["hilt", "replay", str(shown)])}
+        shown = Path(os.path.relpath(Path(bundle).resolve(), folder))
+        typed = f"./{shown}" if str(shown).startswith("-") else str(shown)
+        problem |= {"bundle": shown.as_posix(), "replay": shlex.join(["hilt", "replay", typed])}
     return problem

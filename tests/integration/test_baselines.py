@@ -8,6 +8,7 @@ import pytest
 from hilt.harness import connect
 from hilt.harness.diagnosis import Layer
 from support.checkout import ROOT
+from support.report_suite import read_report
 from support.scripted_checks import outcomes, scripted_runner
 from support.small_models import conv, sample
 
@@ -167,9 +168,21 @@ def test_junit_properties(pytester, run):
     }
 
 
+def test_junit_and_report_say_which_check_calibrated_on_its_inputs(pytester, run):
+    write_tests(pytester, both="hilt.check(); hilt.check(own=True)", held_out="hilt.check()")
+    run("--junitxml=j.xml", "--hilt-report=r")
+    found = [
+        {k: v for k, v in each.items() if "calib" in k}
+        for each in properties(pytester.path / "j.xml").values()
+    ]
+    assert found == [{"calibrated_on_inputs": "true", "check2_calibrated_on_inputs": "true"}, {}]
+    checks = read_report(pytester.path / "r")["results"][0]["checks"]
+    assert [each["calibrated_on_inputs"] for each in checks] == [False, True]
+
+
 def test_real_checks_under_xdist_with_a_worker_that_lacks_the_file(pytester, monkeypatch):
     with connect("corstone-300:model") as target:
-        real = target.check(conv(), sample())
+        real = target.check(conv(), sample(), calibration=[1.1 * sample()])
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
     pytester.makepyfile(
         test_it="""
@@ -177,7 +190,7 @@ def test_real_checks_under_xdist_with_a_worker_that_lacks_the_file(pytester, mon
         from hilt.harness import Tolerance
         from support.small_models import conv, determinant, sample
 
-        def test_conv(hilt): hilt.check(conv(), sample())
+        def test_conv(hilt): hilt.check(conv(), sample(), calibration=[1.1 * sample()])
 
         @pytest.mark.hilt_xfail("corstone", stage="unsupported", reason="no Det")
         def test_det(hilt): hilt.check(determinant(), sample(shape=(2, 3, 3)))
@@ -220,3 +233,77 @@ def test_real_checks_under_xdist_with_a_worker_that_lacks_the_file(pytester, mon
     assert stored(pytester, "corstone-300:model") == {
         "conv": [{"sqnr_db": round(real.sqnr_db, 1), **real.metrics}]
     }
+
+
+def test_fewer_checks_than_the_entry_fail_until_an_update(pytester, run):
+    later = "request.addfinalizer(lambda: hilt.check({}))"
+    two = "hilt.check(); hilt.check()"
+    write_tests(
+        pytester, fewer=two, none=two, plain=two, moved=two, teardown=later.format(40), lost=later.format(40)
+    )
+    run(BASELINE, UPDATE, "--target=tosa-int,tosa-fp")
+    write_tests(
+        pytester,
+        fewer="hilt.check()",
+        none="pass",
+        moved=f"hilt.check(); {later.format(40)}",
+        teardown=later.format(30),
+        lost="pass\ndef test_plain(): pass",
+    )
+    result = run(BASELINE)
+    failed = {
+        name.partition("[")[0]: each.longreprtext for name, each in outcomes(result).items() if each.failed
+    }
+    assert failed.keys() == {f"test_{name}" for name in ("fewer", "none", "plain", "teardown", "lost")}
+    assert "on tosa-int\n  the test made 1 check, and its entry has 2" in failed["test_fewer"]
+    assert "sqnr_db was 40.0, is now 30.0" in failed["test_teardown"]
+    run(BASELINE, UPDATE)
+    assert run(BASELINE).ret == 0
+    assert (stored(pytester).keys(), len(stored(pytester, "tosa-fp"))) == ({"fewer", "moved", "teardown"}, 6)
+
+
+def test_tests_that_did_not_run_to_their_end_are_not_short_of_checks(pytester, run):
+    source = """
+        import pytest
+        LATER = {}
+
+        def test_deselected(hilt): hilt.check()
+        def test_by_target(hilt):
+            if hilt.engine == "tosa-fp": hilt.check()
+
+        @pytest.mark.skipif(LATER, reason="")
+        def test_skipped(hilt): hilt.check()
+
+        @pytest.mark.parametrize("stop", [pytest.skip, pytest.xfail])
+        def test_stops(hilt, stop):
+            hilt.check()
+            if LATER: stop()
+            hilt.check()
+
+        def test_subtests(hilt, subtests):
+            for sqnr_db in (50, 40, 30):
+                with subtests.test():
+                    if LATER and sqnr_db == 40: pytest.skip()
+                    hilt.check(sqnr_db)
+    """
+    pytester.makepyfile(test_it=source.format(False))
+    run(BASELINE, UPDATE, "--target=tosa-int,tosa-fp")
+    pytester.makepyfile(test_it=source.format(True))
+    result = run(BASELINE, "-k", "not deselected")
+    assert result.ret == 0
+    result.stdout.fnmatch_lines(["  1 of 1 check compared: *", "  checks after a subtest*test_subtests*"])
+    for options in (["-k", "skipped"], ["-k", "by_target"], ["--setup-only"]):
+        assert run(BASELINE, *options).ret == 0
+
+
+def test_baseline_that_matches_no_check_fails_the_run(pytester, run):
+    write_tests(pytester, any="hilt.check()", figureless="hilt.check(None)")
+    run(BASELINE, UPDATE)
+    assert run(BASELINE, "-k", "figureless").ret == 0
+    assert run(BASELINE, "--target=tosa-fp", "--hilt-report=r").ret == 1
+    assert "NOTHING WAS COMPARED" in read_report(pytester.path / "r")["run"]["notes"][0]
+    for bodies in ({"any": "hilt.check(None, cycles=5)"}, {"renamed": "hilt.check()"}, {"renamed": "pass"}):
+        write_tests(pytester, **bodies)
+        result = run(BASELINE)
+        assert result.ret == 1
+        result.stdout.fnmatch_lines(["  NOTHING WAS COMPARED; *", "*1 passed*"])

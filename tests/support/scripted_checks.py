@@ -20,8 +20,11 @@ engine = "model"
 """
 
 
-def _check(self, sqnr_db=40.0, *, steps=0, device="", stage=None, pass_name=None, layer=None, **metrics):
+def _check(
+    self, sqnr_db=40.0, *, steps=0, device="", stage=None, pass_name=None, layer=None, own=False, **metrics
+):
     activity = Activity(self.engine, "passed", ("script",), steps, sqnr_db, device=device, metrics=metrics)
+    activity = replace(activity, calibrated_on_inputs=own)
     self._record(replace(activity, outcome="mismatched") if stage else activity)
     if stage:
         diagnosis = Diagnosis(stage, "as told", pass_name, layer=layer)
