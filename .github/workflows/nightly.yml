@@ -31,6 +31,6 @@ jobs:
         uses: actions/upload-artifact@v7
         with:
           name: hilt-nightly-${{ github.run_attempt }}
-          path: hilt-out/nightly
+          path: hilt-out/nightly # not hilt-out itself, whose replay bundles hold weights and inputs
           if-no-files-found: error
           retention-days: 30

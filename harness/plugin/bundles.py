@@ -2,15 +2,18 @@
 
 from collections import Counter
 from collections.abc import Generator
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+from hilt.passes.errors import ConfigError
+
 from ..errors import failure_of
-from ..lab_file import DEFAULT_NAME
-from ..text import file_stem
+from ..text import counted, file_stem, printable
 from .fixture import TARGET
-from .settings import add_setting, path_setting
+from .settings import add_setting, add_switch, path_setting, switch_setting
+from .targets import lab_of
 
 SEEDS = pytest.StashKey[dict[str, int]]()
 """On a test: the seeds that its data came from, by name, for its bundle.
@@ -20,12 +23,47 @@ A case file's item sets `item.stash[SEEDS] = {"case": seed}`. PyTorch's and pyte
 
 _BUNDLES = pytest.StashKey[int]()
 _STEMS = pytest.StashKey[Counter[str]]()
+_NOTICE = pytest.StashKey[str]()
+_FOLDER = pytest.StashKey[Path | None]()
 _DEFAULT_FOLDER = "hilt-out"
+_IN_REPORT = "replay"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    purpose = f"for replay bundles, without --hilt-report (default: {_DEFAULT_FOLDER} in the root folder)"
-    add_setting(parser, "hilt_out", "DIR", purpose)
+    add_setting(
+        parser, "hilt_out", "DIR", f"for replay bundles (default: {_DEFAULT_FOLDER} in the root folder)"
+    )
+    purpose = "put replay bundles, which hold weights and inputs, in the folder of --hilt-report"
+    add_switch(parser, "hilt_report_bundles", purpose)
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    """Bundles that an earlier run left in the report's folder would be published with this run's report."""
+    config = session.config
+    folder = config.stash[_FOLDER] = _folder(config)
+    if not config.pluginmanager.has_plugin("hilt-report") or not (
+        report := path_setting(config, "hilt_report")
+    ):
+        return
+    if (folder and _is_within(folder, report)) or not any((report / _IN_REPORT).glob("*.zip")):
+        return
+    from ..replay.files import bundles_in, move_bundle
+
+    old = [path for path, test in bundles_in(report / _IN_REPORT).items() if "::" in test]
+    if not old:
+        return
+    what = f"{counted(len(old), 'bundle')} of earlier runs, with weights and inputs,"
+    config.stash[_NOTICE] = f"hilt: could not move {what} out of {report / _IN_REPORT}"
+    if folder:
+        with suppress(OSError):
+            for path in old:
+                move_bundle(path, folder)
+            config.stash[_NOTICE] = f"hilt: moved {what} from {report / _IN_REPORT} to {folder}"
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
+    if _NOTICE in config.stash:
+        terminalreporter.line(printable(config.stash[_NOTICE]), yellow=True)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -50,9 +88,13 @@ def pytest_runtest_makereport(
 
 
 def _offer(item: pytest.Item, error: BaseException) -> Path | None:
-    from ..replay.offer import Occasion, offer_bundle
+    from ..replay.offer import Occasion, add_replay_line, offer_bundle
 
     config = item.config
+    if (folder := config.stash[_FOLDER]) is None:
+        cure = "name another folder with --hilt-out, or allow it with --hilt-report-bundles"
+        add_replay_line(error, f"no bundle: {_DEFAULT_FOLDER} is in the report's folder; {cure}")
+        return None
     count = item.stash[_BUNDLES] = item.stash.get(_BUNDLES, 0) + 1  # subtests and a teardown fail too
     seeds = dict(item.stash.get(SEEDS, {}))
     if isinstance(seed := config.getoption("randomly_seed", None), int):
@@ -62,17 +104,31 @@ def _offer(item: pytest.Item, error: BaseException) -> Path | None:
         name=item.name,
         spec=item.stash.get(TARGET, None),
         cwd=config.invocation_params.dir,
-        lab=path_setting(config, "hilt_lab") or config.rootpath / DEFAULT_NAME,
+        lab=_lab_path(config),
         seeds=seeds,
         has_namesake=count > 1 or _has_namesake(item),
     )
-    return offer_bundle(error, _folder(config), occasion)
+    return offer_bundle(error, folder, occasion)
 
 
-def _folder(config: pytest.Config) -> Path:
-    if report := path_setting(config, "hilt_report"):
-        return report / "replay"
-    return path_setting(config, "hilt_out") or config.rootpath / _DEFAULT_FOLDER
+def _folder(config: pytest.Config) -> Path | None:
+    """CI publishes the report's folder, so a bundle goes there only on request."""
+    report, named = path_setting(config, "hilt_report"), path_setting(config, "hilt_out")
+    if switch_setting(config, "hilt_report_bundles") and report:
+        return report / _IN_REPORT
+    default = config.rootpath / _DEFAULT_FOLDER
+    return named or (None if report and _is_within(default, report) else default)
+
+
+def _is_within(folder: Path, other: Path) -> bool:
+    return folder.resolve().is_relative_to(other.resolve())
+
+
+def _lab_path(config: pytest.Config) -> Path | None:
+    try:
+        return lab.path if (lab := lab_of(config)) else None
+    except ConfigError:  # a test that calls `connect` itself may not need it
+        return None
 
 
 def _has_namesake(item: pytest.Item) -> bool:

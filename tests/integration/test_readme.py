@@ -24,4 +24,5 @@ def test_a_failing_model_leads_to_its_layer(pytester):
     assert [x for x in message.splitlines() if without_figures(x) not in without_figures(printed)] == []
     assert "Captured log" not in printed
     assert (pytester.path / "report/index.html").exists()
+    assert not list(pytester.path.glob("report/**/*.zip"))
     assert main(re.search(r"replay: hilt (.*)", message)[1].split()) == 1

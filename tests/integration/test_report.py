@@ -96,7 +96,7 @@ def test_every_outcome_and_crashed_workers_under_xdist(pytester, folder):
     (problem,) = results["test_mismatch"]["problems"]
     assert (problem["diagnosis"]["stage"], problem["diagnosis"]["layer"]["node"]) == ("quantization", "x")
     assert sum(problem["diagnosis"]["errors"]["counts"]) == 8 * 4 * 5
-    assert problem["bundle"].startswith("replay/")
+    assert problem["bundle"].startswith("../hilt-out/")
     assert (folder / problem["bundle"]).is_file()
 
     assert set(typed_keys(json.loads(VERSION_1.read_bytes()))) - set(typed_keys(report)) == set()

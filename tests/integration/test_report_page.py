@@ -88,7 +88,7 @@ def page(browser, folder):
 
 def test_page(page, folder, subtests):
     """One test, so that pytest-xdist's workers do not each run the suite and start a browser."""
-    for check in (matrix, filters, failure, plots, markup, keyboard, colours, long_and_unfinished):
+    for check in (matrix, filters, failure, plots, markup, keyboard, colours, caveats, long_and_unfinished):
         page.open(folder)
         with subtests.test(check.__name__):
             check(page, folder)
@@ -141,7 +141,8 @@ def failure(page, folder):
     assert page.each("figure", "each.className") == ["layers", "histogram", "map"]
     bundle = Path(unquote(urlsplit(page.one("#detail a").get_property("href")).path))
     assert bundle.is_file()
-    assert folder / shlex.split(page.one(".command").text)[2] == bundle
+    assert (folder / shlex.split(page.one(".command").text)[2]).resolve() == bundle
+    assert "It is outside this folder" in facts["Bundle"]
 
 
 def plots(page, folder):
@@ -202,6 +203,25 @@ def colours(page, folder):
         grounds.update(page.each("body", "getComputedStyle(each).backgroundColor"))
         assert page.each("html", "each.scrollWidth <= innerWidth") == [True]
     assert len(grounds) == 2
+
+
+def caveats(page, folder):
+    report = read_report(folder)
+    passed, failed = (by_name(report)[name] for name in ("test_passed", "test_mismatch"))
+    checks = [each | {"calibrated_on_inputs": bool(index)} for index, each in enumerate(passed["checks"])]
+    attempt = {key: failed[key] for key in ("outcome", "checks", "problems")}
+    attempt["problems"] = [failed["problems"][0] | {"bundle": "replay/a #1.zip"}]
+    flaky = passed | {"outcome": "flaky", "checks": checks, "reruns": [attempt]}
+    ReportFiles(folder / "flaky", encode(report["run"])).update([encode(flaky)], encode(report["run"]))
+    page.open(folder / "flaky")
+    assert page.each(".cell .verdict") == ["≈Failed, then passed"]
+    assert page.each(".cell small span")[-2:] == ["calibrated on its inputs", "2 attempts"]
+    assert ["calibrated on the" in row for row in page.each("#detail tbody tr")] == [False, True]
+    page.one("#detail summary").click()
+    page.browser.execute_async_script("requestAnimationFrame(() => setTimeout(arguments[0]))")
+    assert page.each("#detail a", "[each.href, each.nextSibling]") == [
+        [(folder / "flaky/replay/a #1.zip").as_uri(), None]
+    ]
 
 
 def long_and_unfinished(page, folder):
