@@ -16,6 +16,7 @@ _MODULES = [
     "bundles",
     "case_files",
     "report",
+    "terminal",
 ]
 
 pytest_plugins = [f"{__name__}.{module}" for module in _MODULES]

@@ -1,7 +1,7 @@
 """The traceback of one of hilt's errors shows the user's code alone. The message says the rest."""
 
 import sysconfig
-from types import TracebackType
+from types import FrameType, TracebackType
 
 import pytest
 
@@ -9,12 +9,12 @@ import pytest
 def hide_own_frames(excinfo: pytest.ExceptionInfo[BaseException]) -> None:
     """From the first call into hilt on, keep only the user's code that hilt called in turn."""
     last = excinfo.tb
-    while last.tb_next and not _is_hilts(last.tb_next):
+    while last.tb_next and not is_hilts(last.tb_next.tb_frame):
         last = last.tb_next
     if not (entry := last.tb_next):
         return
     while entry:
-        if not _is_hilts(entry) and not _is_installed(entry):
+        if not is_hilts(entry.tb_frame) and not _is_installed(entry):
             last.tb_next = entry
             last = entry
         entry = entry.tb_next
@@ -23,8 +23,10 @@ def hide_own_frames(excinfo: pytest.ExceptionInfo[BaseException]) -> None:
     excinfo.value.__cause__ = None  # which also hides the context
 
 
-def _is_hilts(entry: TracebackType) -> bool:
-    return str(entry.tb_frame.f_globals.get("__name__")).startswith("hilt.")
+def is_hilts(frame: FrameType) -> bool:
+    """A hook that wraps the test is above the user's code, and does not count."""
+    is_hook = frame.f_code.co_name == "pytest_pyfunc_call"
+    return str(frame.f_globals.get("__name__")).startswith("hilt.") and not is_hook
 
 
 def _is_installed(entry: TracebackType) -> bool:
