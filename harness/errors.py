@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hilt.passes.errors import HiltError, InputError, UnsupportedModel
+
+from .text import printable
 
 if TYPE_CHECKING:
     from .failure import Failure
@@ -21,11 +22,12 @@ class Mismatch(HiltError, AssertionError):
 
     def save_bundle(self, path: str | os.PathLike[str]) -> None:
         """Write the zip that `hilt replay` runs again, and make its folder if need be."""
+        from .replay.files import replaceable
         from .replay.write import write_bundle
 
         if self._failure is None:
             raise InputError("only a mismatch that `check` raised has a bundle; check the model instead")
-        write_bundle(Path(path), self._failure, str(self), self._failure.spec)
+        write_bundle(replaceable(path), self._failure, str(self), self._failure.spec)
 
 
 def mismatch(message: str, failure: Failure) -> Mismatch:
@@ -45,6 +47,9 @@ class Regression(HiltError, AssertionError):
 
 class WeakCheckWarning(UserWarning):
     """A check passed on an output that would hide most faults, such as a constant one."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 @contextmanager
