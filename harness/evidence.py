@@ -72,7 +72,7 @@ class Evidence:
     """By output index, how many values the device never wrote."""
 
     sizes: Mapping[int, Sizes] = field(default_factory=dict)
-    """By output index."""
+    """By output index, for all outputs or for none."""
 
     silicon: Expected | None = None
     """From hilt's model of the NPU on the same command stream, where the reference is missing or inexact."""

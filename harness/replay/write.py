@@ -118,7 +118,7 @@ class _Members:
             after_quantization=sorted(evidence.after_quantization),
             precision=evidence.precision,
             is_segment=evidence.is_segment,
-            sizes=[self._add_sizes(folder, i, evidence.sizes_of(i)) for i in range(len(evidence.ports))],
+            sizes=[self._add_sizes(folder, i, evidence.sizes_of(i)) for i in range(len(evidence.sizes))],
             silicon=self._add_expected(f"{folder}/silicon", evidence.silicon),
             float_graph=self._add_expected(f"{folder}/float-graph", evidence.float_graph),
             quantized_graph=self._add_expected(f"{folder}/quantized-graph", evidence.quantized_graph),

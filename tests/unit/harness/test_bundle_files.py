@@ -13,7 +13,7 @@ import pytest
 
 from hilt.harness import Tolerance
 from hilt.harness.diagnosis import Diagnosis, Layer, LayerNoise
-from hilt.harness.evidence import Evidence, Expected
+from hilt.harness.evidence import Evidence, Expected, Sizes
 from hilt.harness.failure import Failure, Trial
 from hilt.harness.replay import archive
 from hilt.harness.replay.read import read_bundle
@@ -32,7 +32,7 @@ PROGRAM = Program(
     (Port("y", 0, (3, 2), FLOAT, INT8, Quantization(1 / 3, 5)),),
 )
 X = np.arange(6, dtype=np.int8).reshape(2, 3)
-TRIAL = Trial(
+TRIAL_V1 = Trial(
     PROGRAM,
     [X, np.array(1.5, BF16)],
     Evidence(
@@ -51,6 +51,18 @@ TRIAL = Trial(
     ),
     [[X + run, np.array(run, BF16)] for run in (1, 2)],
 )
+TRIAL = replace(
+    TRIAL_V1,
+    evidence=replace(
+        TRIAL_V1.evidence,
+        sizes={0: Sizes(X.T % 2, X.T / 3, None, X.T / 5)},
+        silicon=Expected("a model", [X.T + 1]),
+        float_graph=Expected("a float graph", [X.T / 6]),
+        quantized_graph=Expected("a quantized graph", [X.T / 7], "a layer"),
+        in_float64=Expected("float64", [X.T / 8]),
+        at_near_ties=Expected("a source", [X.T / 9], "a tie"),
+    ),
+)
 DIAGNOSIS = Diagnosis("device", "the device", layers=(LayerNoise(Layer("stem", "Conv"), math.inf),))
 TOLERANCE = Tolerance(np.int64(2), -math.inf, 1, np.float32(0.5))
 FAILURE = Failure("m", "", TOLERANCE, DIAGNOSIS, TRIAL, replace(TRIAL, earlier=[]), "booted\n")
@@ -65,14 +77,16 @@ def bundle(tmp_path):
 def flat(value):
     if isinstance(value, np.ndarray):
         return value.dtype, value.shape, value.tobytes()
-    if isinstance(value, Trial | Evidence | Expected):
+    if isinstance(value, Trial | Evidence | Expected | Sizes):
         return [flat(getattr(value, each.name)) for each in fields(value)]
+    if isinstance(value, dict):
+        return {key: flat(each) for key, each in value.items()}
     return [flat(each) for each in value] if isinstance(value, list | tuple) else value
 
 
-def assert_intact(path):
+def assert_intact(path, trial=TRIAL):
     opened = read_bundle(path)
-    assert flat(list(opened.trials.values())) == flat([FAILURE.whole, FAILURE.smallest])
+    assert flat(list(opened.trials.values())) == flat([trial, replace(trial, earlier=[])])
     assert (opened.tolerance, opened.log, opened.manifest.message) == (TOLERANCE, "booted\n", "it differs")
 
 
@@ -90,7 +104,7 @@ def test_everything_comes_back(bundle):
 
 
 def test_version_1_opens():
-    assert_intact(Path(__file__).with_name("bundle_v1.zip"))
+    assert_intact(Path(__file__).with_name("bundle_v1.zip"), TRIAL_V1)
 
 
 def test_failure_without_a_program(tmp_path):
