@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from enum import IntEnum
 from typing import TYPE_CHECKING, Literal, TypeVar
 
 from hilt.passes.capabilities import Capabilities
@@ -10,6 +11,7 @@ from hilt.passes.errors import ConfigError
 
 from .ethosu.capabilities import capabilities_of
 from .ethosu.npu import Npu
+from .gpu.vulkan_device import names_software
 
 if TYPE_CHECKING:
     from .corstone.board import BoardDevice
@@ -25,6 +27,17 @@ Connections = dict[str, "Connection"]
 _Entry = TypeVar("_Entry", bound="Entry")
 
 
+class Fidelity(IntEnum):
+    """How much a pass on a device says about the real one. A pool holds only the highest that it matches."""
+
+    SOFTWARE = 0
+    """hilt's model of an NPU, or a CPU in a GPU's place."""
+
+    QEMU = 1
+    FVP = 2
+    HARDWARE = 3
+
+
 class Kind(ABC):
     worker_modules: tuple[str, ...] = ()
     """What a check will need in the worker process."""
@@ -38,6 +51,9 @@ class Kind(ABC):
 
     @abstractmethod
     def open(self, spec: TargetSpec, connections: Connections | None) -> Engine: ...
+
+    def fidelity(self, spec: TargetSpec) -> Fidelity:
+        return Fidelity.SOFTWARE
 
     def layout(self, spec: TargetSpec) -> object:
         """Equal for devices that get the same compiled program, and so can take over each other's state."""
@@ -128,6 +144,9 @@ class _Qemu(_Firmware):
             f"hilt's firmware on QEMU, with hilt's functional model of the {_npu(spec).name}; no FVP or board"
         )
 
+    def fidelity(self, spec: TargetSpec) -> Fidelity:
+        return Fidelity.QEMU
+
     def require_tools(self, spec: TargetSpec) -> None:
         from .corstone.qemu import find_qemu
         from .lab_entries import QemuEntry
@@ -150,6 +169,9 @@ class _Fvp(_Firmware):
         entry = _entry(spec, FvpEntry)
         mode = "counting cycles" if entry.count_cycles else "in fast mode"
         return f"hilt's firmware on {find_fvp(_npu(spec), entry) or 'an FVP'}, {_npu(spec).name} {mode}"
+
+    def fidelity(self, spec: TargetSpec) -> Fidelity:
+        return Fidelity.FVP
 
     def is_installed(self, spec: TargetSpec) -> bool:
         from .corstone.fvp import find_fvp
@@ -175,6 +197,9 @@ class _Board(_Firmware):
     def describe(self, spec: TargetSpec) -> str:
         return f"hilt's firmware on a board with an {_npu(spec).name}, at {getattr(spec.entry, 'serial', '')}"
 
+    def fidelity(self, spec: TargetSpec) -> Fidelity:
+        return Fidelity.HARDWARE
+
     def device(self, spec: TargetSpec) -> BoardDevice:
         from .corstone.board import BoardDevice
         from .lab_entries import BoardEntry
@@ -186,7 +211,12 @@ class _Vulkan(Kind):
     def describe(self, spec: TargetSpec) -> str:
         profile = {"int": "integer", "fp": "floating-point"}[self.capabilities(spec).profile]
         host = getattr(spec.entry, "ssh", None) or "this machine"
-        return f"TOSA's {profile} profile on Vulkan, through Arm's emulation layers, on {host}"
+        software = ", in software" if self.fidelity(spec) < Fidelity.HARDWARE else ""
+        note = software if spec.device else ", in software if it has no GPU"
+        return f"TOSA's {profile} profile on Vulkan, through Arm's emulation layers, on {host}{note}"
+
+    def fidelity(self, spec: TargetSpec) -> Fidelity:
+        return Fidelity.SOFTWARE if names_software(getattr(spec.entry, "device", None)) else Fidelity.HARDWARE
 
     def capabilities(self, spec: TargetSpec) -> Capabilities:
         from .lab_entries import VulkanEntry
@@ -203,9 +233,9 @@ class _Vulkan(Kind):
         from .gpu.vulkan import VulkanEngine
         from .lab_entries import VulkanEntry
 
-        return VulkanEngine(
-            spec.name, self.describe(spec), self.capabilities(spec), _entry(spec, VulkanEntry)
-        )
+        entry = _entry(spec, VulkanEntry)
+        allows_software = not spec.device or names_software(entry.device)
+        return VulkanEngine(spec.name, self.describe(spec), self.capabilities(spec), entry, allows_software)
 
 
 class _Float(Kind):
@@ -218,6 +248,9 @@ class _Float(Kind):
     def describe(self, spec: TargetSpec) -> str:
         precision, host = self.capabilities(spec).precision, self.entry(spec).ssh or "this machine"
         return f"the float graph in {precision} on {self.runtime(spec)}, on {host}"
+
+    def fidelity(self, spec: TargetSpec) -> Fidelity:
+        return Fidelity.SOFTWARE if self.entry(spec).is_cpu else Fidelity.HARDWARE
 
     def capabilities(self, spec: TargetSpec) -> Capabilities:
         from .gpu.float_settings import precision_of

@@ -93,7 +93,7 @@ class VulkanEntry(GpuEntry):
     engine: Literal["vulkan"]
     profile: Literal["int", "fp"] = "int"
     device: Text | None = None
-    """Part of a Vulkan device's name, in any letter case. Default: the best device there."""
+    """Part of a Vulkan device's name, in any letter case. Default: the best GPU there."""
 
 
 class FloatEntry(GpuEntry):
@@ -117,6 +117,10 @@ class CudaEntry(FloatEntry):
     precision: Literal["fp32", "fp16", "bf16"] = "fp32"
     device: str = "cuda"
 
+    @property
+    def is_cpu(self) -> bool:
+        return self.device == "cpu"
+
     @field_validator("device")
     @classmethod
     def _is_a_device(cls, device: str) -> str:
@@ -129,6 +133,10 @@ class OnnxRuntimeEntry(FloatEntry):
     engine: Literal["onnxruntime"]
     provider: Provider = "CUDA"
     provider_options: dict[str, str | int | bool] = Field(default_factory=dict)
+
+    @property
+    def is_cpu(self) -> bool:
+        return "CPU" in (self.provider, self.provider_options.get("device_type"))
 
     @field_validator("provider_options")
     @classmethod

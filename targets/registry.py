@@ -42,10 +42,13 @@ class TargetSpec:
     others: tuple[TargetSpec, ...] = ()
     """The rest of the pool, where the target matches several of the lab's devices."""
 
+    left_out: tuple[TargetSpec, ...] = ()
+    """Devices that the target matches too, but that only simulate those of its pool."""
+
     @property
     def members(self) -> tuple[TargetSpec, ...]:
         """One for each device."""
-        return (replace(self, others=()), *self.others)
+        return (replace(self, others=(), left_out=()), *self.others)
 
     @property
     def name(self) -> str:
@@ -66,8 +69,11 @@ class TargetSpec:
 
     @property
     def description(self) -> str:
-        if self.others:
-            return "; ".join(member.description for member in self.members)
+        if self.others or self.left_out:
+            parts = [member.description for member in self.members]
+            if names := ", ".join(f"{each.device} ({each.engine})" for each in self.left_out):
+                parts.append(f"left out, as no simulator or CPU stands in: {names}")
+            return "; ".join(parts)
         what = KINDS[self.engine].describe(self)
         return f"{self.device}: {what}" if self.device else what
 
@@ -123,7 +129,7 @@ def resolve(target: str, lab: Lab | None = None) -> TargetSpec:
         if PLATFORMS[entry.platform].is_like(platform) and engine in ("", entry.engine)
     ]
     if members:
-        return _pool(*members)
+        return _pool(members)
     if engine == "board":
         where = f"{lab.path} lists none" if lab else "no lab file was found (see --hilt-lab)"
         raise ConfigError(
@@ -133,8 +139,11 @@ def resolve(target: str, lab: Lab | None = None) -> TargetSpec:
     return TargetSpec(given, platform, engine or _default_engine(platform))
 
 
-def _pool(first: TargetSpec, *others: TargetSpec) -> TargetSpec:
-    """A model is lowered before its device is chosen, so one program must suit them all."""
+def _pool(matches: list[TargetSpec]) -> TargetSpec:
+    fidelity = {each: KINDS[each.engine].fidelity(each) for each in matches}
+    highest = max(fidelity.values())
+    first, *others = (each for each in matches if fidelity[each] == highest)
+    # A model is lowered before its device is chosen, so one program must suit them all.
     for other in others:
         ours, theirs = vars(first.capabilities), vars(other.capabilities)
         if differences := [key for key in ours if key != "target" and ours[key] != theirs[key]]:
@@ -143,7 +152,8 @@ def _pool(first: TargetSpec, *others: TargetSpec) -> TargetSpec:
                 f"which cannot share a program: they differ in {', '.join(differences)}. Name the devices "
                 f"themselves, as in --target={first.device},{other.device}"
             )
-    return replace(first, others=others)
+    left_out = tuple(each for each in matches if fidelity[each] < highest)
+    return replace(first, others=tuple(others), left_out=left_out)
 
 
 def _default_engine(platform: Platform) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from serial import SerialBase
 
-from ..errors import DeviceError
+from ..errors import DeviceError, ProgramFault
 from .faults import describe_cpu_fault, describe_npu_fault
 from .frames import PROTOCOL_VERSION, Command, Frame, Status
 from .link import FrameTooLong, Link, Silent
@@ -157,12 +157,12 @@ class Monitor:
                 f"(STATUS {report.status:#010x}, PROT {report.prot:#x})."
             )
         if report.phase != _Phase.ENDED:
-            raise DeviceError(
+            raise ProgramFault(
                 f"{self.label}: the NPU did not finish in {timeout_s:g} s, and was reset ({where}). "
                 "It hung, or the model needs a longer timeout."
             )
         if fault := describe_npu_fault(report.status, self.identity.npu_config):
-            raise DeviceError(f"{self.label}: NPU fault: {fault} ({where}).")
+            raise ProgramFault(f"{self.label}: NPU fault: {fault} ({where}).")
         return report.cycles_high << 32 | report.cycles_low
 
     def close(self) -> None:

@@ -13,9 +13,9 @@ from hilt.passes.errors import InputError, Refusal, UnsupportedModel
 from hilt.passes.program import WHOLE_GRAPH, Array, Program
 
 from ..engine import Engine, Execution, require_inputs
-from ..errors import DeviceError
+from ..errors import DeviceError, ProgramFault
 from ..lab_entries import CudaEntry, OnnxRuntimeEntry
-from ..remote.session import agent_for
+from ..remote.session import CallError, agent_for
 from .cuda_program import describe
 from .float_settings import runtime_settings
 
@@ -49,10 +49,12 @@ class FloatEngine(Engine):
 
         try:
             reply = call(None) or call(agent.put(self._file(program)))
-        except DeviceError:
+        except DeviceError as error:
             if agent.is_connected:  # after one CUDA error, a process gets nothing but errors
                 with suppress(DeviceError):
                     agent.call("children.end", child, timeout_s=_END_TIMEOUT_S)
+            if isinstance(error, CallError):
+                raise ProgramFault(str(error)) from error
             raise
         if "blame" in reply:
             raise self._error(reply["blame"], reply["message"])

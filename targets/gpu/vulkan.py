@@ -12,7 +12,7 @@ from hilt.passes.capabilities import Capabilities
 from hilt.passes.program import Array, Port, Program
 
 from ..engine import Engine, Execution, require_inputs
-from ..errors import DeviceError
+from ..errors import DeviceError, ProgramFault
 from ..lab_entries import VulkanEntry
 from ..remote.session import Agent, agent_for
 from .vulkan_convert import Converted, convert, log_tail
@@ -24,11 +24,18 @@ _GRACE_S = 60
 
 
 class VulkanEngine(Engine):
-    def __init__(self, name: str, description: str, capabilities: Capabilities, entry: VulkanEntry) -> None:
+    def __init__(
+        self,
+        name: str,
+        description: str,
+        capabilities: Capabilities,
+        entry: VulkanEntry,
+        allows_software: bool,
+    ) -> None:
         self.name = name
         self.description = description
         self.capabilities = capabilities
-        self._entry = entry
+        self._entry, self._allows_software = entry, allows_software
         self._host = entry.ssh or "this machine"
         self._chosen: tuple[VulkanDevice, dict[str, str]] | None = None
         self._log = ""
@@ -66,7 +73,7 @@ class VulkanEngine(Engine):
             if "problem" in survey:
                 raise DeviceError(f"{self.name} cannot run on {self._host}: {survey['problem']}")
             devices = [VulkanDevice(**each) for each in survey["devices"]]
-            device, variables = choose(devices, self._entry.device, self._host), {}
+            device, variables = choose(devices, self._entry.device, self._host, self._allows_software), {}
             if len(devices) > 1 and self._entry.device:
                 variables = agent.call("vulkan.only", device.name, timeout_s=_SURVEY_TIMEOUT_S)
             self._chosen = device, variables
@@ -82,9 +89,9 @@ class VulkanEngine(Engine):
         self._log = reply["log"].decode(errors="replace")
         runner = f"Arm's scenario runner on {self._host} ({device})"
         if reply["status"] is None:
-            raise DeviceError(f"{runner} did not finish in {timeout_s:g} s; raise `timeout` in the lab file")
+            raise ProgramFault(f"{runner} did not finish in {timeout_s:g} s; raise `timeout` in the lab file")
         if reply["status"]:
-            raise DeviceError(f"{runner} failed with status {reply['status']}{log_tail(self._log)}")
+            raise ProgramFault(f"{runner} failed with status {reply['status']}{log_tail(self._log)}")
         if (taken := reply["device"].decode(errors="replace")) != device.name:
             raise DeviceError(
                 f"Arm's scenario runner on {self._host} took '{taken}' and not '{device.name}'; check that "

@@ -8,6 +8,8 @@ from ..errors import DeviceError
 _PREFERENCE = ("discrete", "integrated", "virtual", "cpu", "other")
 """The scenario runner's own order."""
 
+_SOFTWARE_DRIVERS = ("llvmpipe", "swiftshader")
+
 
 @dataclass(frozen=True)
 class VulkanDevice:
@@ -23,7 +25,14 @@ class VulkanDevice:
         return f"{name}{note}, {self.driver}"
 
 
-def choose(devices: Sequence[VulkanDevice], wanted: str | None, host: str) -> VulkanDevice:
+def names_software(wanted: str | None) -> bool:
+    """Whether a lab file's `device` asks for software. A part of its name, such as LLVM, may mean a GPU."""
+    return any(driver in (wanted or "").casefold() for driver in _SOFTWARE_DRIVERS)
+
+
+def choose(
+    devices: Sequence[VulkanDevice], wanted: str | None, host: str, allows_software: bool = True
+) -> VulkanDevice:
     """The best device with `wanted` in its name."""
     if not devices:
         raise DeviceError(
@@ -37,4 +46,14 @@ def choose(devices: Sequence[VulkanDevice], wanted: str | None, host: str) -> Vu
             f"Vulkan has no device named '{wanted}' on {host}, only {names}; "
             "install its driver, or change `device` in the lab file"
         )
-    return min(matching, key=lambda device: _PREFERENCE.index(device.type))
+    if allows_software:
+        return min(matching, key=lambda device: _PREFERENCE.index(device.type))
+    # A device of the type "other" may be an accelerator, so its name is enough to ask for it.
+    hardware = [device for device in matching if device.type != "cpu" and (wanted or device.type != "other")]
+    if not hardware:
+        named = f" named '{wanted}'" if wanted else ""
+        raise DeviceError(
+            f"Vulkan has no GPU{named} on {host}, only {'; '.join(map(str, matching))}. Repair the "
+            'GPU\'s Vulkan driver or, to run in software, set device = "llvmpipe" in the lab file'
+        )
+    return choose(hardware, wanted, host)

@@ -9,7 +9,7 @@ from hilt.passes.program import Array, Program
 
 from ..engine import Engine, Execution
 from ..engine_kinds import KINDS, Connections
-from ..errors import DeviceError
+from ..errors import DeviceError, ProgramFault
 from ..lab_entries import DEFAULT_RETRIES, SharedEntry
 from ..registry import TargetSpec
 from .lease import Queue, Ticket
@@ -131,13 +131,12 @@ class PoolEngine(Engine):
             raise DeviceError(
                 "\n  ".join([f"{self._spec.given} has no healthy device left{which}", *map(str, reasons)])
             )
-        shared = [member for member in healthy if member.queue]
-        first = roster.seat % max(len(shared), 1)
-        shared = shared[first:] + shared[:first]
-        shared.sort(key=lambda member: member.label != roster.last_used)  # it may still hold the weights
-        ordered = shared + [member for member in healthy if not member.queue]
+        if healthy[0].queue:  # Either all are leased or none is.
+            first = roster.seat % len(healthy)
+            healthy = healthy[first:] + healthy[:first]
+            healthy.sort(key=lambda member: member.label != roster.last_used)  # it may still hold the weights
         # A suspect goes first, so that it is soon cleared or quarantined.
-        return sorted(ordered, key=lambda member: not roster.strikes[member.label])
+        return sorted(healthy, key=lambda member: not roster.strikes[member.label])
 
     def _attempt(self, program: Program, inputs: Sequence[Array], attempts: _Attempts) -> Execution | None:
         """None if the device turns out to be quarantined by another worker."""
@@ -179,8 +178,9 @@ class PoolEngine(Engine):
                 ticket.confirm()
         except DeviceError as error:
             member.engine.set_state(program, state)
-            if not ticket or ticket.is_held():
-                self._examine(member, attempts)
+            is_healthy = (not ticket or ticket.is_held()) and not self._examine(member, attempts)
+            if is_healthy and isinstance(error, ProgramFault) and len(self._healthy(program)) > 1:
+                self._require_no_repeat(member, program, inputs)
             raise _Fault(member, error, in_program=True) from error
         if member.engine.state_of(program):
             self._keepers[program.data] = member
@@ -189,6 +189,22 @@ class PoolEngine(Engine):
         if execution.device and len(self._members) > 1:
             return replace(execution, device=f"{member.label}: {execution.device}")
         return replace(execution, device=execution.device or member.spec.device)
+
+    def _require_no_repeat(self, member: _Member, program: Program, inputs: Sequence[Array]) -> None:
+        """Another device may take over after a glitch, but must not hide a fault that the program causes."""
+        state = member.engine.state_of(program)
+        try:
+            member.engine.run(program, inputs)
+        except ProgramFault as error:
+            raise DeviceError(
+                f"{error}\n  This program failed twice on {member.label}, which passed its health check in "
+                "between, so no other device takes over. To tell the program from the device, run it on "
+                "another one by name."
+            ) from error
+        except DeviceError:
+            pass  # which says nothing about the program
+        finally:
+            member.engine.set_state(program, state)
 
     def _may_go_on(self, fault: _Fault, program: Program, attempts: _Attempts) -> bool:
         member, roster = fault.member, self._roster

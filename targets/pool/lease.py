@@ -105,7 +105,7 @@ def confirm_lease() -> None:
 def _gpu_name(entry: SharedEntry) -> str:
     """The same for every engine. A GPU that is not chosen by its number counts as the first."""
     device, options = str(getattr(entry, "device", "")), getattr(entry, "provider_options", {})
-    if device == "cpu" or "CPU" in (getattr(entry, "provider", ""), options.get("device_type")):
+    if getattr(entry, "is_cpu", False):
         return "cpu"
     number = device.removeprefix("cuda:") if device.startswith("cuda:") else options.get("device_id", 0)
     return f"gpu {number}"

@@ -111,6 +111,31 @@ def test_a_fault_is_retried_on_the_other_board_and_reported(pytester, boards, la
     )
 
 
+def test_a_program_that_faults_a_healthy_board_does_not_pass_on_another(boards, lab):
+    machine = boards[0].machine  # Every other job is the health check.
+    machine.on_job = lambda: setattr(machine, "npu_behaviour", "fault" if machine.jobs % 2 else "work")
+    with connect("corstone-300", lab=lab) as target, pytest.raises(DeviceError, match="failed twice on a"):
+        target.check(conv(), sample())
+    assert not boards[1].uart.received
+
+
+@pytest.mark.parametrize(
+    ("trouble", "message"),
+    [("faulty", "NPU fault"), ("unplugged", "does not exist"), ("busy", "stayed busy")],
+)
+def test_no_simulator_stands_in_for_a_board(boards, tmp_path, trouble, message):
+    board, simulator = boards[0], {"platform": "corstone-300", "engine": "model"}
+    devices = {"sim": simulator, "a": board.keys(retries=1, lease_timeout=0.1)}
+    lab = write_lab(tmp_path / "lab.toml", devices)
+    board.machine.npu_behaviour = "fault"
+    if trouble == "unplugged":
+        board.switch_off()
+    with connect("corstone-300", lab=lab) as target, holding(lab, "a" if trouble == "busy" else "sim"):
+        for _ in range(4):  # into the quarantine
+            with pytest.raises(DeviceError, match=message):
+                target.check(conv(), sample())
+
+
 def test_the_only_board_is_tried_again_but_not_for_ever(boards, lab, caplog):
     fault_once(boards[0])
     with connect("a", lab=lab) as target:
@@ -189,18 +214,17 @@ def test_listing_leaves_a_held_board_alone_and_revives_none(boards, lab, capsys)
     assert [file.name for file in (boards[1].drive / "SOFTWARE").iterdir()] == ["old.bin"]
 
 
-def test_state_follows_a_model_from_device_to_device(boards, tmp_path, test_data):
-    devices = {"a": boards[0].keys(), "model": {"platform": "corstone-300", "engine": "model"}}
-    lab = write_lab(tmp_path / "lab.toml", devices)
+def test_state_follows_a_model_from_device_to_device(lab, test_data):
     dtln = test_data / "models" / "dtln_lstm_int8" / "model.tflite"
     frame = np.random.default_rng(0).integers(-128, -90, (1, 1, 257), np.int8)
     with connect("corstone-300", lab=lab) as target:
         with holding(lab, "a"):
             results = [target.check(dtln, frame)]
-        results.append(target.check(dtln, frame))
+        with holding(lab, "b"):
+            results.append(target.check(dtln, frame))
         with holding(lab, "a"):
             results.append(target.check(dtln, frame))
-    assert [each.engine.partition(":")[2] for each in results] == ["model", "board", "model"]
+    assert [each.device for each in results] == ["b", "a", "b"]
     assert [each.max_steps for each in results] == [0, 0, 0]
     assert (results[0].outputs[0] != results[1].outputs[0]).any()
 

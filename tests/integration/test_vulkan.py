@@ -132,6 +132,21 @@ def test_absent_device_is_not_replaced(tmp_path, difference):
         gpu.run(difference, X, Y)
 
 
+@pytest.mark.parametrize("keys", [{}, {"device": "LLVM"}])
+def test_lab_device_does_not_run_in_software_unasked(tmp_path, difference, keys):
+    lab = write_lab(
+        tmp_path / "lab.toml", {"gpu1": {"platform": "gpu", "engine": "vulkan", "retries": 0} | keys}
+    )
+    with connect("gpu1", lab=lab) as gpu, pytest.raises(DeviceError, match=r'no GPU.*device = "llvmpipe"'):
+        gpu.run(difference, X, Y)
+
+
+def test_without_a_lab_device_software_runs_and_is_named(difference):
+    assert "in software if it has no GPU" in resolve("gpu:vulkan").description
+    with connect("gpu:vulkan") as gpu:
+        assert gpu.check(difference, X, Y).device.startswith("llvmpipe (software)")
+
+
 def test_runner_that_takes_another_device_is_an_error(tmp_path, difference, monkeypatch):
     monkeypatch.setattr(vulkan, "choose", lambda *_: VulkanDevice("Imaginary", "discrete", "1:2", "3"))
     with open_gpu(tmp_path) as gpu, pytest.raises(DeviceError, match=r"took '.*' and not 'Imaginary'"):
@@ -150,6 +165,7 @@ def test_a_gpu_comes_before_software():
     assert choose([soft, built_in, card], None, "host") is card
     assert choose([soft, built_in], None, "host") is built_in
     assert choose([soft, card], "CPU", "host") is soft
+    assert choose([soft, card], None, "host", allows_software=False) is card
     with pytest.raises(DeviceError, match="mesa-vulkan-drivers"):
         choose([], None, "host")
 

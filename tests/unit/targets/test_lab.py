@@ -111,14 +111,48 @@ def test_two_devices_of_one_kind_are_two_targets(write):
 
 
 def test_a_platform_is_a_pool_and_a_name_is_one_device(write):
-    model = '[devices.m]\nplatform = "corstone-300-u55-128"\nengine = "model"\n'
-    lab = read_lab(write(BOARD + BOARD.replace("-a", "-b").replace("USB1", "USB5") + model))
+    other = BOARD.replace("-a", "-b").replace("USB1", "USB5").replace("-300", "-300-u55-128")
+    lab = read_lab(write(BOARD + other))
     specs = resolve_all(["corstone-300,corstone-300:board,mps3-a"], lab)
     assert [(spec.name, [member.device for member in spec.members]) for spec in specs] == [
-        ("corstone-300", ["mps3-a", "mps3-b", "m"]),
         ("corstone-300:board", ["mps3-a", "mps3-b"]),
         ("corstone-300:board", ["mps3-a"]),
     ]
+
+
+DEVICES = {
+    "mps3": 'platform = "corstone-300", engine = "board", serial = "/dev/ttyUSB1"',
+    **{name: f'platform = "corstone-300", engine = "{name}"' for name in ("fvp", "qemu", "model")},
+    "cuda": 'platform = "gpu", engine = "cuda"',
+    "torch-cpu": 'platform = "gpu", engine = "cuda", device = "CPU"',
+    "ort": 'platform = "gpu", engine = "onnxruntime"',
+    "ort-cpu": 'platform = "gpu", engine = "onnxruntime", provider = "CPU"',
+    "vino-cpu": 'platform = "gpu", engine = "onnxruntime", provider = "OpenVINO", '
+    'provider_options = { device_type = "CPU" }',
+    "vulkan": 'platform = "gpu", engine = "vulkan"',
+    "lavapipe": 'platform = "gpu", engine = "vulkan", device = "LLVMpipe"',
+}
+
+
+@pytest.mark.parametrize(
+    ("target", "pool", "left_out"),
+    [
+        ("corstone-300", "mps3", "model qemu fvp"),
+        ("corstone-300", "fvp", "model qemu"),
+        ("corstone-300", "qemu", "model"),
+        ("gpu", "cuda ort", "torch-cpu ort-cpu vino-cpu lavapipe"),
+        ("gpu:cuda", "cuda", "torch-cpu"),
+        ("gpu:vulkan", "vulkan", "lavapipe"),
+        ("gpu", "torch-cpu ort-cpu", ""),
+    ],
+)
+def test_a_pool_leaves_out_what_only_simulates_its_devices(write, target, pool, left_out):
+    names = [*left_out.split(), *pool.split()]
+    lab = read_lab(write("".join(f"devices.{name} = {{ {DEVICES[name]} }}\n" for name in names)))
+    spec = resolve(target, lab)
+    assert [member.device for member in spec.members] == pool.split()
+    assert re.findall(r"([\w-]+) \(", spec.description.partition("left out")[2]) == left_out.split()
+    assert [resolve(name, lab).device for name in names] == names
 
 
 def test_the_example_is_valid():
