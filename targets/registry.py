@@ -45,6 +45,9 @@ class TargetSpec:
     left_out: tuple[TargetSpec, ...] = ()
     """Devices that the target matches too, but that only simulate those of its pool."""
 
+    must_fit: bool = True
+    """As in `VelaSettings`."""
+
     @property
     def members(self) -> tuple[TargetSpec, ...]:
         """One for each device."""
@@ -64,7 +67,7 @@ class TargetSpec:
     def vela_settings(self) -> VelaSettings:
         """Of a target with an NPU: its defaults, but for what the lab file sets."""
         assert self.npu is not None
-        default = vars(default_settings(self.npu))
+        default = vars(default_settings(self.npu)) | {"must_fit": self.must_fit}
         return VelaSettings(**{key: getattr(self.entry, key, None) or default[key] for key in default})
 
     @property

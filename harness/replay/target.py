@@ -1,6 +1,6 @@
 """What a bundle says of its target, and the target here that it is replayed on."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from hilt.passes.errors import ConfigError, Refusal, UnsupportedModel
 from hilt.targets.ethosu.settings import settings_problem
@@ -31,13 +31,19 @@ def describe_target(engine: str, ran_on: str, spec: TargetSpec | None) -> Target
 
 
 def vela_of(spec: TargetSpec) -> VelaRecord | None:
-    return VelaRecord(**asdict(spec.vela_settings)) if spec.npu else None
+    if not spec.npu:
+        return None
+    settings = spec.vela_settings
+    return VelaRecord(system_config=settings.system_config, memory_mode=settings.memory_mode)
 
 
 def choose_target(recorded: TargetRecord, trial: Trial, named: str | None, lab: Lab | None) -> TargetSpec:
     """The one that the user named, or else the bundle's own and no other."""
     spec = _own_target(recorded, trial, lab) if named is None else resolve(named, lab)
     _require_fit(spec, recorded, trial)
+    if named is None and spec.engine == "model":
+        # A bundle of version 1 may come from a model that had no limit on its memory.
+        spec = replace(spec, must_fit=False)
     vela = recorded.vela
     # A lab's device keeps its settings, which describe its hardware.
     if vela and spec.npu and not spec.device:

@@ -56,10 +56,8 @@ class CorstoneEngine(Engine):
         """By the program's bytes. Kept on the host, since other programs and restarts overwrite the arena."""
 
     def prepare(self, program: Program) -> None:
-        system = self._connection.device.system
-        compiled = compile_program(program, self._npu, self.name, self._settings)
-        place(compiled, self._settings.memory_mode, system, self.name)
-        build_firmware(system)
+        compile_program(program, self._npu, self.name, self._settings)
+        build_firmware(self._connection.device.system)
 
     def witness(self) -> Engine | None:
         return None if self._npu.family == "u85" else ModelEngine(self.name, self._npu, self._settings)

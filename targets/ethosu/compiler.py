@@ -1,7 +1,9 @@
 """Turns a program into what the NPU's driver takes, by running Vela or reading what Vela wrote."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from hilt.passes.errors import InputError, Refusal, UnsupportedModel
@@ -12,6 +14,7 @@ from ..errors import ToolError
 from ..recent import Recent
 from ..worker import run_isolated
 from .compiled import Compiled, Slot, Variable
+from .footprint import SRAM, footprint_of
 from .npu import Npu
 from .payload import parse_payload
 from .settings import VelaSettings, default_settings, vela_ini
@@ -25,13 +28,16 @@ _COMPILING = Step("compile", ("ethos-u-vela", "tosa-tools", "flatbuffers"), (Com
 _FIXED_OPERANDS = 4
 """Of the `ethos-u` operator: payload, constants, arena and fast arena. The inputs follow."""
 
+_SMALLER_ARENAS = 3
+"""How many are tried at full speed, before Vela is asked for its smallest."""
+
 _recent = Recent[Compiled](most_values=8, most_bytes=64 << 20)
 
 
 def compile_program(
     program: Program, npu: Npu, target: str, settings: VelaSettings | None = None
 ) -> Compiled:
-    """`target` is the name that errors give. The last few results are kept in memory too."""
+    """Refuses what does not fit, in the name of `target`. The last few results are kept in memory too."""
     settings = settings or default_settings(npu)
     key = program, npu, settings
     compiled = _recent.get(key) or cached(
@@ -46,22 +52,65 @@ def compile_program(
 def _compile(program: Program, npu: Npu, target: str, settings: VelaSettings) -> Compiled:
     """Runs in the worker, which alone loads Vela."""
     from .. import tosa_file
-    from . import refusals, vela
-    from .tflite_file import read_main_subgraph
 
-    if program.format == "vela":
-        graph = read_main_subgraph(program.data)
-        if refused := refusals.left_on_cpu(graph, log=""):
-            raise UnsupportedModel(target, refused)
-        return _extract(graph, program, npu, target, "the Vela that compiled this model")
-
-    data = program.data
+    data, cure = program.data, None
     if program.format == "tosa":
         # Vela puts a variable with a first value in flash, and the reference model keeps none between runs.
         _refuse_state(target, tosa_file.TosaFile(data).written_variables())
         data = tosa_file.copy_passed_through(data)
+    if program.format == "vela":
+        compiled = _read_compiled(program, npu, target)
+        cure = (
+            f"Compile it with --memory-mode {settings.memory_mode} and an --arena-cache-size of at most "
+            f"{settings.sram_bytes}, or set the `memory_mode` that it was compiled for in the lab file."
+        )
+    else:
+        compiled = _fitted(partial(_run_vela, data, program, npu, target, settings), settings)
+    if settings.must_fit:
+        footprint = footprint_of(compiled, settings.memory_mode)
+        footprint.require_room(settings.sram_bytes, settings.ddr_bytes, target, cure)
+    return compiled
+
+
+def _fitted(compile_within: Callable[[int], Compiled], settings: VelaSettings) -> Compiled:
+    """The fastest that fits the SRAM, or else the smallest.
+
+    Outside the dedicated modes, Vela takes its limit as an aim that it may miss. It does not count the
+    program, which Sram_Only puts in SRAM too, and which grows as the arena shrinks.
+    """
+
+    def excess(compiled: Compiled) -> int:
+        return footprint_of(compiled, settings.memory_mode).used(SRAM) - settings.sram_bytes
+
+    limit = settings.sram_bytes
+    tried = [compile_within(limit)]
+    while excess(tried[-1]) > 0 and limit:
+        limit = max(0, min(limit, tried[-1].arena_size) - (excess(tried[-1]) << len(tried) - 1))
+        is_stuck = len(tried) > 1 and tried[-1].arena_size >= tried[-2].arena_size
+        if is_stuck or len(tried) > _SMALLER_ARENAS:
+            limit = 0
+        tried.append(compile_within(limit))
+    return min(tried, key=excess)
+
+
+def _read_compiled(program: Program, npu: Npu, target: str) -> Compiled:
+    from . import refusals
+    from .tflite_file import read_main_subgraph
+
+    graph = read_main_subgraph(program.data)
+    if refused := refusals.left_on_cpu(graph, log=""):
+        raise UnsupportedModel(target, refused)
+    return _extract(graph, program, npu, target, "the Vela that compiled this model")
+
+
+def _run_vela(
+    data: bytes, program: Program, npu: Npu, target: str, settings: VelaSettings, arena_limit: int
+) -> Compiled:
+    from . import refusals, vela
+    from .tflite_file import read_main_subgraph
+
     try:
-        output = vela.run_vela(data, program.format, npu, settings)
+        output = vela.run_vela(data, program.format, npu, settings, arena_limit)
     except vela.Rejected as rejection:
         refused = refusals.of_tosa(data, npu, settings) if program.format == "tosa" else []
         whole = Refusal("graph", "the whole model", f"Vela {vela.VERSION}: {rejection}")

@@ -30,8 +30,15 @@ class VelaOutput:
     log: str
 
 
-def run_vela(data: bytes, model_format: str, npu: Npu, settings: VelaSettings) -> VelaOutput:
-    """Compile as the `vela` command does with `--config Arm/vela.ini` and no other options."""
+def run_vela(
+    data: bytes, model_format: str, npu: Npu, settings: VelaSettings, arena_limit: int | None = None
+) -> VelaOutput:
+    """Compile as the `vela` command does with `--config Arm/vela.ini` and `--arena-cache-size`.
+
+    `arena_limit` lowers that size from what the settings allow, and 0 stands for `--optimise Size`.
+    """
+    limit = min(_sram_limit(settings), arena_limit or settings.sram_bytes)
+    strategy = "Size" if arena_limit == 0 else "Performance"
     cores = 2 if npu == Npu("u65", 512) else 1
     system = (
         f"[architecture]\nmacs={npu.macs // cores}\ncores={cores}\n"
@@ -39,7 +46,7 @@ def run_vela(data: bytes, model_format: str, npu: Npu, settings: VelaSettings) -
     )
     options = (
         "[compiler]\noutput_format=TFLite\ncop_format=COP1\n"
-        f"[scheduler]\noptimize=Performance\narena_size_limit={_arena_limit(npu, settings)}\n"
+        f"[scheduler]\noptimize={strategy}\narena_size_limit={limit}\n"
         "cpu_tensor_alignment=16\ntensor_allocator=HillClimb\n"
         "[graph]\nsoftmax_int16_neg_exp_range=10.0\n"
     )
@@ -58,12 +65,13 @@ def run_vela(data: bytes, model_format: str, npu: Npu, settings: VelaSettings) -
 
 
 @cache
-def _arena_limit(npu: Npu, settings: VelaSettings) -> int:
+def _sram_limit(settings: VelaSettings) -> int:
     """Also checks that Vela knows the settings."""
     config = parsed_vela_ini()
     for kind, name in (("System_Config", settings.system_config), ("Memory_Mode", settings.memory_mode)):
         if f"{kind}.{name}" not in config:
             known = [section.partition(".")[2] for section in config if section.startswith(kind)]
             raise ConfigError(f"Vela has no {kind} '{name}'; choose one of {', '.join(known)}")
-    address_space = 1 << (32 if npu.family == "u55" else 40)
-    return config.getint(f"Memory_Mode.{settings.memory_mode}", "arena_cache_size", fallback=address_space)
+    return config.getint(
+        f"Memory_Mode.{settings.memory_mode}", "arena_cache_size", fallback=settings.sram_bytes
+    )

@@ -188,6 +188,7 @@ def test_velas_settings_count(work, monkeypatch):
     assert compilations("Ethos_U55_High_End_Embedded", "Sram_Only") == 1
     assert compilations("Ethos_U55_Deep_Embedded", "Sram_Only") == 1
     assert compilations("Ethos_U55_Deep_Embedded", "Sram_Only") == 0
+    assert compilations("Ethos_U55_Deep_Embedded", "Sram_Only", 1 << 20) == 1
     monkeypatch.setattr(compiler, "vela_ini", lambda: "edited")
     assert compilations("Ethos_U55_Deep_Embedded", "Sram_Only") == 1
 
