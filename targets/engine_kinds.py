@@ -42,9 +42,13 @@ class Kind(ABC):
     worker_modules: tuple[str, ...] = ()
     """What a check will need in the worker process."""
 
-    @abstractmethod
     def describe(self, spec: TargetSpec) -> str:
         """What really runs, in a few words."""
+        with spec.redactor:
+            return spec.redactor(self._describe(spec))
+
+    @abstractmethod
+    def _describe(self, spec: TargetSpec) -> str: ...
 
     @abstractmethod
     def capabilities(self, spec: TargetSpec) -> Capabilities: ...
@@ -85,7 +89,7 @@ class _Reference(Kind):
     def _profile(self, spec: TargetSpec) -> Literal["int", "fp"]:
         return "int" if spec.name == "tosa-int" else "fp"
 
-    def describe(self, spec: TargetSpec) -> str:
+    def _describe(self, spec: TargetSpec) -> str:
         profile = {"int": "integer", "fp": "floating-point"}[self._profile(spec)]
         return f"the TOSA reference model, {profile} profile"
 
@@ -109,7 +113,7 @@ class _EthosU(Kind):
 
 
 class _Model(_EthosU):
-    def describe(self, spec: TargetSpec) -> str:
+    def _describe(self, spec: TargetSpec) -> str:
         return f"Vela's command stream on hilt's functional model of the {_npu(spec).name}; no FVP or board"
 
     def open(self, spec: TargetSpec, connections: Connections | None) -> Engine:
@@ -139,7 +143,7 @@ class _Firmware(_EthosU):
 
 
 class _Qemu(_Firmware):
-    def describe(self, spec: TargetSpec) -> str:
+    def _describe(self, spec: TargetSpec) -> str:
         return (
             f"hilt's firmware on QEMU, with hilt's functional model of the {_npu(spec).name}; no FVP or board"
         )
@@ -162,7 +166,7 @@ class _Qemu(_Firmware):
 
 
 class _Fvp(_Firmware):
-    def describe(self, spec: TargetSpec) -> str:
+    def _describe(self, spec: TargetSpec) -> str:
         from .corstone.fvp import find_fvp
         from .lab_entries import FvpEntry
 
@@ -194,7 +198,7 @@ class _Fvp(_Firmware):
 
 
 class _Board(_Firmware):
-    def describe(self, spec: TargetSpec) -> str:
+    def _describe(self, spec: TargetSpec) -> str:
         return f"hilt's firmware on a board with an {_npu(spec).name}, at {getattr(spec.entry, 'serial', '')}"
 
     def fidelity(self, spec: TargetSpec) -> Fidelity:
@@ -208,7 +212,7 @@ class _Board(_Firmware):
 
 
 class _Vulkan(Kind):
-    def describe(self, spec: TargetSpec) -> str:
+    def _describe(self, spec: TargetSpec) -> str:
         profile = {"int": "integer", "fp": "floating-point"}[self.capabilities(spec).profile]
         host = getattr(spec.entry, "ssh", None) or "this machine"
         software = ", in software" if self.fidelity(spec) < Fidelity.HARDWARE else ""
@@ -245,7 +249,7 @@ class _Float(Kind):
     @abstractmethod
     def runtime(self, spec: TargetSpec) -> str: ...
 
-    def describe(self, spec: TargetSpec) -> str:
+    def _describe(self, spec: TargetSpec) -> str:
         precision, host = self.capabilities(spec).precision, self.entry(spec).ssh or "this machine"
         return f"the float graph in {precision} on {self.runtime(spec)}, on {host}"
 

@@ -1,11 +1,25 @@
 """The devices that a lab file can describe, one class per engine."""
 
 import re
-from typing import Annotated, Literal, get_args
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    StringConstraints,
+    field_serializer,
+    field_validator,
+)
+
+from .redaction import MASK, Redactor, with_parts, without_password
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Port = Annotated[Text, AfterValidator(without_password)]
+"""A device path or a pyserial URL."""
 Command = Annotated[list[Annotated[str, StringConstraints(min_length=1)]], Field(min_length=1)]
 """A program and its arguments. No shell reads it."""
 Provider = Literal["CUDA", "TensorRT", "OpenVINO", "CPU"]
@@ -13,14 +27,45 @@ Provider = Literal["CUDA", "TensorRT", "OpenVINO", "CPU"]
 
 DEFAULT_RETRIES = 2
 
+_SECRET_OPTION = re.compile(r"pass|secret|token|key|auth|credential", re.I)
+
 
 class Entry(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, hide_input_in_errors=True)
 
     platform: Text
     engine: str
     retries: Annotated[int, Field(ge=0, le=10)] = DEFAULT_RETRIES
     """How often a program is run again after a DeviceError."""
+
+    _variables: dict[str, str] = PrivateAttr(default_factory=dict)
+    """Text that came from the environment, and how the lab file writes it."""
+
+    @classmethod
+    def of(cls, keys: Mapping[str, Any], variables: Mapping[str, str]) -> Self:
+        entry = cls.model_validate(keys)
+        entry._variables.update(variables)
+        return entry
+
+    def plain(self) -> tuple[dict[str, Any], dict[str, str]]:
+        """The arguments of `of`, secrets and all."""
+        return {key: getattr(self, key) for key in self.model_fields_set}, dict(self._variables)
+
+    @property
+    def redactor(self) -> Redactor:
+        """For all text, and around all work, that has to do with this device."""
+        literal = Redactor(self._variables).without_variables
+        options = [literal(each) for each in self._options() if isinstance(each, str)]
+        masked = with_parts((each, MASK) for each in options if each.lower() not in ("true", "false"))
+        has_commands = any(isinstance(value, list) for value in vars(self).values())
+        return Redactor(masked | self._variables, hides_frames=has_commands)
+
+    def _options(self) -> list[object]:
+        """Values that hilt only passes on to a tool, which may print them."""
+        return []
+
+    def __repr_args__(self) -> Iterator[tuple[str, str]]:
+        yield from (("platform", self.platform), ("engine", self.engine))
 
 
 class Hosted(BaseModel):
@@ -31,6 +76,12 @@ class Hosted(BaseModel):
 
     python: Text | None = None
     """The interpreter there that runs hilt's agent. Default: python3, and on this machine hilt's own."""
+
+    @field_validator("ssh")
+    @classmethod
+    def _without_password(cls, ssh: str | None) -> str | None:
+        """hilt logs in only with keys."""
+        return ssh and re.sub(r"(?s)^((?:ssh://)?+[^:@]*):.*@", r"\1@", ssh)
 
 
 class SharedEntry(Entry, Hosted):
@@ -67,13 +118,16 @@ class FvpEntry(FirmwareEntry):
     parameters: dict[str, str | int] = Field(default_factory=dict)
     """Passed with -C, after hilt's own."""
 
+    def _options(self) -> list[object]:
+        return list(self.parameters.values())
+
 
 class BoardEntry(FirmwareEntry, SharedEntry):
     engine: Literal["board"]
-    serial: Text
-    """UART0: a device path or a pyserial URL."""
+    serial: Port
+    """UART0."""
 
-    mcc: Text | None = None
+    mcc: Port | None = None
     drive: Text | None = None
     images: Text | None = None
     """The `images.txt` to write, relative to the drive, where it has several."""
@@ -137,6 +191,22 @@ class OnnxRuntimeEntry(FloatEntry):
     @property
     def is_cpu(self) -> bool:
         return "CPU" in (self.provider, self.provider_options.get("device_type"))
+
+    def _options(self) -> list[object]:
+        # Results name these two, which say what ran.
+        return [
+            value for key, value in self.provider_options.items() if key not in ("device_type", "precision")
+        ]
+
+    @field_serializer("provider_options")
+    def _shown(self, options: dict[str, str | int | bool]) -> dict[str, str | int | bool]:
+        """A baseline files its figures under these."""
+        as_written = Redactor(self._variables)
+        shown = {
+            key: as_written(value) if isinstance(value, str) else value for key, value in options.items()
+        }
+        is_literal = {key: shown[key] == options[key] for key in options}
+        return shown | {key: MASK for key in options if is_literal[key] and _SECRET_OPTION.search(key)}
 
     @field_validator("provider_options")
     @classmethod

@@ -12,6 +12,7 @@ from hilt.passes.errors import ConfigError
 from .engine_kinds import KINDS, Connections
 from .ethosu.settings import VelaSettings, default_settings
 from .platforms import PLATFORMS, Platform
+from .redaction import Redactor
 
 if TYPE_CHECKING:
     from hilt.passes.capabilities import Capabilities
@@ -71,6 +72,10 @@ class TargetSpec:
         return VelaSettings(**{key: getattr(self.entry, key, None) or default[key] for key in default})
 
     @property
+    def redactor(self) -> Redactor:
+        return self.entry.redactor if self.entry else Redactor()
+
+    @property
     def description(self) -> str:
         if self.others or self.left_out:
             parts = [member.description for member in self.members]
@@ -87,7 +92,8 @@ class TargetSpec:
     def require_tools(self) -> None:
         """Raise a ConfigError if a program that the engine needs is not installed. Starts nothing."""
         for member in self.members:
-            KINDS[member.engine].require_tools(member)
+            with member.redactor:
+                KINDS[member.engine].require_tools(member)
 
     def open(self, connections: Connections | None = None, roster: Roster | None = None) -> Engine:
         """Simulators stay up in `connections`, and health is kept in `roster`, when the engine is closed."""

@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 def pack_lab(lab: Lab | None) -> dict[str, Any] | None:
     if lab is None:
         return None
-    devices = {name: entry.model_dump(exclude_unset=True) for name, entry in lab.devices.items()}
+    # With the values of its variables: a worker on another machine has another environment.
+    devices = {name: entry.plain() for name, entry in lab.devices.items()}
     return {"path": str(lab.path), "devices": devices}
 
 
@@ -21,5 +22,8 @@ def unpack_lab(parcel: dict[str, Any] | None) -> Lab | None:
         return None
     from hilt.targets.lab import ENTRIES, Lab
 
-    devices = {name: ENTRIES[keys["engine"]].model_validate(keys) for name, keys in parcel["devices"].items()}
+    devices = {
+        name: ENTRIES[keys["engine"]].of(keys, variables)
+        for name, (keys, variables) in parcel["devices"].items()
+    }
     return Lab(Path(parcel["path"]), devices)

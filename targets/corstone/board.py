@@ -6,6 +6,7 @@ from collections import deque
 from ..errors import DeviceError
 from ..ethosu.npu import Npu
 from ..lab_entries import BoardEntry
+from ..remote.agent.processes import whole_words
 from .board_host import Host
 from .board_recovery import GaveUp, Recovery
 from .board_timing import Timing
@@ -29,7 +30,7 @@ class BoardDevice(Device):
         self.label = label
         self._board = MPS4 if npu.family == "u85" else MPS3
         self.system = self._board.system
-        self._entry = entry
+        self._entry, self.redactor = entry, entry.redactor
         self._host = host or host_of(entry)
         self._timing = timing or Timing()
         self._uart = Uart(self._host, entry.serial, label, self._timing)
@@ -47,14 +48,15 @@ class BoardDevice(Device):
         """Flash it whatever it runs, check that the firmware answers, and let go of it."""
         if not (self._entry.drive or self._entry.flash):
             raise DeviceError(f"{self.label} cannot be flashed: set `drive` or `flash` in the lab file.")
-        self._recover(must_flash=True)
+        with self.redactor:
+            self._recover(must_flash=True)
         self.disconnect()
 
     def disconnect(self) -> None:
         self._uart.close()
 
     def take_log(self) -> str:
-        text = "".join(self._log)
+        text = self.redactor(whole_words("".join(self._log), len(self._log) == _LOG_CHARACTERS))
         self._log.clear()
         # The MCC overwrites its progress line by returning the carriage.
         lines = (line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))

@@ -1,6 +1,5 @@
 """The machine that a board is plugged into. Nothing else reaches the board's ports, drive or commands."""
 
-import shlex
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -39,7 +38,10 @@ class Host(Protocol):
     def files(self, drive: str) -> Files: ...
 
     def run(self, command: Sequence[str], files: Mapping[str, Path], timeout_s: float) -> str:
-        """Its output, or a DeviceError. `{name}` in an argument stands for that one of `files`."""
+        """Its output, or a DeviceError with the program's name and then, on further lines, its output.
+
+        `{name}` in an argument stands for that one of `files`.
+        """
 
 
 class LocalFiles:
@@ -82,7 +84,9 @@ class LocalHost:
             problem = _run(arguments, output.fileno(), timeout_s)
             text = processes.tail(output)
         if problem:
-            raise DeviceError(f"`{shlex.join(arguments)}` {problem}" + (f":\n{text}" if text else ""))
+            raise DeviceError(
+                f"`{processes.program_of(arguments)}` {problem}" + (f":\n{text}" if text else "")
+            )
         return text
 
 
@@ -100,7 +104,8 @@ def _run(arguments: list[str], output: int, timeout_s: float) -> str | None:
             arguments, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
         )
     except (OSError, ValueError) as error:
-        return f"cannot start ({error}); correct it in the lab file, with one argument per list item"
+        reason = getattr(error, "strerror", error)
+        return f"cannot start ({reason}); correct it in the lab file, with one argument per list item"
     try:
         status = process.wait(timeout_s)
     except subprocess.TimeoutExpired:

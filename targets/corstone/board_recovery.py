@@ -156,8 +156,14 @@ class Recovery:
 
     def _run(self, command: list[str]) -> None:
         files = {"elf": self._firmware.elf, "bin": self._firmware.bin}
-        if output := self._host.run(command, files, self._timing.command_s):
-            self._log(f"{output}\n")
+        redacted = partial(self._entry.redactor.output_of, command)
+        try:
+            output = self._host.run(command, files, self._timing.command_s)
+        except DeviceError as error:
+            ending, newline, output = str(error).partition("\n")
+            raise DeviceError(ending + newline + redacted(output)) from None
+        if output:
+            self._log(f"{redacted(output)}\n")
 
     def _greet(self, reopen_s: float | None = None) -> bool:
         answer = self._uart.greet(self._timing.usb_s if reopen_s is None else reopen_s)

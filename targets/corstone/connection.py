@@ -13,7 +13,8 @@ class Connection:
 
     def monitor(self) -> Monitor:
         if self._monitor is None:
-            self._monitor = self.device.connect()
+            with self.device.redactor:
+                self._monitor = self.device.connect()
         return self._monitor
 
     def close(self) -> None:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
+from ..redaction import Redactor
 from .systems import System
 
 if TYPE_CHECKING:
@@ -22,6 +23,9 @@ class Device(ABC):
 
     runs_npu_model = False
     """Whether its NPU is hilt's model of one."""
+
+    redactor = Redactor()
+    """Of its entry in the lab file."""
 
     @abstractmethod
     def connect(self) -> "Monitor":

@@ -74,10 +74,12 @@ class CorstoneEngine(Engine):
         contents = [(v.slot, state.get(v.slot, bytes([v.fill]) * v.slot.size)) for v in compiled.variables]
         contents += [(slot, x.tobytes()) for slot, x in zip(compiled.inputs, inputs, strict=True) if slot]
 
-        result = self._infer(compiled, placement, contents, FILL)
-        unwritten = {}
-        if any(map(_looks_unwritten, result.outputs)):
-            unwritten = _unwritten(program, result, self._infer(compiled, placement, contents, FILL ^ 0xFF))
+        with device.redactor:
+            result = self._infer(compiled, placement, contents, FILL)
+            unwritten = {}
+            if any(map(_looks_unwritten, result.outputs)):
+                again = self._infer(compiled, placement, contents, FILL ^ 0xFF)
+                unwritten = _unwritten(program, result, again)
         if compiled.variables:
             self._states[program.data] = result.state
 

@@ -86,7 +86,7 @@ def _environment(executable: Path) -> dict[str, str]:
 
 class FvpDevice(SimulatorDevice):
     def __init__(self, label: str, npu: Npu, entry: "FvpEntry") -> None:
-        super().__init__(label)
+        super().__init__(label, entry.redactor)
         self.system = CORSTONE_320_FVP if npu.family == "u85" else CORSTONE_300
         self._npu, self._entry = npu, entry
         self._parameters = _parameters(npu, entry)

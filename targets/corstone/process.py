@@ -9,6 +9,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from ..remote.agent.processes import whole_words
+
 _SUPERVISOR = Path(__file__).with_name("process_supervisor.py")
 _KEPT_BYTES = 64 * 1024
 _QUOTED_LINES, _QUOTED_BYTES = 25, 4000
@@ -31,7 +33,7 @@ class Log:
     def take(self) -> str:
         with self._lock:
             note = f"[{self._dropped} earlier bytes were dropped]\n" if self._dropped else ""
-            text = note + self._untaken.decode(errors="replace")
+            text = note + whole_words(self._untaken.decode(errors="replace"), bool(self._dropped))
             self._untaken, self._dropped = b"", 0
         return text
 
@@ -78,7 +80,9 @@ class Process:
         return f"exited with status {status}" if status >= 0 else f"crashed ({signal.strsignal(-status)})"
 
     def last_lines(self) -> list[str]:
-        lines = self._last.decode(errors="replace").splitlines()
+        lines = whole_words(
+            self._last.decode(errors="replace"), len(self._last) == _QUOTED_BYTES
+        ).splitlines()
         return [line for line in lines if line.strip()][-_QUOTED_LINES:]
 
     def send_signal(self, number: int) -> None:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from hilt.passes.errors import ConfigError
 
 from ..errors import DeviceError
+from ..redaction import Redactor
 from .device import Device
 from .process import Log, Process
 
@@ -40,8 +41,8 @@ class SimulatorDevice(Device):
     start_timeout_s = 60.0
     """For each of the simulator's start and the firmware's first answer."""
 
-    def __init__(self, label: str) -> None:
-        self.label = label
+    def __init__(self, label: str, redactor: Redactor) -> None:
+        self.label, self.redactor = label, redactor
         self._log = Log()
         self._held = ExitStack()
         self._processes: dict[str, Process] = {}
@@ -63,7 +64,7 @@ class SimulatorDevice(Device):
             self._held.close()
 
     def take_log(self) -> str:
-        return self._log.take()
+        return self.redactor(self._log.take())
 
     def check_alive(self, wait_s: float = 0) -> None:
         """A simulator never ends of its own accord while all is well, so status 0 is a failure too."""

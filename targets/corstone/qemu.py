@@ -37,7 +37,7 @@ class QemuDevice(SimulatorDevice):
     runs_npu_model = True
 
     def __init__(self, label: str, npu: Npu, entry: "QemuEntry") -> None:
-        super().__init__(label)
+        super().__init__(label, entry.redactor)
         self._npu, self._entry = npu, entry
 
     def _start(self) -> "Monitor":

@@ -1,7 +1,6 @@
 """A board's host at the far end of SSH."""
 
 import errno
-import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -11,7 +10,7 @@ import serial
 
 from ..errors import DeviceError
 from ..lab_entries import BoardEntry
-from ..remote.agent.processes import TAIL
+from ..remote.agent.processes import TAIL, program_of, whole_words
 from ..remote.session import Agent, CallError, agent_for
 from .board_host import Files, Host, LocalHost, fill_in
 from .ports import READ_TIMEOUT_S
@@ -53,10 +52,11 @@ class RemoteHost:
         arguments = fill_in(command, uploaded)
         setting = "flash" if list(command) == self._entry.flash else "power_cycle"
         done = self._agent.run(arguments, timeout_s=timeout_s, setting=setting)
-        text = (done.stdout + done.stderr)[-TAIL:].decode(errors="replace").strip()
+        output = done.stdout + done.stderr
+        text = whole_words(output[-TAIL:].decode(errors="replace"), len(output) > TAIL).strip()
         if done.status:
             raise DeviceError(
-                f"{self._agent.name}: `{shlex.join(arguments)}` ended with status {done.status}"
+                f"{self._agent.name}: `{program_of(arguments)}` ended with status {done.status}"
                 + (f":\n{text}" if text else "")
             )
         return text

@@ -30,6 +30,10 @@ class FloatEngine(Engine):
         self._entry, self._settings = entry, runtime_settings(entry)
 
     def run(self, program: Program, inputs: Sequence[Array]) -> Execution:
+        with self._entry.redactor:
+            return self._run(program, inputs)
+
+    def _run(self, program: Program, inputs: Sequence[Array]) -> Execution:
         require_inputs(program, inputs)
         assert program.format == "onnx"
         agent = agent_for(self._entry.ssh, self._entry.python)
@@ -57,9 +61,9 @@ class FloatEngine(Engine):
                 raise ProgramFault(str(error)) from error
             raise
         if "blame" in reply:
-            raise self._error(reply["blame"], reply["message"])
+            raise self._error(reply["blame"], self._entry.redactor(reply["message"]))
         outputs = [np.frombuffer(y["data"], y["dtype"]).reshape(y["shape"]).copy() for y in reply["outputs"]]
-        device = f"{reply['device']}, {self.capabilities.precision}"
+        device = f"{self._entry.redactor(reply['device'])}, {self.capabilities.precision}"
         return Execution(outputs, {"latency_ms": reply["latency_ms"]}, device=device)
 
     def _file(self, program: Program) -> bytes:

@@ -44,6 +44,10 @@ class VulkanEngine(Engine):
         convert(program, self.name, self._entry.timeout)
 
     def run(self, program: Program, inputs: Sequence[Array]) -> Execution:
+        with self._entry.redactor:
+            return self._run(program, inputs)
+
+    def _run(self, program: Program, inputs: Sequence[Array]) -> Execution:
         require_inputs(program, inputs)
         converted = convert(program, self.name, self._entry.timeout)
         before = [_noise(port) for port in program.outputs]
@@ -86,7 +90,7 @@ class VulkanEngine(Engine):
         contents = [_npy(array) for array in (*inputs, *before)]
         arguments = (agent.put(converted.vgf), converted.scenario, contents, variables, timeout_s)
         reply = agent.call("vulkan.run", *arguments, timeout_s=timeout_s + _GRACE_S)
-        self._log = reply["log"].decode(errors="replace")
+        self._log = self._entry.redactor(reply["log"].decode(errors="replace"))
         runner = f"Arm's scenario runner on {self._host} ({device})"
         if reply["status"] is None:
             raise ProgramFault(f"{runner} did not finish in {timeout_s:g} s; raise `timeout` in the lab file")
@@ -103,7 +107,7 @@ class VulkanEngine(Engine):
             outputs = [_like(*pair) for pair in zip(outputs, before, strict=True)]
         except (ValueError, EOFError, KeyError) as error:
             raise DeviceError(f"{runner} left no usable results ({error}){log_tail(self._log)}") from None
-        return Execution(outputs, {"latency_ms": latency_ms}, device=str(device))
+        return Execution(outputs, {"latency_ms": latency_ms}, device=self._entry.redactor(str(device)))
 
 
 def _npy(array: Array) -> bytes:

@@ -1,5 +1,6 @@
 """One device's queue, on the machine that the device is plugged into."""
 
+import hashlib
 import os
 import socket
 from collections.abc import Iterator
@@ -20,7 +21,7 @@ _in_use: ContextVar["Ticket | None"] = ContextVar("ticket", default=None)
 
 class Queue:
     def __init__(self, label: str, entry: SharedEntry) -> None:
-        self.label, self._entry = label, entry
+        self.label, self._entry, self._redactor = label, entry, entry.redactor
         self._agent = agent_for(entry.ssh, entry.python) if entry.ssh else None
 
     @property
@@ -47,6 +48,10 @@ class Queue:
         return dict(note.partition(" ")[::2] for note, _ in notes)
 
     def call(self, function: str, *arguments: object) -> Any:
+        with self._redactor:
+            return self._call(function, *arguments)
+
+    def _call(self, function: str, *arguments: object) -> Any:
         try:
             if self._agent:
                 return self._agent.call(f"leases.{function}", *arguments, timeout_s=_CALL_S)
@@ -57,9 +62,13 @@ class Queue:
             raise DeviceError(f"{self.label} cannot be leased: {error}") from error
 
     def _names(self) -> list[str]:
-        if isinstance(self._entry, BoardEntry):
-            return list(self.call("names_of_port", self._entry.serial))
-        return [_gpu_name(self._entry)]
+        if not isinstance(self._entry, BoardEntry):
+            return [_gpu_name(self._entry)]
+        with self._redactor:
+            names: list[str] = self._call("names_of_port", self._entry.serial)
+        # Every user can read a ticket, so a port that comes from a variable goes by its digests alone.
+        digests = [hashlib.sha256(os.fsencode(name)).hexdigest() for name in names]
+        return digests + names if self._redactor(self._entry.serial) == self._entry.serial else digests
 
 
 class Ticket:

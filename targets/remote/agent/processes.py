@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -87,17 +88,30 @@ def run(
         try:
             process = start(argv, env, stdin=given, stdout=out, stderr=err)
         except (OSError, ValueError) as error:
-            raise RuntimeError(_cannot_start(argv[0], error, env, setting)) from error
+            raise RuntimeError(_cannot_start(argv, error, env, setting)) from error
         status = finish(process, timeout_s)
         if status is None:
             said = "".join(f"\n{text}" for text in (tail(out), tail(err)) if text)
-            raise RuntimeError(f"`{argv[0]}` did not end within {timeout_s:g} s, and was killed{said}")
-        return [status, _whole(out, argv[0]), _whole(err, argv[0])]
+            raise RuntimeError(
+                f"`{program_of(argv)}` did not end within {timeout_s:g} s, and was killed{said}"
+            )
+        return [status, _whole(out, program_of(argv)), _whole(err, program_of(argv))]
 
 
 def tail(file: IO[bytes]) -> str:
     size = os.fstat(file.fileno()).st_size
-    return os.pread(file.fileno(), TAIL, max(0, size - TAIL)).decode(errors="replace").strip()
+    text = os.pread(file.fileno(), TAIL, max(0, size - TAIL)).decode(errors="replace")
+    return whole_words(text, size > TAIL).strip()
+
+
+def whole_words(text: str, is_cut: bool) -> str:
+    """Of the end of a log. Half of a secret would not be recognised as one."""
+    return re.sub(r"^\S{0,256}", "", text) if is_cut else text
+
+
+def program_of(argv: list[str]) -> str:
+    """For messages. Arguments may hold a password, and a user may have put them all in one item."""
+    return argv[0] if os.path.exists(argv[0]) else re.sub(r"(?s)([\s=]).+", r"\1...", argv[0])  # noqa: PTH110
 
 
 def _whole(file: IO[bytes], program: str) -> bytes:
@@ -107,15 +121,16 @@ def _whole(file: IO[bytes], program: str) -> bytes:
     return file.read()
 
 
-def _cannot_start(program: str, error: Exception, env: dict[str, str] | None, setting: str | None) -> str:
+def _cannot_start(argv: list[str], error: Exception, env: dict[str, str] | None, setting: str | None) -> str:
     where = f" in the lab file's `{setting}`" if setting else ""
-    if isinstance(error, FileNotFoundError) and "/" not in program:
+    program = program_of(argv)
+    if isinstance(error, FileNotFoundError) and "/" not in argv[0]:
         path = {**os.environ, **(env or {})}.get("PATH", "")
         return (
             f"`{program}` is not on the PATH ({path}), which can be shorter than a login shell's. "
             f"Install it, or give its full path{where}."
         )
-    return f"`{program}` cannot start ({error}). Correct it{where}."
+    return f"`{program}` cannot start ({getattr(error, 'strerror', error)}). Correct it{where}."
 
 
 def _tell_janitor(line: str) -> None:
