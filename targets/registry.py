@@ -68,7 +68,7 @@ class TargetSpec:
     def vela_settings(self) -> VelaSettings:
         """Of a target with an NPU: its defaults, but for what the lab file sets."""
         assert self.npu is not None
-        default = vars(default_settings(self.npu)) | {"must_fit": self.must_fit}
+        default = vars(replace(default_settings(self.npu), must_fit=self.must_fit))
         return VelaSettings(**{key: getattr(self.entry, key, None) or default[key] for key in default})
 
     @property

@@ -8,6 +8,7 @@ import hashlib
 import os
 import re
 import time
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,13 +16,15 @@ from pathlib import Path
 
 from hilt.passes.errors import ConfigError
 
-from ..atomic import PARTIAL_NAME, write_atomically
+from ..atomic import PARTIAL_NAME
 from .settings import cache_folder, size_limit
 
 _VERSION = b"hilt result 1\n"
 _CHECKSUM_BYTES = 32
 _ENTRY_NAME = re.compile(r"[0-9a-f]{64}\.hilt")
 _TALLY_NAME = ".hilt-tally"
+_OWN_NAME = re.compile("|".join([_ENTRY_NAME.pattern, PARTIAL_NAME.pattern, re.escape(_TALLY_NAME)]))
+_PRIVATE_FOLDER, _PRIVATE_FILE, _OTHERS = 0o700, 0o600, 0o077
 _BLOCK = 4096
 _TRIMS_PER_LIMIT = 8
 _ABANDONED_AFTER_S = 3600
@@ -56,8 +59,9 @@ class Store:
         if size > self.limit // 2:
             return
         with suppress(OSError):
-            self.folder.mkdir(parents=True, exist_ok=True)
-            write_atomically(self._path(key), _VERSION, _checksum(key, parts), *parts, durable=False)
+            for folder in (self.folder.parent, self.folder):
+                folder.mkdir(_PRIVATE_FOLDER, parents=True, exist_ok=True)
+            self._write(key, [_VERSION, _checksum(key, parts), *parts])
             with (self.folder / _TALLY_NAME).open("ab", buffering=0) as tally:
                 tally.write(bytes(size // _BLOCK))
                 if tally.tell() * _BLOCK > self.limit // _TRIMS_PER_LIMIT:
@@ -67,6 +71,33 @@ class Store:
     def sizes(self) -> list[int]:
         """Of each entry, as the limit counts it."""
         return [_on_disk(status.st_size) for _, status in self._files(_ENTRY_NAME)]
+
+    def make_private(self) -> None:
+        """Close entries that others can read, and the folder too if it holds nothing but hilt's files."""
+        with suppress(OSError):
+            if not (mode := self.folder.stat().st_mode) & _OTHERS:
+                return
+            own = dict(self._files(_OWN_NAME))
+            for name in (name for name, status in own.items() if status.st_mode & _OTHERS):
+                with suppress(OSError):  # another user's, or just removed
+                    (self.folder / name).chmod(_PRIVATE_FILE)
+            if (
+                own
+                and not self.folder.is_symlink()
+                and all(path.name in own for path in self.folder.iterdir())
+            ):
+                self.folder.chmod(mode & ~_OTHERS)
+
+    def _write(self, key: str, parts: Sequence[bytes | memoryview]) -> None:
+        """Private from its first byte, since the folder may be one that the user shares."""
+        partial = self.folder / f".hilt-{uuid.uuid4().hex}.part"
+        try:
+            partial.touch(_PRIVATE_FILE, exist_ok=False)
+            with partial.open("r+b") as file:
+                file.writelines(parts)
+            partial.replace(self._path(key))
+        finally:
+            partial.unlink(missing_ok=True)
 
     def _trim(self) -> None:
         for name, status in self._files(PARTIAL_NAME):
@@ -98,9 +129,11 @@ def open_store() -> Store | None:
     """None if there is no folder for it."""
     limit = size_limit()
     try:
-        return Store(cache_folder() / "results", limit)
+        store = Store(cache_folder() / "results", limit)
     except ConfigError:
         return None
+    store.make_private()
+    return store
 
 
 def _checksum(key: str, parts: Sequence[bytes | memoryview]) -> bytes:

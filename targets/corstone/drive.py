@@ -95,7 +95,7 @@ class Drive:
         if not self._exists(path):
             return
         content = self._files.read(path)
-        if settings(content) == settings(replacement):
+        if content == replacement:
             return
         for number in range(1, _MOST_BACKUPS + 1):
             backup = self._locate(*path.parent.parts, f"images.{number:03}")

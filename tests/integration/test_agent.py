@@ -265,6 +265,17 @@ def test_one_long_connection_keeps_to_the_limit(local, monkeypatch):
     assert all(path.exists() for path in paths[-cache.IN_USE :])
 
 
+def test_only_the_agents_own_files_are_removed(local, tmp_path, monkeypatch):
+    monkeypatch.setenv("HILT_CACHE_MIB", "1")
+    foreign = [tmp_path / "hilt-agent" / name for name in ("files/partial-results.csv", "code/mine/tool.py")]
+    for path in foreign:
+        path.parent.mkdir(parents=True)
+        path.write_bytes(bytes(2 << 20))
+        os.utime(path.parent, (0, 0))
+    local.put(b"program")
+    assert all(path.exists() for path in foreign)
+
+
 def test_folder_is_private_and_damage_is_repaired(local, tmp_path):
     path = Path(local.put(b"program"))
     inode = path.stat().st_ino

@@ -116,6 +116,14 @@ def test_a_new_connection_does_not_inherit_the_lease(tmp_path, remote):
             confirm_lease()
 
 
+def test_only_dead_tickets_are_removed(tmp_path, monkeypatch):
+    monkeypatch.setattr(leases, "FOLDER", str(tmp_path))
+    for name in ("2024.log", f"1.{'a' * 16}"):
+        (tmp_path / name).touch()
+    assert leases.queue(["gpu 0"]) == []
+    assert [path.name for path in tmp_path.iterdir()] == ["2024.log"]
+
+
 def test_the_folder_is_open_to_all_users_and_follows_no_link(tmp_path, monkeypatch):
     monkeypatch.setattr(leases, "FOLDER", str(tmp_path / "leases"))
     queue = Queue("a", board(tmp_path / "a"))

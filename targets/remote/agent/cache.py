@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import hashlib
 import os
+import re
 import tempfile
 import threading
 from collections import OrderedDict
@@ -17,6 +18,7 @@ IN_USE = 64
 """How many of a connection's latest files count as in use."""
 
 _DEFAULT_MIB = 4096
+_OWN_NAME = re.compile(r"[0-9a-f]{64}(\.\w+)?|partial-\w{8}")
 _held: OrderedDict[str, int] = OrderedDict()
 _changing = threading.Lock()
 
@@ -74,7 +76,7 @@ def _write(path: Path, data: bytes) -> bool:
 def _evict(room: int) -> None:
     """Oldest first, and always what a killed writer left."""
     files = []
-    for path in _folder().iterdir():
+    for path in (path for path in _folder().iterdir() if _OWN_NAME.fullmatch(path.name)):
         with suppress(OSError):
             status = path.stat()
             files.append((status.st_mtime, status.st_size, path))

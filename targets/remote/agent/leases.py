@@ -9,6 +9,7 @@ from __future__ import annotations
 import fcntl
 import json
 import os
+import re
 import secrets
 import socket
 import time
@@ -21,6 +22,7 @@ FOLDER = "/tmp/hilt-leases"
 """Not TMPDIR, which differs from user to user."""
 
 _VERSION = 1
+_TICKET_NAME = re.compile(r"([0-9]+)\.[0-9a-f]{16}")
 _MOST_BYTES = 1 << 16
 _MOST_NOTE = 2000
 _FOLDER_WAIT_S = 10.0
@@ -137,11 +139,11 @@ def _try_lock(descriptor: int, kind: int) -> bool:
 def _living(folder: int) -> list[_Ticket]:
     tickets = []
     for entry in list(os.scandir(folder)):
-        number = entry.name.partition(".")[0]
-        if number.isdecimal() and entry.is_file(follow_symlinks=False):
+        name = _TICKET_NAME.fullmatch(entry.name)
+        if name and entry.is_file(follow_symlinks=False):
             # One that is unreadable belongs to a process that was killed while it made the file.
             with suppress(FileNotFoundError, PermissionError):
-                tickets += _read(folder, int(number), entry.name)
+                tickets += _read(folder, int(name[1]), entry.name)
     return sorted(tickets, key=lambda ticket: ticket.number)
 
 

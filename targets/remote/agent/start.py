@@ -6,6 +6,7 @@ Any Python 3 can parse it, so that an old one gets a clear refusal.
 import importlib
 import json
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -43,7 +44,7 @@ def _install(code: Path, files: "dict[str, str]") -> None:
 def _remove_unused(versions: Path) -> None:
     for code in versions.iterdir():
         try:
-            if time.time() - code.stat().st_mtime > _KEEP_S:
+            if re.fullmatch("[0-9a-f]{32}", code.name) and time.time() - code.stat().st_mtime > _KEEP_S:
                 shutil.rmtree(str(code))
         except OSError:  # Another agent came first.
             continue

@@ -6,7 +6,7 @@ import pytest
 
 from hilt.targets.corstone.board_host import LocalFiles
 from hilt.targets.corstone.drive import Drive
-from hilt.targets.corstone.images import MPS3, MPS4, image_list, settings
+from hilt.targets.corstone.images import MPS3, MPS4, image_list
 from hilt.targets.errors import DeviceError
 
 MINE = b"TITLE: mine\r\n[IMAGES]\r\nTOTALIMAGES: 0\r\n"
@@ -73,10 +73,10 @@ def test_board_file_selects_the_list_however_it_was_saved(tmp_path, seed):
     assert contents(tmp_path)["MB/HBI0309C/AN547/images.txt"] == MINE
 
 
-@pytest.mark.parametrize("seed", range(25))
-def test_own_list_is_known_after_an_editor_saved_it(seed):
-    saved = as_users_save_it(image_list(MPS4).decode().splitlines(), seed)
-    assert settings(saved) == settings(image_list(MPS4))
+def test_own_list_is_kept_once_the_user_has_edited_it(tmp_path):
+    edited = image_list(MPS3) + b";IMAGE1FILE: \\SOFTWARE\\mine.bin\r\n"
+    make_drive(tmp_path, {"MB/HBI0309C/AN552/images.txt": edited}).install(b"new")
+    assert contents(tmp_path)["MB/HBI0309C/AN552/images.001"] == edited
 
 
 def test_selected_design_without_a_list_gets_one(tmp_path):

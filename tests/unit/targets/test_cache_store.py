@@ -121,6 +121,37 @@ def test_a_folder_that_cannot_be_made_is_an_empty_cache(store):
     assert (store.get(key(1)), store.sizes()) == (None, [])
 
 
+@pytest.fixture
+def users_folder(tmp_path, monkeypatch):
+    previous = os.umask(0o022)
+    (tmp_path / "mine").mkdir()
+    monkeypatch.setenv("HILT_CACHE_DIR", str(tmp_path / "mine"))
+    yield tmp_path / "mine"
+    os.umask(previous)
+
+
+def modes(*paths):
+    return [path.stat().st_mode & 0o777 for path in paths]
+
+
+def test_new_results_are_private(users_folder):
+    store = open_store()
+    store.put(key(1), [PAYLOAD])
+    assert modes(users_folder, store.folder, path_of(store, 1)) == [0o755, 0o700, 0o600]
+
+
+@pytest.mark.parametrize(("name", "folder_mode"), [(".hilt-tally", 0o700), ("notes.txt", 0o755)])
+def test_open_results_are_closed_and_nothing_of_the_users(users_folder, name, folder_mode):
+    (users_folder / "results").mkdir()
+    for each in (name, f"{key(1)}.hilt"):
+        (users_folder / "results" / each).write_bytes(PAYLOAD)
+    store = open_store()
+    store.put(key(2), [PAYLOAD])
+    assert modes(users_folder, store.folder) == [0o755, folder_mode]
+    assert modes(path_of(store, 1), path_of(store, 2)) == [0o600, 0o600]
+    assert name != "notes.txt" or modes(store.folder / name) == [0o644]
+
+
 def test_without_a_home_there_is_no_store(monkeypatch):
     for name in ("HILT_CACHE_DIR", "XDG_CACHE_HOME"):
         monkeypatch.delenv(name, raising=False)
