@@ -59,8 +59,9 @@ class _Problem(Exception):
 
 
 def read_lab(file: str | os.PathLike[str]) -> Lab:
+    path = Path(file).expanduser().absolute()
     with Redactor(hides_frames=True):
-        return _read(Path(file).expanduser().absolute())
+        return _read(path)
 
 
 def _read(path: Path) -> Lab:
