@@ -116,7 +116,7 @@ def _variables(keys: dict[str, Any], written: dict[str, Any]) -> dict[str, str]:
         values += [(os.environ[name], f"${{{name}}}") for name in names_in(written[key])]
         # A path may have been rewritten, and a short number is hidden only as a part of its string.
         for final, text in zip(strings_in(keys[key]), strings_in(written[key]), strict=True):
-            if names_in(text) and not isinstance(keys[key], list | dict):
+            if names_in(text) and not isinstance(keys[key], list):
                 strings.append((final, without_password(text.strip())))
     return {final: text for final, text in strings if not final.isdecimal()} | with_parts(values)
 

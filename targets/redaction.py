@@ -59,16 +59,10 @@ class Redactor:
     def output_of(self, command: Sequence[str], text: str) -> str:
         """Any word of an argument may be the password, and a tool may print it alone."""
         arguments = [*command[1:], *re.split(r"[\s=]", command[0], maxsplit=1)[1:]]
-        public = [self.without_variables(argument) for argument in arguments]
-        words = {
-            word for argument in public for word in re.findall(r"[^\W_]+", f"{argument} {unquote(argument)}")
-        }
-        glued = {
-            word for argument in public for word in re.findall(r"(?<!\S)-\w(\S+)", argument)
-        }  # as in -pWORD
-        logins = {
-            login for argument in arguments for login in re.findall(r"[^\s:/='\"]+:[^\s@'\"]+", argument)
-        }
+        literal = " ".join(map(self.without_variables, arguments))
+        words = re.findall(r"[^\W_]+", f"{literal} {unquote(literal)}")
+        glued = re.findall(r"(?<!\S)-\w(\S+)", literal)  # as in -pWORD
+        logins = re.findall(r"""(?<![^\s:/='"])[^\s:/='"]+:[^\s@'"]+""", " ".join(arguments))
         masked = Redactor(dict.fromkeys({*arguments, *words, *glued, *logins}, MASK))(self(text))
         return re.sub(r"\*{3}[^\s{]*\*{3}", MASK, masked)  # with the punctuation between a password's words
 

@@ -167,13 +167,14 @@ def test_a_worker_gets_the_value_and_publishes_the_name(pytester, tmp_path):
 
 
 def test_provider_options_stay_out_of_errors_and_baselines(tmp_path, monkeypatch):
-    options = '{ device_id = 1, license_key = "hunter2", path = "/a/${PDU_PASSWORD}" }'
+    options = '{ device_id = 1, license_key = "hunter2", path = "/a${N}/${PDU_PASSWORD}" }'
+    monkeypatch.setenv("N", "7")
     lab = write_lab(
         tmp_path / "lab.toml", {"dev": {"platform": "gpu", "engine": "onnxruntime", "retries": 0}}
     )
     lab.write_text(f"{lab.read_text()}provider_options = {options}")
     key = engine_key(resolve("dev", read_lab(lab)))
-    assert key == "gpu:onnxruntime device_id=1 license_key=*** path=/a/${PDU_PASSWORD}"
+    assert key == "gpu:onnxruntime device_id=1 license_key=*** path=/a${N}/${PDU_PASSWORD}"
 
     def echo(self, key, function, settings, *rest, **keywords):
         return {"blame": "device", "message": f"bad options {settings['options']}"}
