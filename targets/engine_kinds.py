@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from enum import IntEnum
 from typing import TYPE_CHECKING, Literal, TypeVar
 
 from hilt.passes.capabilities import Capabilities
@@ -10,6 +11,7 @@ from hilt.passes.errors import ConfigError
 
 from .ethosu.capabilities import capabilities_of
 from .ethosu.npu import Npu
+from .gpu.vulkan_device import names_software
 
 if TYPE_CHECKING:
     from .corstone.board import BoardDevice
@@ -25,19 +27,37 @@ Connections = dict[str, "Connection"]
 _Entry = TypeVar("_Entry", bound="Entry")
 
 
+class Fidelity(IntEnum):
+    """How much a pass on a device says about the real one. A pool holds only the highest that it matches."""
+
+    SOFTWARE = 0
+    """hilt's model of an NPU, or a CPU in a GPU's place."""
+
+    QEMU = 1
+    FVP = 2
+    HARDWARE = 3
+
+
 class Kind(ABC):
     worker_modules: tuple[str, ...] = ()
     """What a check will need in the worker process."""
 
-    @abstractmethod
     def describe(self, spec: TargetSpec) -> str:
         """What really runs, in a few words."""
+        with spec.redactor:
+            return spec.redactor(self._describe(spec))
+
+    @abstractmethod
+    def _describe(self, spec: TargetSpec) -> str: ...
 
     @abstractmethod
     def capabilities(self, spec: TargetSpec) -> Capabilities: ...
 
     @abstractmethod
     def open(self, spec: TargetSpec, connections: Connections | None) -> Engine: ...
+
+    def fidelity(self, spec: TargetSpec) -> Fidelity:
+        return Fidelity.SOFTWARE
 
     def layout(self, spec: TargetSpec) -> object:
         """Equal for devices that get the same compiled program, and so can take over each other's state."""
@@ -69,7 +89,7 @@ class _Reference(Kind):
     def _profile(self, spec: TargetSpec) -> Literal["int", "fp"]:
         return "int" if spec.name == "tosa-int" else "fp"
 
-    def describe(self, spec: TargetSpec) -> str:
+    def _describe(self, spec: TargetSpec) -> str:
         profile = {"int": "integer", "fp": "floating-point"}[self._profile(spec)]
         return f"the TOSA reference model, {profile} profile"
 
@@ -93,7 +113,7 @@ class _EthosU(Kind):
 
 
 class _Model(_EthosU):
-    def describe(self, spec: TargetSpec) -> str:
+    def _describe(self, spec: TargetSpec) -> str:
         return f"Vela's command stream on hilt's functional model of the {_npu(spec).name}; no FVP or board"
 
     def open(self, spec: TargetSpec, connections: Connections | None) -> Engine:
@@ -123,10 +143,13 @@ class _Firmware(_EthosU):
 
 
 class _Qemu(_Firmware):
-    def describe(self, spec: TargetSpec) -> str:
+    def _describe(self, spec: TargetSpec) -> str:
         return (
             f"hilt's firmware on QEMU, with hilt's functional model of the {_npu(spec).name}; no FVP or board"
         )
+
+    def fidelity(self, spec: TargetSpec) -> Fidelity:
+        return Fidelity.QEMU
 
     def require_tools(self, spec: TargetSpec) -> None:
         from .corstone.qemu import find_qemu
@@ -143,13 +166,16 @@ class _Qemu(_Firmware):
 
 
 class _Fvp(_Firmware):
-    def describe(self, spec: TargetSpec) -> str:
+    def _describe(self, spec: TargetSpec) -> str:
         from .corstone.fvp import find_fvp
         from .lab_entries import FvpEntry
 
         entry = _entry(spec, FvpEntry)
         mode = "counting cycles" if entry.count_cycles else "in fast mode"
         return f"hilt's firmware on {find_fvp(_npu(spec), entry) or 'an FVP'}, {_npu(spec).name} {mode}"
+
+    def fidelity(self, spec: TargetSpec) -> Fidelity:
+        return Fidelity.FVP
 
     def is_installed(self, spec: TargetSpec) -> bool:
         from .corstone.fvp import find_fvp
@@ -172,8 +198,11 @@ class _Fvp(_Firmware):
 
 
 class _Board(_Firmware):
-    def describe(self, spec: TargetSpec) -> str:
+    def _describe(self, spec: TargetSpec) -> str:
         return f"hilt's firmware on a board with an {_npu(spec).name}, at {getattr(spec.entry, 'serial', '')}"
+
+    def fidelity(self, spec: TargetSpec) -> Fidelity:
+        return Fidelity.HARDWARE
 
     def device(self, spec: TargetSpec) -> BoardDevice:
         from .corstone.board import BoardDevice
@@ -183,10 +212,15 @@ class _Board(_Firmware):
 
 
 class _Vulkan(Kind):
-    def describe(self, spec: TargetSpec) -> str:
+    def _describe(self, spec: TargetSpec) -> str:
         profile = {"int": "integer", "fp": "floating-point"}[self.capabilities(spec).profile]
         host = getattr(spec.entry, "ssh", None) or "this machine"
-        return f"TOSA's {profile} profile on Vulkan, through Arm's emulation layers, on {host}"
+        software = ", in software" if self.fidelity(spec) < Fidelity.HARDWARE else ""
+        note = software if spec.device else ", in software if it has no GPU"
+        return f"TOSA's {profile} profile on Vulkan, through Arm's emulation layers, on {host}{note}"
+
+    def fidelity(self, spec: TargetSpec) -> Fidelity:
+        return Fidelity.SOFTWARE if names_software(getattr(spec.entry, "device", None)) else Fidelity.HARDWARE
 
     def capabilities(self, spec: TargetSpec) -> Capabilities:
         from .lab_entries import VulkanEntry
@@ -203,9 +237,9 @@ class _Vulkan(Kind):
         from .gpu.vulkan import VulkanEngine
         from .lab_entries import VulkanEntry
 
-        return VulkanEngine(
-            spec.name, self.describe(spec), self.capabilities(spec), _entry(spec, VulkanEntry)
-        )
+        entry = _entry(spec, VulkanEntry)
+        allows_software = not spec.device or names_software(entry.device)
+        return VulkanEngine(spec.name, self.describe(spec), self.capabilities(spec), entry, allows_software)
 
 
 class _Float(Kind):
@@ -215,9 +249,12 @@ class _Float(Kind):
     @abstractmethod
     def runtime(self, spec: TargetSpec) -> str: ...
 
-    def describe(self, spec: TargetSpec) -> str:
+    def _describe(self, spec: TargetSpec) -> str:
         precision, host = self.capabilities(spec).precision, self.entry(spec).ssh or "this machine"
         return f"the float graph in {precision} on {self.runtime(spec)}, on {host}"
+
+    def fidelity(self, spec: TargetSpec) -> Fidelity:
+        return Fidelity.SOFTWARE if self.entry(spec).is_cpu else Fidelity.HARDWARE
 
     def capabilities(self, spec: TargetSpec) -> Capabilities:
         from .gpu.float_settings import precision_of

@@ -12,6 +12,7 @@ from hilt.passes.errors import ConfigError
 from .engine_kinds import KINDS, Connections
 from .ethosu.settings import VelaSettings, default_settings
 from .platforms import PLATFORMS, Platform
+from .redaction import Redactor
 
 if TYPE_CHECKING:
     from hilt.passes.capabilities import Capabilities
@@ -42,10 +43,16 @@ class TargetSpec:
     others: tuple[TargetSpec, ...] = ()
     """The rest of the pool, where the target matches several of the lab's devices."""
 
+    left_out: tuple[TargetSpec, ...] = ()
+    """Devices that the target matches too, but that only simulate those of its pool."""
+
+    must_fit: bool = True
+    """As in `VelaSettings`."""
+
     @property
     def members(self) -> tuple[TargetSpec, ...]:
         """One for each device."""
-        return (replace(self, others=()), *self.others)
+        return (replace(self, others=(), left_out=()), *self.others)
 
     @property
     def name(self) -> str:
@@ -61,13 +68,20 @@ class TargetSpec:
     def vela_settings(self) -> VelaSettings:
         """Of a target with an NPU: its defaults, but for what the lab file sets."""
         assert self.npu is not None
-        default = vars(default_settings(self.npu))
+        default = vars(replace(default_settings(self.npu), must_fit=self.must_fit))
         return VelaSettings(**{key: getattr(self.entry, key, None) or default[key] for key in default})
 
     @property
+    def redactor(self) -> Redactor:
+        return self.entry.redactor if self.entry else Redactor()
+
+    @property
     def description(self) -> str:
-        if self.others:
-            return "; ".join(member.description for member in self.members)
+        if self.others or self.left_out:
+            parts = [member.description for member in self.members]
+            if names := ", ".join(f"{each.device} ({each.engine})" for each in self.left_out):
+                parts.append(f"left out, as no simulator or CPU stands in: {names}")
+            return "; ".join(parts)
         what = KINDS[self.engine].describe(self)
         return f"{self.device}: {what}" if self.device else what
 
@@ -78,7 +92,8 @@ class TargetSpec:
     def require_tools(self) -> None:
         """Raise a ConfigError if a program that the engine needs is not installed. Starts nothing."""
         for member in self.members:
-            KINDS[member.engine].require_tools(member)
+            with member.redactor:
+                KINDS[member.engine].require_tools(member)
 
     def open(self, connections: Connections | None = None, roster: Roster | None = None) -> Engine:
         """Simulators stay up in `connections`, and health is kept in `roster`, when the engine is closed."""
@@ -123,7 +138,7 @@ def resolve(target: str, lab: Lab | None = None) -> TargetSpec:
         if PLATFORMS[entry.platform].is_like(platform) and engine in ("", entry.engine)
     ]
     if members:
-        return _pool(*members)
+        return _pool(members)
     if engine == "board":
         where = f"{lab.path} lists none" if lab else "no lab file was found (see --hilt-lab)"
         raise ConfigError(
@@ -133,8 +148,11 @@ def resolve(target: str, lab: Lab | None = None) -> TargetSpec:
     return TargetSpec(given, platform, engine or _default_engine(platform))
 
 
-def _pool(first: TargetSpec, *others: TargetSpec) -> TargetSpec:
-    """A model is lowered before its device is chosen, so one program must suit them all."""
+def _pool(matches: list[TargetSpec]) -> TargetSpec:
+    fidelity = {each: KINDS[each.engine].fidelity(each) for each in matches}
+    highest = max(fidelity.values())
+    first, *others = (each for each in matches if fidelity[each] == highest)
+    # A model is lowered before its device is chosen, so one program must suit them all.
     for other in others:
         ours, theirs = vars(first.capabilities), vars(other.capabilities)
         if differences := [key for key in ours if key != "target" and ours[key] != theirs[key]]:
@@ -143,7 +161,8 @@ def _pool(first: TargetSpec, *others: TargetSpec) -> TargetSpec:
                 f"which cannot share a program: they differ in {', '.join(differences)}. Name the devices "
                 f"themselves, as in --target={first.device},{other.device}"
             )
-    return replace(first, others=others)
+    left_out = tuple(each for each in matches if fidelity[each] < highest)
+    return replace(first, others=tuple(others), left_out=left_out)
 
 
 def _default_engine(platform: Platform) -> str:

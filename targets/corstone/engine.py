@@ -56,10 +56,8 @@ class CorstoneEngine(Engine):
         """By the program's bytes. Kept on the host, since other programs and restarts overwrite the arena."""
 
     def prepare(self, program: Program) -> None:
-        system = self._connection.device.system
-        compiled = compile_program(program, self._npu, self.name, self._settings)
-        place(compiled, self._settings.memory_mode, system, self.name)
-        build_firmware(system)
+        compile_program(program, self._npu, self.name, self._settings)
+        build_firmware(self._connection.device.system)
 
     def witness(self) -> Engine | None:
         return None if self._npu.family == "u85" else ModelEngine(self.name, self._npu, self._settings)
@@ -76,10 +74,12 @@ class CorstoneEngine(Engine):
         contents = [(v.slot, state.get(v.slot, bytes([v.fill]) * v.slot.size)) for v in compiled.variables]
         contents += [(slot, x.tobytes()) for slot, x in zip(compiled.inputs, inputs, strict=True) if slot]
 
-        result = self._infer(compiled, placement, contents, FILL)
-        unwritten = {}
-        if any(map(_looks_unwritten, result.outputs)):
-            unwritten = _unwritten(program, result, self._infer(compiled, placement, contents, FILL ^ 0xFF))
+        with device.redactor:
+            result = self._infer(compiled, placement, contents, FILL)
+            unwritten = {}
+            if any(map(_looks_unwritten, result.outputs)):
+                again = self._infer(compiled, placement, contents, FILL ^ 0xFF)
+                unwritten = _unwritten(program, result, again)
         if compiled.variables:
             self._states[program.data] = result.state
 

@@ -13,9 +13,9 @@ from hilt.passes.errors import InputError, Refusal, UnsupportedModel
 from hilt.passes.program import WHOLE_GRAPH, Array, Program
 
 from ..engine import Engine, Execution, require_inputs
-from ..errors import DeviceError
+from ..errors import DeviceError, ProgramFault
 from ..lab_entries import CudaEntry, OnnxRuntimeEntry
-from ..remote.session import agent_for
+from ..remote.session import CallError, agent_for
 from .cuda_program import describe
 from .float_settings import runtime_settings
 
@@ -30,6 +30,10 @@ class FloatEngine(Engine):
         self._entry, self._settings = entry, runtime_settings(entry)
 
     def run(self, program: Program, inputs: Sequence[Array]) -> Execution:
+        with self._entry.redactor:
+            return self._run(program, inputs)
+
+    def _run(self, program: Program, inputs: Sequence[Array]) -> Execution:
         require_inputs(program, inputs)
         assert program.format == "onnx"
         agent = agent_for(self._entry.ssh, self._entry.python)
@@ -49,15 +53,17 @@ class FloatEngine(Engine):
 
         try:
             reply = call(None) or call(agent.put(self._file(program)))
-        except DeviceError:
+        except DeviceError as error:
             if agent.is_connected:  # after one CUDA error, a process gets nothing but errors
                 with suppress(DeviceError):
                     agent.call("children.end", child, timeout_s=_END_TIMEOUT_S)
+            if isinstance(error, CallError):
+                raise ProgramFault(str(error)) from error
             raise
         if "blame" in reply:
-            raise self._error(reply["blame"], reply["message"])
+            raise self._error(reply["blame"], self._entry.redactor(reply["message"]))
         outputs = [np.frombuffer(y["data"], y["dtype"]).reshape(y["shape"]).copy() for y in reply["outputs"]]
-        device = f"{reply['device']}, {self.capabilities.precision}"
+        device = f"{self._entry.redactor(reply['device'])}, {self.capabilities.precision}"
         return Execution(outputs, {"latency_ms": reply["latency_ms"]}, device=device)
 
     def _file(self, program: Program) -> bytes:
