@@ -39,6 +39,7 @@ _TRY_FALLBACK = (
     'Pass fallback="host" (--fallback host) to run these nodes on the host, '
     "or change or cut them off, or choose another target."
 )
+_NOWHERE_TO_CUT = (WHOLE_GRAPH, "memory")
 _CANNOT_SPLIT = 'fallback="host" cannot split a model that is deployed as it is; pass the float model.'
 
 
@@ -318,7 +319,7 @@ def _whole_or_split(
     except UnsupportedModel as error:
         if error.target == "hilt":  # it cannot be imported, or has no reference, so a split is no help
             raise
-        if error.refusals and all(each.op == WHOLE_GRAPH for each in error.refusals):  # nowhere to cut
+        if error.refusals and all(each.op in _NOWHERE_TO_CUT for each in error.refusals):
             raise
         if not fallback:
             raise UnsupportedModel(error.target, error.refusals, _TRY_FALLBACK) from None
