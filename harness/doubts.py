@@ -13,8 +13,8 @@ from .evidence import Agreement, Evidence, real_values
 from .tolerance import Tolerance
 
 _CURE = "use more varied inputs, and calibration data that covers them"
-_VARIATION = 1e-4
-"""As a share of a slice's peak. Less is the source's own rounding."""
+_VARIATION, _NOISE_NEAR_ONE = 1e-4, 1e-6
+"""As a share of a slice's peak, and beside values of 1 or more. Less is the source's own rounding."""
 
 _FEWEST, _NO_CHANCE = 4, 8
 """Values in a flat slice. Fewer than the second may fall on one step by chance."""
@@ -76,6 +76,7 @@ def _lost_detail(evidence: Evidence, index: int, tolerance: Tolerance) -> str | 
 
 def _flat_slice(actual: Array, expected: Array, skipped: Array) -> Array | None:
     """Where the device gives one value all along some indices of an axis, and the source does not."""
+    least = _NOISE_NEAR_ONE * min(magnitudes(expected).max(), 1)
     for axis, length in sorted(enumerate(actual.shape), key=lambda each: each[1]):
         if length == 1:
             continue
@@ -93,7 +94,7 @@ def _flat_slice(actual: Array, expected: Array, skipped: Array) -> Array | None:
         with np.errstate(invalid="ignore"):
             high = np.maximum.reduceat(finite.max(axis=1), starts)
             low = np.minimum.reduceat(finite.min(axis=1), starts)
-            varies = high - low > _VARIATION * np.maximum(high, -low)
+            varies = high - low > np.maximum(_VARIATION * np.maximum(high, -low), least)
         signal, noise = (
             np.add.reduceat(np.square(each).sum(axis=1), starts)
             for each in (magnitudes(source), errors(device, source))

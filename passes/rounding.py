@@ -41,10 +41,10 @@ def rounding_spread(model: ir.Model, inputs: Sequence[Array], precision: Precisi
     def run(noise: Sequence[Array]) -> list[Array]:
         return [np.asarray(output, np.float64) for output in runner.run([*inputs, *noise])]
 
-    still = run([np.zeros(shape_of(value), np.float32) for value in noisy])
+    still = run([np.zeros(shape_of(value), np.int8) for value in noisy])
     spread = [np.zeros(output.shape, np.float32) for output in still]
     for _ in range(_PAIRS):
-        signs = [rng.choice(np.array([-1, 1], np.float32), shape_of(value)) for value in noisy]
+        signs = [np.asarray(2 * rng.integers(0, 2, shape_of(value), np.int8) - 1, np.int8) for value in noisy]
         # With the opposite noise too, a near tie is crossed on whichever side it lies.
         for moved in (run(signs), run([np.asarray(-each) for each in signs])):
             with np.errstate(invalid="ignore", over="ignore"):
@@ -74,7 +74,7 @@ def _add_noise(graph: ir.Graph, value: ir.Value, relative: float) -> None:
         return result
 
     readers, producer = list(value.uses()), value.producer()
-    graph.inputs.append(signs := ir.val(fresh_name(graph), ir.DataType.FLOAT, value.shape))
+    graph.inputs.append(signs := ir.val(fresh_name(graph), ir.DataType.INT8, value.shape))
     x = op("Cast", value, to=ir.DataType.FLOAT)
     size = op("Mul", op("Abs", x), relative)
     stays = op("IsInf", x)
@@ -85,6 +85,8 @@ def _add_noise(graph: ir.Graph, value: ir.Value, relative: float) -> None:
     size = op("Where", stays, 0.0, size)
     if producer and op_name(producer) in _FROM_TERMS_NEAR_ONE:
         size = op("Add", size, _ABSOLUTE_NOISE)
-    moved = op("Add", value, op("Cast", op("Mul", signs, size), to=value.dtype))
+    moved = op(
+        "Add", value, op("Cast", op("Mul", op("Cast", signs, to=ir.DataType.FLOAT), size), to=value.dtype)
+    )
     for reader, index in readers:
         reader.replace_input_with(index, moved)

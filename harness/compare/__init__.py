@@ -270,6 +270,8 @@ def _blame_lowering(evidence: Evidence, tolerance: Tolerance) -> str:
     if reference and is_lowered_well(evidence, tolerance):
         return f"device or compiler ({reference.name} agrees with the source)"
     cleared = f"the device agrees with {reference.name}" if reference else "the engine is the reference model"
+    if evidence.quantized and evidence.float_graph:
+        return f"quantization or TOSA emission (the float passes are right, and {cleared})"
     if evidence.quantized:
         return f"quantization or a lowering pass ({cleared})"
     return f"a lowering pass, or float rounding that the model amplifies ({cleared})"
