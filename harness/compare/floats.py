@@ -20,8 +20,6 @@ _NOISE_MARGIN = 2.0
 _MOST_NOISE, _NOISE_NEAR_ONE = 1e-2, 1e-6
 """A device's error that is above this share of the peak, and above this, fails even if it is rounding."""
 
-_JUMP = 4.0
-
 
 def precision_of(dtype: np.dtype[Any], device: Precision) -> Precision:
     """The coarser of the two."""
@@ -90,7 +88,7 @@ def exact_difference(
 
 def _but_for_near_ties(actual: Array, expected: Array, limit: float | Array, spread: Array | None) -> Array:
     """With the expected value wherever rounding has tipped a decision the other way."""
-    if spread is None or not (is_tied := spread > _JUMP * limit).any():
+    if spread is None or not (is_tied := spread > limit).any():
         return actual
     error = errors(actual, expected)
     flips = is_tied & (error > limit)
