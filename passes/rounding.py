@@ -9,11 +9,14 @@ from .builder import add_constant, fresh_name
 from .capabilities import ROUNDING_NOISE, Precision
 from .graph import dtype_of, is_float, is_static, op_name, shape_of
 from .host import HostRunner
-from .primitives import SELECTING
+from .primitives import COMPARISONS, SELECTING
 from .program import Array
 
 _TYPES: dict[ir.DataType | None, Precision] = {ir.DataType.FLOAT16: "fp16", ir.DataType.BFLOAT16: "bf16"}
-_PAIRS = 4
+_PAIRS, _PAIRS_FOR_JUMPS = 4, 16
+"""Of runs. In one pair, both sides of a near tie get the same noise half of the time."""
+
+_JUMPING = COMPARISONS | {"ArgMax", "ArgMin", "Ceil", "Floor", "Less", "LessOrEqual", "Round", "Sign", "TopK"}
 _EXACT = SELECTING | {
     *("Abs", "Ceil", "Clip", "DepthToSpace", "Dropout", "Expand", "Flatten", "Floor", "GatherElements"),
     *("GatherND", "MaxPool", "Neg", "Relu", "Round", "Sign", "SpaceToDepth", "Split", "Squeeze", "Unsqueeze"),
@@ -33,6 +36,7 @@ def rounding_spread(model: ir.Model, inputs: Sequence[Array], precision: Precisi
     results = [value for node in graph if op_name(node) not in _EXACT for value in node.outputs]
     noisy = [value for value in (*graph.inputs, *results) if is_float(value) and is_static(value)]
     noisy = [value for value in noisy if value.uses()]
+    pairs = _PAIRS_FOR_JUMPS if any(op_name(node) in _JUMPING for node in graph) else _PAIRS
     for value in noisy:
         _add_noise(graph, value, max(relative, ROUNDING_NOISE[_TYPES.get(value.dtype, "fp32")]))
     graph.sort()
@@ -43,7 +47,7 @@ def rounding_spread(model: ir.Model, inputs: Sequence[Array], precision: Precisi
 
     still = run([np.zeros(shape_of(value), np.int8) for value in noisy])
     spread = [np.zeros(output.shape, np.float32) for output in still]
-    for _ in range(_PAIRS):
+    for _ in range(pairs):
         signs = [np.asarray(2 * rng.integers(0, 2, shape_of(value), np.int8) - 1, np.int8) for value in noisy]
         # With the opposite noise too, a near tie is crossed on whichever side it lies.
         for moved in (run(signs), run([np.asarray(-each) for each in signs])):

@@ -94,10 +94,11 @@ def _but_for_near_ties(actual: Array, expected: Array, limit: float | Array, spr
     flips = is_tied & (error > limit)
     if actual.dtype.kind == "f":
         flips &= error <= _NOISE_MARGIN * spread
-        if is_tied.mean() > 0.5:  # that is no tie, but a model that amplifies rounding
+        if flips.mean() > 0.1:  # that is no tie, but a model that amplifies rounding
             return actual
     # The noise is larger than real rounding, which so tips few of them. A wrong rule for ties tips them all.
-    return actual if flips.sum() > max(2, is_tied.sum() / 2) else np.where(flips, expected, actual)
+    is_few = flips.sum() <= max(2, is_tied.sum() / 2, flips.size / 100)
+    return np.where(flips, expected, actual) if is_few else actual
 
 
 def _below_gap(size: Array) -> float:
