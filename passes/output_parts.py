@@ -19,6 +19,15 @@ _MOVING = {
     *("Compress", "DepthToSpace", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Pad"),
     *("Reshape", "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"),
 }
+_BLENDING = {
+    **dict.fromkeys(("AveragePool", "MaxPool"), "MaxPool"),
+    **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool"), "GlobalMaxPool"),
+    **dict.fromkeys(("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"), "ReduceMax"),
+    "Resize": "Resize",
+}
+"""These mostly keep parts apart. With each goes an op that picks one of the numbers that it would blend."""
+
+_BLENDING_ATTRIBUTES = ("antialias", "count_include_pad", "exclude_outside", "mode")
 _VALUE_BY_VALUE = {
     *UNARY,
     *BINARY,
@@ -49,9 +58,10 @@ def _numbered(graph: ir.Graph) -> set[ir.Value]:
     found: set[ir.Value] = set()
     for node in graph:
         op = op_name(node)
-        carriers = operands(node)[:1] if op in _MOVING else operands(node) if op in _VALUE_BY_VALUE else ()
-        if op == "Softmax" or _joined(node) or any(value in found for value in carriers):
-            found.update(node.outputs)
+        hands_on = (op in _MOVING or op in _BLENDING) and node.inputs[0] in found
+        hands_on |= op in _VALUE_BY_VALUE and any(value in found for value in operands(node))
+        if hands_on or op == "Softmax" or _joined(node):
+            found.update(node.outputs if op == "Split" else node.outputs[:1])
     return found
 
 
@@ -83,6 +93,10 @@ class _Numbering:
             inputs = [self._of(x) if x and place in places else x for place, x in enumerate(node.inputs)]
             results = self._node(op, inputs, list(node.attributes.values()), len(node.outputs))
             self._numbers.update(zip(node.outputs, results, strict=True))
+        elif op in _BLENDING:
+            kept = [each for each in node.attributes.values() if each.name not in _BLENDING_ATTRIBUTES]
+            inputs = [self._numbers[operands(node)[0]], *node.inputs[1:]]
+            (self._numbers[result],) = self._node(_BLENDING[op], inputs, kept)
         else:
             first = next(value for value in operands(node) if value in self._numbers)
             is_same_shape = is_static(first) and first.shape == result.shape

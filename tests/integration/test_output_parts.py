@@ -35,6 +35,13 @@ JOINS = {
         "[:, 0:1, :]",
     ),
     "then scaled": ("c = Concat<axis=1>(boxes, scores) y = Mul(c, half)", {"half": 0.5}, "[:, 3:6, :]"),
+    "pooled": ("c = Concat<axis=1>(boxes, scores) y = AveragePool<kernel_shape=[3]>(c)", {}, "[:, 3:6, :]"),
+    "summed": ("c = Concat<axis=1>(boxes, scores) y = ReduceMean(c, last)", {"last": [2]}, "[:, 3:6, :]"),
+    "resized": (
+        'c = Concat<axis=0>(boxes, scores) y = Resize<mode="linear">(c, , scales)',
+        {"scales": np.float32([1, 1, 2])},
+        "[2:4, :, :]",
+    ),
     "selected": ("y = Where(keep, scores, boxes)", {"keep": np.arange(20) < 5}, "[:, :, 0:5]"),
     "padded": ("y = Pad(scores, pads, wide)", {"pads": [0, 2, 0, 0, 0, 0]}, "[:, 2:5, :]"),
     "scattered": (
