@@ -102,7 +102,7 @@ class Request:
 
     def require_valid_stages(self) -> None:
         """Blame a pass that breaks the graph, or a later pass or the user's model would get the blame."""
-        from hilt.passes.validity import require_valid_stages
+        from hilt.passes.broken_stages import require_valid_stages
 
         require_valid_stages(self.import_graph(), self.inputs, self._lower)
 
