@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..errors import InputError
+from ..errors import ConfigError, InputError
 
 MAX_MODEL_BYTES = 2**31 - 1
 """Protocol buffers and flatbuffers both end here."""
@@ -60,6 +60,13 @@ def damaged(path: Path, detail: object) -> InputError:
     return InputError(
         f"{path} is truncated, damaged or not {_FORMATS[path.suffix.lower()]} ({first_line(detail)}); "
         "export or copy it again"
+    )
+
+
+def no_signatures(label: str, signature: str) -> ConfigError:
+    return ConfigError(
+        f"{label} has no signatures, so there is no {signature!r} to choose; "
+        "leave out `signature` (--signature), which is for TFLite files that have them"
     )
 
 

@@ -10,14 +10,21 @@ from pathlib import Path
 import onnx
 
 from ..errors import ConfigError, InputError
-from .files import EXPORT_CURE, damaged, read_model_file
+from .files import EXPORT_CURE, damaged, no_signatures, read_model_file
 from .source import Source
 
 
-def load(model: object) -> Source:
-    """Open a torch.nn.Module, an ExportedProgram, an onnx.ModelProto or the path of a model file."""
+def load(model: object, signature: str | None = None) -> Source:
+    """Open a torch.nn.Module, an ExportedProgram, an onnx.ModelProto or the path of a model file.
+
+    `signature` chooses among the entry points of a TFLite file.
+    """
+    if not isinstance(signature, str | None):
+        raise ConfigError(f"signature must be the name of one, as a string, not {signature!r}")
     if isinstance(model, str | os.PathLike):
-        return _load_file(Path(os.fsdecode(model)))
+        return _load_file(Path(os.fsdecode(model)), signature)
+    if signature is not None:
+        raise no_signatures(f"a {type(model).__name__}", signature)
     if isinstance(model, onnx.ModelProto):
         from .onnx_model import OnnxSource
 
@@ -36,8 +43,10 @@ def load(model: object) -> Source:
     )
 
 
-def _load_file(path: Path) -> Source:
+def _load_file(path: Path, signature: str | None) -> Source:
     data = read_model_file(path)
+    if signature is not None and path.suffix.lower() != ".tflite":
+        raise no_signatures(str(path), signature)
     match path.suffix.lower():
         case ".onnx":
             from .onnx_model import OnnxSource
@@ -46,7 +55,7 @@ def _load_file(path: Path) -> Source:
         case ".tflite":
             from .tflite.open import open_tflite
 
-            return open_tflite(path, data)
+            return open_tflite(path, data, signature)
         case ".tosa":
             from .tosa import open_tosa
 

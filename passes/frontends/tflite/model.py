@@ -31,6 +31,10 @@ _TYPES, _OPS = _names(TensorType), _names(BuiltinOperator)
 _OPTIONS, _MORE_OPTIONS = _names(BuiltinOptions), _names(BuiltinOptions2)
 
 
+def names_subgraphs(option: str) -> bool:
+    return option.endswith(("Subgraph", "SubgraphIndex", "SubgraphIndices", "CalledComputations"))
+
+
 @dataclass(frozen=True)
 class Tensor:
     name: str
@@ -74,6 +78,13 @@ class Operator:
     options: defaultdict[str, Any]
     """By the schema's names, such as "StrideH". As in TFLite, all are 0 where the file has none."""
 
+    @property
+    def callees(self) -> list[int]:
+        """The numbers of the subgraphs that it runs."""
+        return [
+            int(n) for name, value in self.options.items() if names_subgraphs(name) for n in np.ravel(value)
+        ]
+
     def refusal(self, reason: str) -> Refusal:
         return Refusal(self.op, self.name, reason)
 
@@ -96,6 +107,8 @@ class TfliteModel:
     data: bytes
     subgraphs: list[Subgraph]
     main: Subgraph
+    signatures: dict[str, int]
+    """The number of each one's subgraph."""
 
     @property
     def is_compiled(self) -> bool:
@@ -111,7 +124,10 @@ def read_model(path: Path, data: bytes) -> TfliteModel:
         buffers = [_buffer(each, data) for each in items(model, "Buffers")] or [None]
         codes = [_code(code) for code in items(model, "OperatorCodes")]
         subgraphs = [_subgraph(graph, buffers, codes) for graph in items(model, "Subgraphs")]
-        return TfliteModel(path, data, subgraphs, subgraphs[0])
+        signatures = {
+            text(each.SignatureKey()): each.SubgraphIndex() for each in items(model, "SignatureDefs")
+        }
+        return TfliteModel(path, data, subgraphs, subgraphs[0], signatures)
 
 
 def _buffer(buffer: Any, data: bytes) -> memoryview | None:
@@ -176,17 +192,23 @@ def _vector(table: Any, field: str) -> tuple[Any, ...]:
     return tuple(values.tolist()) if isinstance(values, np.ndarray) else ()
 
 
-def _options(operator: Any) -> defaultdict[str, Any]:
-    options: defaultdict[str, Any] = defaultdict(int)
+def options_reader(operator: Any) -> Any:
+    """The generated reader of a generated operator's options, or None if it has none."""
     if operator.BuiltinOptionsType():
         kind, table = _OPTIONS.get(operator.BuiltinOptionsType()), operator.BuiltinOptions()
     else:
         kind, table = _MORE_OPTIONS.get(operator.BuiltinOptions2Type()), operator.BuiltinOptions2()
     if kind in (None, "NONE") or table is None:
-        return options
+        return None
     reader = getattr(import_module(f"ethosu.vela.tflite.{kind}"), str(kind))()
     reader.Init(table.Bytes, table.Pos)
-    members = vars(type(reader))
+    return reader
+
+
+def _options(operator: Any) -> defaultdict[str, Any]:
+    options: defaultdict[str, Any] = defaultdict(int)
+    reader = options_reader(operator)
+    members = dict(vars(type(reader))) if reader else {}
     for field, member in members.items():
         if f"{field}AsNumpy" in members:
             options[field] = _vector(reader, field)
