@@ -4,7 +4,7 @@ import math
 import zipfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,6 +16,7 @@ from hilt.passes.frontends.inputs import MAX_DATA_BYTES
 from hilt.passes.program import Array
 
 from ..text import first_few
+from .raw_types import RawTypes
 
 Files = Sequence[Path] | Mapping[str, Path]
 """One for each array, in the model's order or by name; or one .npz for all."""
@@ -24,6 +25,8 @@ _LFS_POINTER = b"version https://git-lfs"
 _NPZ_COMPRESSIONS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 """What NumPy writes. zipfile unpacks the others without a bound."""
 _MAX_NAMES_SHOWN = 20
+_USUAL_TYPES = ("float64", "float32", "int16", "int8")
+"""One of each width."""
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,18 @@ class Slot:
     stored: np.dtype[Any] | None = None
     """The type that the device stores, where a file may hold that instead."""
 
+    raw_type: np.dtype[Any] | None = None
+    """What the user says that a raw file holds."""
 
-def read_arrays(files: Files, slots: Sequence[Slot], role: str) -> list[Array]:
-    """One array for each slot, in their order. `role` is "input" or "output"."""
-    names = [slot.name for slot in slots]
+    is_stack: bool = False
+    """Whether the open axis counts samples of a fixed shape. A single one is read as an input is."""
+
+
+def read_arrays(
+    files: Files, slots: Sequence[Slot], role: str, types: RawTypes = (), key: str = "input_type"
+) -> list[Array]:
+    """One array for each slot, in their order. `role` is "input" or "output", and `key` gave `types`."""
+    names, slots = [slot.name for slot in slots], _with_types(slots, types, role, key)
     if isinstance(files, Mapping):
         if set(files) != set(names):
             raise InputError(
@@ -47,33 +58,55 @@ def read_arrays(files: Files, slots: Sequence[Slot], role: str) -> list[Array]:
                 "use those names"
             )
         files = [files[name] for name in names]
-    elif len(files) == 1 and _is_archive(files[0]):
+    elif len(files) == 1 and is_archive(files[0]):
         return _read_archive(files[0], names, role)
-    if archive := next(filter(_is_archive, files), None):
+    if archive := next(filter(is_archive, files), None):
         raise InputError(f"{archive} stands for all the {role}s; give it alone, or an .npy or .bin for each")
     if len(files) != len(slots):
         raise InputError(
             f"the model has {len(slots)} {role}(s) ({_listed(names)}) but got {len(files)} file(s); "
             "give one for each, in that order, or one .npz"
         )
-    return [_read_one(path, slot, role) for path, slot in zip(files, slots, strict=True)]
+    return [_read_one(path, slot, role, key) for path, slot in zip(files, slots, strict=True)]
 
 
 def is_raw(path: Path) -> bool:
     return path.suffix.lower() == ".bin"
 
 
-def _is_archive(path: Path) -> bool:
+def is_archive(path: Path) -> bool:
     return path.suffix.lower() == ".npz"
 
 
-def _read_one(path: Path, slot: Slot, role: str) -> Array:
+def _with_types(slots: Sequence[Slot], types: RawTypes, role: str, key: str) -> list[Slot]:
+    names = [slot.name for slot in slots]
+    if isinstance(types, Mapping):
+        if unknown := [name for name in types if name not in names]:
+            raise InputError(
+                f"{key} names {_listed(unknown)} but the model's {role}s are {_listed(names)}; "
+                "use those names"
+            )
+        stated = [types.get(name) for name in names]
+    elif len(types) == len(names):
+        stated = list(types)
+    elif len(types) < 2:
+        stated = [next(iter(types), None)] * len(names)
+    else:
+        raise InputError(
+            f"{key} has {len(types)} types but the model has {len(names)} {role}(s) ({_listed(names)}); "
+            "give one for all, or one for each in that order"
+        )
+    pairs = zip(slots, stated, strict=True)
+    return [replace(slot, raw_type=np.dtype(name)) if name else slot for slot, name in pairs]
+
+
+def _read_one(path: Path, slot: Slot, role: str, key: str) -> Array:
     with _opened(path, ".npy", "write one array with numpy.save, or name a raw file *.bin") as stream:
         is_npy = stream.read(np.lib.format.MAGIC_LEN).startswith(np.lib.format.MAGIC_PREFIX)
         stream.seek(0)
         if is_npy or not is_raw(path):
             return _read_npy(stream)
-        dtype, shape = _raw_form(path, slot, role)
+        dtype, shape = _raw_form(path, slot, role, key)
         if dtype.kind == "b":
             return np.asarray(np.frombuffer(stream.read(), np.uint8).reshape(shape) != 0)
         return np.frombuffer(stream.read(), dtype.newbyteorder("<")).reshape(shape)
@@ -109,32 +142,51 @@ def _read_archive(path: Path, names: Sequence[str], role: str) -> list[Array]:
         return arrays
 
 
-def _raw_form(path: Path, slot: Slot, role: str) -> tuple[np.dtype[Any], tuple[int, ...]]:
-    """The one type and shape that the file's size allows."""
+def _raw_form(path: Path, slot: Slot, role: str, key: str) -> tuple[np.dtype[Any], tuple[int, ...]]:
+    """The one type and shape that the file's size allows. `key` is what states the type."""
     label, size = f"{role} '{slot.name}'", path.stat().st_size
     if slot.shape is None:
         raise InputError(f"{path} is raw, and the model gives no shape for {label}; save it as .npy")
+    shown = f"{label} [{', '.join('?' if length is None else str(length) for length in slot.shape)}]"
     count = math.prod(length for length in slot.shape if length is not None)
     open_axes = slot.shape.count(None)
-    forms = {"the model's": slot.dtype}
-    if slot.stored is not None and slot.stored.itemsize != slot.dtype.itemsize:
+    how = f'{key} = "TYPE" (--{key.replace("_", "-")} TYPE)'
+
+    def length_as(width: int) -> int:
+        """Of the open axis, with values of so many bytes; 1 if there is none. 0 if they do not fit."""
+        if size == count * width:
+            return 1
+        return size // (count * width) if open_axes == 1 and count and size % (count * width) == 0 else 0
+
+    forms = {"the model's": slot.dtype} if slot.raw_type is None else {"the stated": slot.raw_type}
+    if slot.raw_type is None and slot.stored is not None and slot.stored.itemsize != slot.dtype.itemsize:
         forms["the device's"] = slot.stored
     for dtype in forms.values():
-        unit = count * dtype.itemsize
-        if size == unit:
-            return dtype, tuple(1 if length is None else length for length in slot.shape)
-        if open_axes == 1 and size and unit and size % unit == 0:
-            return dtype, tuple(size // unit if length is None else length for length in slot.shape)
+        if not (length := length_as(dtype.itemsize)):
+            continue
+        fitting = {name: each for name in _USUAL_TYPES if (each := length_as(np.dtype(name).itemsize))}
+        is_ambiguous = len(fitting) > 1 or (open_axes > 1 and dtype.itemsize > 1)
+        if slot.raw_type is None and size and is_ambiguous and not (slot.is_stack and length == 1):
+            cause = (
+                f"it may hold any number of samples of {label}"
+                if slot.is_stack
+                else f"{shown} has an open axis"
+            )
+            readings = ", ".join(f"{each:,} as {name}" for name, each in fitting.items())
+            raise InputError(
+                f"{path} is raw, and its size cannot tell its type, since {cause} "
+                f"(the size gives {readings}); state the type with {how}, or save the file as .npy"
+            )
+        return dtype, tuple(length if each is None else each for each in slot.shape)
     if open_axes > 1:
         raise InputError(f"{path} is raw, and {label} has {open_axes} axes of unknown size; save it as .npy")
-    shape = ", ".join("?" if length is None else str(length) for length in slot.shape)
     sizes = " or ".join(
         f"{'a multiple of ' * open_axes}{count * dtype.itemsize:,} bytes as {whose} {dtype}"
         for whose, dtype in forms.items()
     )
     raise InputError(
-        f"{path} holds {size:,} bytes but {label} [{shape}] takes {sizes}; "
-        f"check that it is the file for this {role}, in that type and with no header"
+        f"{path} holds {size:,} bytes but {shown} takes {sizes}; check that it is the file for this {role} "
+        f"and has no header, and state any other type with {how}"
     )
 
 

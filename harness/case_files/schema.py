@@ -22,6 +22,7 @@ from hilt.targets.lab_entries import Text
 
 from ..known_failure import STAGES
 from ..target_patterns import require_known
+from .raw_types import RAW_TYPES
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,20 @@ def _files(value: object, info: ValidationInfo) -> list[Path] | dict[str, Path]:
     return [_file(each, info) for each in _as_list(value)]
 
 
+def _raw_type(value: object) -> str:
+    if (name := _in_any_case(value)) not in RAW_TYPES:
+        raise Explained(f"{value!r} is not a type of a raw file; choose one of {', '.join(RAW_TYPES)}")
+    return str(name)
+
+
+def _raw_types(value: object) -> list[str] | dict[str, str]:
+    if value in ([], {}):
+        raise ValueError("must name a type")
+    if isinstance(value, dict):
+        return {name: _raw_type(each) for name, each in value.items()}
+    return [_raw_type(each) for each in _as_list(value)]
+
+
 def _target(pattern: str, info: ValidationInfo) -> str:
     assert info.context is not None
     try:
@@ -96,6 +111,7 @@ def _in_any_case(value: object) -> object:
 
 File = Annotated[Path, PlainValidator(_file)]
 Files = Annotated[list[Path] | dict[str, Path], PlainValidator(_files)]
+RawTypes = Annotated[list[str] | dict[str, str], PlainValidator(_raw_types)]
 Targets = Annotated[
     list[Annotated[Text, AfterValidator(_target)]], BeforeValidator(_as_list), Field(min_length=1)
 ]
@@ -125,9 +141,13 @@ class Case(Table):
     """A table under [cases], or the keys at the top of the file, which each case starts from."""
 
     model: File | None = None
+    signature: str | None = None
     inputs: Files = []
     expected: Files = []
     calibration: Annotated[list[Files], BeforeValidator(_as_list), Field(min_length=1)] = []
+    input_type: RawTypes = []
+    expected_type: RawTypes = []
+    calibration_type: RawTypes = []
     seed: Annotated[int, Field(ge=0)] = 0
     activations: Annotated[Literal["int8", "int16"], BeforeValidator(_in_any_case)] = "int8"
     fallback: Annotated[Literal["host"], BeforeValidator(_in_any_case)] | None = None

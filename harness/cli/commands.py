@@ -20,18 +20,26 @@ from .status import Exit, complain
 if TYPE_CHECKING:
     from hilt.targets.lab import Lab
 
+    from ..case_files.data import CaseData
     from ..target import Result
+
+_CALIBRATED_ON_INPUTS = (
+    "calibrated on the checked inputs, which flatters the SQNR; give other samples with --calibration"
+)
 
 
 def check(arguments: argparse.Namespace) -> Exit:
     specs = resolve_all(arguments.target or [], _lab(arguments))
     tolerance = Tolerance(arguments.max_steps, arguments.min_sqnr_db, arguments.rtol, arguments.atol)
+    if arguments.expected and not arguments.input:
+        raise ConfigError("--expected needs --input; name the inputs that give the expected outputs")
 
-    from ..case_files.data import open_case
+    from ..case_files.data import expected_outputs
     from ..target import Target
 
     with naming_target(", ".join(spec.name for spec in specs)):
-        case = open_case(arguments.model, arguments.input, arguments.seed)
+        case = _open_case(arguments)
+    expected = expected_outputs(arguments.expected, arguments.expected_type) if arguments.expected else None
     print(case.description, flush=True)
     statuses = [Exit.OK]
     for spec in specs:
@@ -46,6 +54,7 @@ def check(arguments: argparse.Namespace) -> Exit:
                     tolerance=tolerance,
                     activations=arguments.activations,
                     fallback=arguments.fallback,
+                    expected=expected,
                 )
         except HiltError as error:
             if isinstance(error, Mismatch):
@@ -67,12 +76,11 @@ def replay(arguments: argparse.Namespace) -> Exit:
 def lower(arguments: argparse.Namespace) -> Exit:
     spec = resolve(arguments.target, _lab(arguments))
 
-    from ..case_files.data import open_case
     from ..job import prepare
     from .stages import write_stages
 
     with naming_target(spec.name):
-        case = open_case(arguments.model, arguments.input, arguments.seed)
+        case = _open_case(arguments)
     if not case.is_lowered:
         raise InputError(
             f"{arguments.model} is deployed as it is, so there is nothing to lower; try `hilt check`"
@@ -151,12 +159,29 @@ def flash(arguments: argparse.Namespace) -> Exit:
     return Exit.OK
 
 
+def _open_case(arguments: argparse.Namespace) -> CaseData:
+    from ..case_files.data import open_case
+
+    return open_case(
+        arguments.model,
+        arguments.input,
+        arguments.seed,
+        arguments.calibration,
+        signature=arguments.signature,
+        input_type=arguments.input_type,
+        calibration_type=arguments.calibration_type,
+    )
+
+
 def _offer_bundle(error: Mismatch, spec: TargetSpec, arguments: argparse.Namespace) -> None:
     from ..replay.offer import Occasion, offer_bundle
 
+    flag, suffix = (
+        f"{lead}{arguments.signature}" * bool(arguments.signature) for lead in (" --signature ", "-")
+    )
     occasion = Occasion(
-        test=f"hilt check {arguments.model} --target {spec.given}",
-        name=f"{arguments.model.stem}-{spec.given}",
+        test=f"hilt check {arguments.model}{flag} --target {spec.given}",
+        name=f"{arguments.model.stem}{suffix}-{spec.given}",
         spec=spec,
         cwd=Path.cwd(),
         lab=arguments.lab,
@@ -170,6 +195,8 @@ def _passed(result: Result, has_source: bool) -> list[str]:
         f"  passed: compared with {' and '.join(result.compared_with)}",
         f"  SQNR: {result.sqnr_db:.1f} dB against {result.compared_with[-1]}",
     ]
+    if getattr(result, "calibrated_on_inputs", False):
+        lines.insert(1, f"  {_CALIBRATED_ON_INPUTS}")
     if len(result.compared_with) > 1 or not has_source:
         lines.insert(
             1, f"  largest difference: {counted(result.max_steps, 'step')} from {result.compared_with[0]}"

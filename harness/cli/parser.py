@@ -7,6 +7,7 @@ from pathlib import Path
 
 from hilt.targets.registry import DEFAULT_TARGET
 
+from ..case_files.raw_types import RAW_TYPES
 from ..lab_file import DEFAULT_NAME
 from . import commands
 from .status import EXIT_HELP, Exit
@@ -34,6 +35,9 @@ def make_parser() -> argparse.ArgumentParser:
     target_help = f"PLATFORM[:ENGINE], or a device of the lab file (default: {DEFAULT_TARGET})"
     check = add("check", commands.check, "run a model on a target and compare it with its references")
     _add_model_arguments(check)
+    _add_data_arguments(
+        check, "expected", "an .npy or raw .bin file per output, in order, or one .npz; needs --input"
+    )
     check.add_argument("--target", action="append", help=f"{target_help}; repeat or separate by commas")
     check.add_argument(
         "--fallback",
@@ -97,14 +101,17 @@ def make_parser() -> argparse.ArgumentParser:
 
 def _add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="an .onnx, .pt2, .tflite or .tosa file")
-    parser.add_argument(
-        "--input",
-        type=Path,
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="FILE",
-        help="an .npy or raw .bin file per input, in order, or one .npz (default: seeded random inputs)",
+    parser.add_argument("--signature", metavar="NAME", help="which one, of a .tflite that has several")
+    _add_data_arguments(
+        parser,
+        "input",
+        "an .npy or raw .bin file per input, in order, or one .npz (default: seeded random inputs)",
+    )
+    _add_data_arguments(
+        parser,
+        "calibration",
+        "files as for --input, each with one sample or many; repeat for more (default: the inputs)",
+        action="append",
     )
     parser.add_argument("--seed", type=_seed, default=0, help="for the random inputs (default: 0)")
     parser.add_argument(
@@ -113,6 +120,24 @@ def _add_model_arguments(parser: argparse.ArgumentParser) -> None:
         choices=("int8", "int16"),
         default="int8",
         help="the type that float activations are quantized to (default: int8)",
+    )
+
+
+def _add_data_arguments(
+    parser: argparse.ArgumentParser, name: str, purpose: str, action: str = "extend"
+) -> None:
+    parser.add_argument(
+        f"--{name}", type=Path, nargs="+", action=action, default=[], metavar="FILE", help=purpose
+    )
+    parser.add_argument(
+        f"--{name}-type",
+        type=str.lower,
+        choices=RAW_TYPES,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="TYPE",
+        help=f"what the raw files of --{name} hold, such as float32: one type for all, or one for each",
     )
 
 

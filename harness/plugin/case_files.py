@@ -86,7 +86,15 @@ def _test_function(case: Case) -> Callable[..., None]:
         from ..case_files.data import expected_outputs, open_case
 
         assert case.model is not None
-        data = open_case(case.model, case.inputs, case.seed, case.calibration)
+        data = open_case(
+            case.model,
+            case.inputs,
+            case.seed,
+            case.calibration,
+            signature=case.signature,
+            input_type=case.input_type,
+            calibration_type=case.calibration_type,
+        )
         print(data.description)
         hilt.check(
             data.source,
@@ -95,7 +103,7 @@ def _test_function(case: Case) -> Callable[..., None]:
             tolerance=Tolerance(**case.tolerance.model_dump()),
             activations=case.activations,
             fallback=case.fallback,
-            expected=expected_outputs(case.expected) if case.expected else None,
+            expected=expected_outputs(case.expected, case.expected_type) if case.expected else None,
         )
 
     test_case.__dict__["__test__"] = True  # whatever `python_functions` is set to

@@ -38,6 +38,16 @@ tolerance.min_sqnr_db = 43
 [cases.clipped]
 inputs = "data/x.bin"
 calibration = "data/small.bin"
+calibration_type = "float32"
+
+[cases.doubles]
+inputs = "data/x64.bin"
+input_type = "Float64"
+expected = "data/y64.bin"
+expected_type = { y = "float64" }
+
+[cases.unsigned]
+signature = "encode"
 
 [cases.short]
 inputs = "data/short.bin"
@@ -71,6 +81,8 @@ def suite(pytester):
     sample().tofile(data / "x.bin")
     sample().astype(np.int8).tofile(data / "short.bin")
     (sample(1, (3, *SHAPE)) / 100).tofile(data / "small.bin")
+    sample().astype(np.float64).tofile(data / "x64.bin")
+    y.astype(np.float64).tofile(data / "y64.bin")
     np.savez(data / "y.npz", y=y)
     np.save(data / "negated.npy", -y)
     (data.parent / "Conv.HILT.toml").write_text(CASES)
@@ -89,6 +101,8 @@ def test_cases_run_on_each_target(pytester, suite):
         "strict": ("FAILED", "PASSED"),
         "wide": ("PASSED", "PASSED"),
         "clipped": ("FAILED", "PASSED"),
+        "doubles": ("PASSED", "PASSED"),
+        "unsigned": ("FAILED", "FAILED"),
         "short": ("FAILED", "FAILED"),
         "split": ("PASSED", "PASSED"),
         "known": ("XFAIL", "PASSED"),
@@ -106,6 +120,7 @@ def test_cases_run_on_each_target(pytester, suite):
             "*Conv.HILT.toml::wrong",
             "  replay: hilt replay *wrong-tosa-int.zip",
             "*x.bin, read as float32[[]1, 3, 6, 7]",
+            "ConfigError: *conv.onnx has no signatures, so there is no 'encode'*",
             "InputError: *short.bin holds 126 bytes but input 'x' * takes 504 bytes*",
             "*= hilt =*",
         ]

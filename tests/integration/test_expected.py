@@ -88,9 +88,8 @@ def test_calibration_files_of_two_inputs(tmp_path):
     a.tofile(tmp_path / "a.bin")
     np.save(tmp_path / "b.npy", b)
     files = [tmp_path / "a.bin", tmp_path / "b.npy"]
-    np.testing.assert_array_equal(
-        list(open_case(tmp_path / "add.onnx", [], 0, [files]).calibration), [(a, b)]
-    )
+    case = open_case(tmp_path / "add.onnx", [], 0, [files], calibration_type=["float32"])
+    np.testing.assert_array_equal(list(case.calibration), [(a, b)])
     with pytest.raises(InputError, match="go in a list of their own"):
         list(open_case(tmp_path / "add.onnx", [], 0, [files[:1], files[1:]]).calibration)
 

@@ -27,9 +27,9 @@ def read(names, slots=ONE):
     return read_arrays([Path(name) for name in names.split()], slots, "input")
 
 
-def raw(data, slot):
+def raw(data, slot, *types):
     Path("x.bin").write_bytes(data)
-    return read("x.bin", [slot])[0]
+    return read_arrays([Path("x.bin")], [slot], "input", types)[0]
 
 
 def test_every_format_gives_back_what_was_saved():
@@ -55,7 +55,7 @@ def test_size_chooses_the_type_of_a_raw_file():
 
 
 def test_size_gives_one_dynamic_axis_and_no_more():
-    assert raw(X.tobytes(), Slot("x", FLOAT, (None, 3))).shape == (2, 3)
+    assert raw(X.tobytes(), Slot("x", FLOAT, (None, 3)), "float32").shape == (2, 3)
     for data, shape, words in [
         (bytes(13), (None, 3), "a multiple of 12 bytes"),
         (b"", (None, 3), "holds 0 bytes"),
@@ -64,6 +64,50 @@ def test_size_gives_one_dynamic_axis_and_no_more():
     ]:
         with pytest.raises(InputError, match=words):
             raw(data, Slot("x", FLOAT, shape))
+
+
+def test_with_an_open_axis_no_file_is_read_in_another_type_than_it_holds():
+    rng, names, unasked = np.random.default_rng(0), ["int8", "int16", "float32", "float64"], 0
+    for _ in range(300):
+        saved, taken = rng.choice(names, 2).tolist()
+        value = rng.integers(0, 100, rng.integers(1, 9, 3)).astype(saved)
+        axis = rng.integers(3)
+        slot = Slot("x", np.dtype(taken), tuple(None if n == axis else value.shape[n] for n in range(3)))
+        np.testing.assert_array_equal(raw(value.tobytes(), slot, saved), value, strict=True)
+        if taken == saved == "int8" and value.shape[axis] % 2:
+            np.testing.assert_array_equal(raw(value.tobytes(), slot), value, strict=True)
+            unasked += 1
+        else:
+            with pytest.raises(InputError, match=r'x\.bin.*input_type = "TYPE" \(--input-type TYPE\)'):
+                raw(value.tobytes(), slot)
+    assert unasked
+
+
+def test_several_open_axes_need_the_type_too():
+    slot = Slot("x", FLOAT, (None, None, 6))
+    assert raw(X.tobytes(), slot, "float32").shape == (1, 1, 6)
+    with pytest.raises(InputError, match="cannot tell its type"):
+        raw(X.tobytes(), slot)
+
+
+def test_a_stated_type_is_the_only_one_tried():
+    np.testing.assert_array_equal(raw(bytes(range(6)), ONE[0], "uint8"), X.astype(np.uint8), strict=True)
+    with pytest.raises(InputError, match="takes 48 bytes as the stated float64;"):
+        raw(X.tobytes(), ONE[0], "float64")
+
+
+def test_types_go_to_all_in_order_or_by_name():
+    X.astype(np.int32).tofile("x.bin")
+
+    def types_read(types):
+        return [array.dtype.name for array in read_arrays([Path("x.bin")] * 2, TWO, "input", types)]
+
+    assert types_read(["int32"]) == ["int32", "int32"]
+    assert types_read(["uint32", "int32"]) == ["uint32", "int32"]
+    assert types_read({"serving/y:0": "int32"}) == ["float32", "int32"]
+    for types, words in ((["int32"] * 3, "has 3 types but"), ({"y": "int32"}, "input_type names 'y' but")):
+        with pytest.raises(InputError, match=words):
+            types_read(types)
 
 
 def test_headers_are_not_taken_for_values():
