@@ -11,10 +11,14 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass, RemoveUnusedNodesPass, TopologicalSortPass
 
 from .builder import fresh_name
+from .errors import InputError, UnsupportedModel
 from .fix_inputs import fix_inputs
 from .fold_constants import fold_constants
+from .limits import TooLarge
 from .program import Array
-from .provenance import set_source, source_of
+from .provenance import refusal, set_source, source_of
+from .rewrite import refusal_of
+from .validity import Invalid, check_dividends
 
 
 def canonicalise(model: ir.Model, inputs: Sequence[Array]) -> None:
@@ -35,9 +39,24 @@ def canonicalise(model: ir.Model, inputs: Sequence[Array]) -> None:
         for value in node.outputs:
             value.type = value.shape = None
     _give_outputs_an_identity(graph, names, declared_types)
+    check_dividends(graph, inputs)
     fix_inputs(model, inputs)
+    nodes = list(graph)  # the source model also runs those that folding leaves unused
     fold_constants(model)
+    _stop_if_nothing_can_run(nodes)
     RemoveUnusedNodesPass()(model)
+
+
+def _stop_if_nothing_can_run(nodes: Sequence[ir.Node]) -> None:
+    """Other refusals are the target's, and leave the node to the host if the user allows that."""
+    for node in nodes:
+        if isinstance(refused := refusal_of(node), Invalid):
+            name, op = source_of(node)
+            raise InputError(
+                f"the model is not valid at {name} ({op}): {refused}; correct it, or export it again"
+            )
+        if isinstance(refused, TooLarge):
+            raise UnsupportedModel("hilt", [refusal(node, str(refused))], TooLarge.CURE)
 
 
 def _give_outputs_an_identity(

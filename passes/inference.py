@@ -1,6 +1,5 @@
 """The types and shapes of a node's outputs, found from its inputs."""
 
-import math
 from collections.abc import Hashable
 
 import onnx
@@ -10,10 +9,9 @@ from .domain import DOMAIN, definition
 from .errors import Refused
 from .graph import OPSET, Shape, bodies_of, is_static, op_name, schema_of, shape_of
 from .host import bare_proto
+from .limits import check_request, check_shape, check_work
 from .primitives import ELEMENTWISE, WEIGHTED
-
-MAX_ELEMENTS = 2**28
-"""The most values in one tensor."""
+from .validity import check_parameters
 
 # Shapes, axes and pads are short; anything longer is data, and copying it to the inference would be slow.
 _LONGEST_PARAMETER = 64
@@ -30,6 +28,8 @@ _answers: dict[Hashable, list[tuple[ir.DataType, Shape]]] = {}
 
 def infer(node: ir.Node) -> None:
     """Set the type and shape of each output, from inputs whose own are known."""
+    check_parameters(node)
+    check_request(node)
     key = _question(node)
     if known := _answers.get(key):
         for value, (dtype, shape) in zip(node.outputs, known, strict=True):
@@ -47,8 +47,10 @@ def infer(node: ir.Node) -> None:
             raise Refused(
                 f"its inputs are too small: the output would have the shape {list(shape_of(value))}"
             )
-        if is_static(value) and math.prod(shape_of(value)) > MAX_ELEMENTS:
-            raise Refused(f"its output of shape {list(shape_of(value))} has over {MAX_ELEMENTS:,} values")
+        if is_static(value):
+            check_shape(shape_of(value))
+    if node.outputs and is_static(node.outputs[0]):
+        check_work(node)
     if key and None not in types and all(map(is_static, node.outputs)):
         if len(_answers) >= _KEPT_ANSWERS:
             _answers.clear()

@@ -10,6 +10,7 @@ from .constant_outputs import constant_outputs
 from .errors import Refused
 from .graph import is_static, op_name, operands
 from .inference import infer
+from .limits import count_folding, start_folding
 
 _Replacement = ir.Value | Sequence[ir.Value | None] | None
 Rule = Callable[..., _Replacement]
@@ -18,10 +19,14 @@ Rule = Callable[..., _Replacement]
 _REFUSAL = "refusal"
 
 
-def refusal_reason(node: ir.Node) -> str | None:
+def refusal_of(node: ir.Node) -> Refused | None:
     """Why a rule could not handle the node, if one has said so."""
-    reason: str | None = node.meta.get(_REFUSAL)
-    return reason
+    refused: Refused | None = node.meta.get(_REFUSAL)
+    return refused
+
+
+def refusal_reason(node: ir.Node) -> str | None:
+    return None if (refused := refusal_of(node)) is None else str(refused)
 
 
 def rewrite(model: ir.Model, rules: Mapping[str, Rule], *, revisit: bool = True) -> None:
@@ -30,6 +35,7 @@ def rewrite(model: ir.Model, rules: Mapping[str, Rule], *, revisit: bool = True)
     On the way, shapes are inferred and constants folded. A node that is refused stays, with the reason.
     """
     pending, constants, is_changed = list(reversed(model.graph)), len(model.graph.initializers), False
+    start_folding(model.graph)
     while pending:
         node = pending.pop()
         if node.graph is None or refusal_reason(node) or not all(map(is_static, operands(node))):
@@ -41,7 +47,7 @@ def rewrite(model: ir.Model, rules: Mapping[str, Rule], *, revisit: bool = True)
                 _replace(node, replacement)
                 is_changed = True
         except Refused as error:
-            node.meta[_REFUSAL] = str(error)
+            node.meta[_REFUSAL] = type(error)(*error.args)  # without the frames, and the arrays in them
             replacement = None
         if builder and not replacement:
             model.graph.remove(builder.created, safe=True)
@@ -54,6 +60,7 @@ def rewrite(model: ir.Model, rules: Mapping[str, Rule], *, revisit: bool = True)
 def _folded(node: ir.Node) -> Sequence[ir.Value | None] | None:
     if not all(map(is_static, node.outputs)):
         infer(node)
+    count_folding(node)
     arrays = None if _names_output(node) else constant_outputs(node)
     return None if arrays is None or node.graph is None else [add_constant(node.graph, a) for a in arrays]
 

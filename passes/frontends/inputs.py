@@ -1,5 +1,6 @@
 """Turns what users pass as inputs and calibration data into arrays of exactly the model's types."""
 
+import math
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,13 +10,14 @@ import numpy as np
 import onnx_ir as ir
 
 from ..errors import InputError
+from ..limits import MAX_ELEMENTS
 from ..program import Array, Port, Quantization
 from .files import first_line
 from .source import InputSpec, ProgramSource, Source
 
 MAX_CALIBRATION_SAMPLES = 100_000
 MAX_DATA_BYTES = 4 * 2**30
-"""For all calibration samples together, and for a made-up input."""
+"""For all calibration samples together, and for the made-up inputs of a model."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ def conform_inputs(source: Source, values: Sequence[object]) -> list[Array]:
         for position, value in enumerate(values):
             label = f"input {position}"
             array = _as_array(value, label)
+            _check_values(array.shape, label)
             dtype = source.float_dtype if array.dtype == np.float64 else array.dtype
             arrays.append(_convert(array, dtype, None, label))
         return arrays
@@ -51,6 +54,7 @@ def conform_inputs(source: Source, values: Sequence[object]) -> list[Array]:
             raise InputError(
                 f"{label} has shape {_show(array.shape)} but the model takes {_show(spec.shape)}; {cure}"
             )
+        _check_values(array.shape, label)
         arrays.append(_convert(array, spec.dtype, _quantization(source, position), label))
     return arrays
 
@@ -137,18 +141,31 @@ def random_inputs(source: Source, rng: np.random.Generator) -> list[Array]:
     """Made-up inputs, with each dynamic dimension 1."""
     if source.inputs is None:
         raise InputError(f"{source.name} does not say what inputs it takes; pass them")
+    if sum(math.prod(_made_up_shape(spec)) * spec.dtype.itemsize for spec in source.inputs) > MAX_DATA_BYTES:
+        raise InputError(f"the inputs of {source.name} are over the limit of 4 GiB; make them smaller")
     return [
         _random(spec, _quantization(source, position) is not None, rng)
         for position, spec in enumerate(source.inputs)
     ]
 
 
-def _random(spec: InputSpec, quantized: bool, rng: np.random.Generator) -> Array:
+def _check_values(shape: tuple[int, ...], label: str) -> None:
+    if math.prod(filter(None, shape)) > MAX_ELEMENTS:
+        raise InputError(
+            f"{label} {_show(shape)} is over the limit of {MAX_ELEMENTS:,} values; make it smaller"
+        )
+
+
+def _made_up_shape(spec: InputSpec) -> tuple[int, ...]:
     if spec.shape is None:
         raise InputError(f"the model gives no shape for input '{spec.name}'; pass the inputs")
     shape = tuple(1 if size is None else size for size in spec.shape)
-    if np.prod(shape, dtype=float) * spec.dtype.itemsize > MAX_DATA_BYTES:
-        raise InputError(f"input '{spec.name}' {_show(shape)} is over the limit of 4 GiB; make it smaller")
+    _check_values(shape, f"input '{spec.name}'")
+    return shape
+
+
+def _random(spec: InputSpec, quantized: bool, rng: np.random.Generator) -> Array:
+    shape = _made_up_shape(spec)
     values: object
     if isinstance(spec.valid_values, tuple):
         values = np.reshape(spec.valid_values, shape)

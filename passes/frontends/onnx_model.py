@@ -10,12 +10,16 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError, EncodeError  # type: ignore[import-untyped]
 from onnx.external_data_helper import load_external_data_for_model, uses_external_data
-from onnx_ir.passes.common import InlinePass
 
+from ..deadline import run_session
 from ..domain import definition
 from ..errors import InputError, Refusal, UnsupportedModel
+from ..graph import bodies_of
 from ..program import Array
+from ..provenance import source_of
+from ..validity import Invalid, check_parameters
 from .files import check_size, damaged, first_line
+from .onnx_functions import inline_functions
 from .onnx_opset import convert_opset
 from .onnx_paddle import normalise_paddle_nodes, paddle_nodes
 from .onnx_unsigned import has_integer_products, make_products_unsigned
@@ -41,7 +45,7 @@ class OnnxSource(GraphSource):
             model = self._parse()
             _check(model)
             self.inputs = tuple(_spec(value, model.graph) for value in model.graph.inputs)
-        except InputError:
+        except (InputError, UnsupportedModel):
             raise
         except Exception as error:  # The checker and onnx-ir have no common base for their complaints.
             while error.__cause__ and isinstance(error.__cause__, Exception):
@@ -53,6 +57,7 @@ class OnnxSource(GraphSource):
         self._conversion = f" (converted from opset {opset})" if opset < _FIRST_NUMPY_BROADCAST_OPSET else ""
         self._paddle_ops = sorted({node.op_type for node in paddle_nodes(model.graph)})
         self._has_integer_products = has_integer_products(model.graph)
+        self._has_unused_nodes = _remove_unused_nodes(model.graph)
         self._plain_types = all(
             value.dtype is None or value.dtype.numpy().isbuiltin == 1
             for value in (*model.graph.inputs, *model.graph.outputs)
@@ -103,7 +108,7 @@ class OnnxSource(GraphSource):
         return [np.array(output) for output in outputs]
 
     def intermediates(self, inputs: Sequence[Array]) -> list[Array]:
-        proto = onnx.ModelProto.FromString(self._data)
+        proto = onnx.ModelProto.FromString(self._runnable() if self._has_unused_nodes else self._data)
         names = {name for node in proto.graph.node for name in node.output if name}
         names -= {output.name for output in proto.graph.output}
         proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in sorted(names))
@@ -137,12 +142,14 @@ class OnnxSource(GraphSource):
         """The model as it was given, unless a runtime would get that wrong."""
         # Neither runtime implements the old broadcasting rules: they fail, or compute something else.
         converts = self._conversion or self._paddle_ops
-        if not converts and not self._has_integer_products:
+        if not converts and not self._has_integer_products and not self._has_unused_nodes:
             return self._data
         model = self._parse()
+        # A runtime would run them, and the passes, which drop them, have not held them to the limits.
+        _remove_unused_nodes(model.graph)
         if converts:
             convert_opset(model)
-        if not make_products_unsigned(model) and not converts:
+        if not make_products_unsigned(model) and not converts and not self._has_unused_nodes:
             return self._data
         proto = ir.to_proto(model)
         proto.functions.extend(filter(None, map(definition, self._paddle_ops)))
@@ -163,11 +170,7 @@ class OnnxSource(GraphSource):
         graph.name = graph.name or self.name
         graph.sort()
         if model.functions:
-            # A function may name another version only where its operators are the same in both.
-            for function in model.functions.values():
-                for domain, version in function.opset_imports.items():
-                    function.opset_imports[domain] = opsets.setdefault(domain, version)
-            InlinePass()(model)
+            inline_functions(model)
         normalise_paddle_nodes(model)
         return model
 
@@ -176,7 +179,7 @@ def _onnx_runtime(data: bytes) -> _Runner:
     from ..host import open_session  # slow to import, and the cache may hold the outputs
 
     session = open_session(data, on_all_cores=True)
-    return lambda feeds: session.run(None, feeds)
+    return lambda feeds: run_session(session, None, feeds)
 
 
 def _reference_evaluator(data: bytes) -> _Runner:
@@ -231,6 +234,26 @@ def _check(model: ir.Model) -> None:
             if node.op_type == "GroupNormalization":
                 node.domain = "unchecked"
     onnx.checker.check_model(proto)
+    # A runtime loads every node, also of a branch that is never taken.
+    for node in model.graph.all_nodes():
+        try:
+            check_parameters(node)
+        except Invalid as error:
+            raise ValueError("{} ({}): {}".format(*source_of(node), error)) from None
+
+
+def _remove_unused_nodes(graph: ir.Graph) -> bool:
+    """Whether there were any. onnx-ir's pass also changes the nodes whose optional outputs are unused."""
+    found = False
+    for node in reversed(graph):
+        if any(value.uses() or value.is_graph_output() for value in node.outputs):
+            found = any([found, *map(_remove_unused_nodes, bodies_of(node))])
+            continue
+        for inner in (each for body in bodies_of(node) for each in body.all_nodes()):
+            inner.resize_inputs(0)
+        graph.remove(node, safe=True)
+        found = True
+    return found
 
 
 def _spec(value: ir.Value, graph: ir.Graph) -> InputSpec:

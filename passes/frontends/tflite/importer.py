@@ -11,7 +11,6 @@ from onnx_ir.passes.common import NameFixPass, RemoveUnusedNodesPass
 from ...builder import add_constant
 from ...errors import Refusal, Refused, UnsupportedModel
 from ...graph import OPSET
-from ...inference import MAX_ELEMENTS
 from ...program import Array
 from ...provenance import set_source
 from ..files import damaged, first_line
@@ -136,7 +135,7 @@ class _Importer:
         if key not in self._constants:
             if dequantize and tensor.type == "uint8":
                 raise Refused("its weights are hybrid uint8, an obsolete form; convert the model again")
-            if tensor.is_variable and np.prod(tensor.shape, dtype=float) <= MAX_ELEMENTS:
+            if tensor.is_variable:
                 array = np.zeros(tensor.shape, dtype_of_tensor(tensor))
             elif tensor.data is None and 0 not in tensor.shape:
                 raise Refused(f"nothing gives '{tensor.name}' a value")

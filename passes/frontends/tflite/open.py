@@ -7,10 +7,12 @@ from .model import Subgraph, TfliteModel, read_model
 from .quantized import open_quantized
 from .signatures import with_signature
 from .source import TfliteSource, port_dtypes
+from .validity import check_model
 
 
 def open_tflite(path: Path, data: bytes, signature: str | None) -> Source:
     model = with_signature(read_model(path, data), signature)
+    check_model(model)
     graph, is_float = model.main, _computes_in_float(model)
     dtypes, valid_values = port_dtypes(graph), _valid_values(graph)
     inputs = tuple(

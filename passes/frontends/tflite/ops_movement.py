@@ -8,6 +8,7 @@ from ethosu.vela.tflite.MirrorPadMode import MirrorPadMode
 
 from ...errors import Refused
 from ...graph import dtype_of, rank_of, shape_of
+from ...limits import check_shape
 from .table import Call, Value, maps
 
 
@@ -92,6 +93,8 @@ def _pieces(b: Call, x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
 @maps("UNPACK")
 def _unpack(b: Call, x: Value) -> list[Value]:
     axis = b.options["Axis"]
+    if shape_of(x)[axis] != len(b.results):
+        raise Refused(f"it has {len(b.results)} outputs for an axis of {shape_of(x)[axis]:,}")
     return [b("Squeeze", piece, [axis]) for piece in _pieces(b, x, axis, [1] * shape_of(x)[axis])]
 
 
@@ -205,6 +208,7 @@ def _embedding_lookup(b: Call, indices: Value, table: Value) -> Value:
 def _one_hot(b: Call, indices: Value, depth: Value, on: Value, off: Value) -> Value:
     """Not ONNX's OneHot, which counts a negative index from the end."""
     axis = b.options["Axis"] % (rank_of(indices) + 1)
+    check_shape([*shape_of(indices), *b.ints(depth)])
     classes = np.arange(b.ints(depth)[0], dtype=dtype_of(indices)).reshape(
         -1, *[1] * (rank_of(indices) - axis)
     )

@@ -6,6 +6,7 @@ from ethosu.vela.tflite.ActivationFunctionType import ActivationFunctionType as 
 
 from ...errors import Refused
 from ...graph import shape_of
+from .ops_control import MAX_ITERATIONS
 from .ops_layers import dense
 from .table import Call, Value, maps
 
@@ -22,7 +23,9 @@ def _clip(b: Call, x: Value, limit: float) -> Value:
 
 def _unroll(b: Call, x: Value, step: Callable[[Value], Value]) -> Value:
     axis = 0 if b.options["TimeMajor"] else 1
-    rows = (b("Squeeze", b.slice(x, axis, time, time + 1), [axis]) for time in range(shape_of(x)[axis]))
+    if (steps := shape_of(x)[axis]) > MAX_ITERATIONS:
+        raise Refused(f"it would be unrolled over {steps:,} steps, and the limit is {MAX_ITERATIONS:,}")
+    rows = (b("Squeeze", b.slice(x, axis, time, time + 1), [axis]) for time in range(steps))
     return b.concat([b("Unsqueeze", step(row), [axis]) for row in rows], axis)
 
 

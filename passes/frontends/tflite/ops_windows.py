@@ -7,6 +7,7 @@ from ethosu.vela.tflite.Padding import Padding
 
 from ...errors import Refused
 from ...graph import shape_of
+from ...limits import check_picked_axis
 from .table import Call, Value, maps
 
 
@@ -110,6 +111,7 @@ def _resize_nearest(b: Call, x: Value, size: Value) -> Value:
 
 
 def _nearest(b: Call, old: int, new: int) -> list[int]:
+    check_picked_axis(old, new)
     aligned = int(b.options["AlignCorners"])
     shortened = aligned if new > 1 else 0
     scale = np.float32(old - shortened) / np.float32(new - shortened)
