@@ -19,7 +19,7 @@ class Invalid(Refused):
     """The model is at fault, so the host must not run the node either."""
 
 
-_HIGHEST = 2**24
+MAX_PARAMETER = 2**24
 """Of a count or a length. Products of two such stay far within the 64 bits of native code."""
 
 _POSITIVE = """block_shape blocksize dilations group hidden_size kernel_shape kv_num_heads max_gram_length
@@ -32,8 +32,8 @@ _AXES = "axes axis batch_axis perm scan_input_axes scan_output_axes time_axis"
 # By an attribute's name, which means the same in every op of these domains.
 _DOMAINS = ("", "com.microsoft")
 _RANGES = {
-    **dict.fromkeys(_POSITIVE.split(), (1, _HIGHEST)),
-    **dict.fromkeys(_NOT_NEGATIVE.split(), (0, _HIGHEST)),
+    **dict.fromkeys(_POSITIVE.split(), (1, MAX_PARAMETER)),
+    **dict.fromkeys(_NOT_NEGATIVE.split(), (0, MAX_PARAMETER)),
     **dict.fromkeys(_AXES.split(), (-64, 63)),  # inference keeps only their low 32 bits
     **dict.fromkeys(("antialias", "fmod", "interleaved", "keepdims", "layout"), (0, 1)),
     **dict.fromkeys(("dtype", "output_datatype", "to"), (1, int(max(ir.DataType)))),
@@ -100,6 +100,12 @@ def _slice(node: ir.Node) -> None:
         raise Invalid("one of its steps is 0")
 
 
+def _split(node: ir.Node) -> None:
+    _at_least(0, 1, "split")(node)
+    if node.attributes.get_int("num_outputs", len(node.outputs)) < len(node.outputs):
+        raise Invalid(f"its `num_outputs` is less than its {len(node.outputs)} outputs")
+
+
 def _resize(node: ir.Node) -> None:
     scales = known_input(node, 1 if len(node.inputs) == 2 else 2)
     if scales is not None and not all(0 < scale < math.inf for scale in scales.flat):
@@ -124,13 +130,21 @@ def _gather_elements(node: ir.Node) -> None:
             raise Invalid(f"an index lies outside its axis of {size}")
 
 
+def _short_time_transform(node: ir.Node) -> None:
+    _at_least(1, 1, "frame_step")(node)
+    _at_least(1, 3, "frame_length")(node)
+    window = optional_input(node, 2)
+    if window is not None and window.shape is not None and (len(window.shape) != 1 or window.shape[0] == 0):
+        raise Invalid("its window is not a vector of one or more values")
+
+
 def _n_grams(node: ir.Node) -> None:
     pool = node.attributes.get_ints("pool_int64s") or node.attributes.get_strings("pool_strings") or ()
     lengths = np.diff([*node.attributes.get_ints("ngram_counts", ()), len(pool)])
     count = sum(length // words for words, length in enumerate(lengths, 1))
     if (lengths < 0).any() or count > len(node.attributes.get_ints("ngram_indexes", ())):
         raise Invalid("its `ngram_counts` do not match its pool and its `ngram_indexes`")
-    if node.attributes.get_int("max_skip_count", 0) > 1024:  # ONNX Runtime tries each, however short the text
+    if node.attributes.get_int("max_skip_count", 0) > 1024:  # ONNX's evaluator tries each in turn
         raise Invalid("its `max_skip_count` is over 1,024")
 
 
@@ -147,9 +161,9 @@ _CHECKS: dict[str, Callable[[ir.Node], None]] = {
     "Range": _range,
     "Reshape": _at_least(-1, 1, "shape"),
     "Slice": _slice,
-    "Split": _at_least(0, 1, "split"),
+    "Split": _split,
     "SplitToSequence": _at_least(0, 1, "split"),
-    "STFT": _at_least(1, 1, "frame_step"),
+    "STFT": _short_time_transform,
     "TfIdfVectorizer": _n_grams,
     "Tile": _at_least(0, 1, "repeats"),
     "TopK": _at_least(0, 1, "k"),

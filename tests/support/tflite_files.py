@@ -74,3 +74,41 @@ class Graph:
         builder.Finish(self.model.Pack(builder), b"TFL3")
         (folder / "m.tflite").write_bytes(builder.Output())
         return folder / "m.tflite"
+
+
+def quantized_network(rng):
+    """An int8 model on [1, 8, 8, 4], with most kinds of option and parameter that Vela takes."""
+    g = Graph()
+
+    def op(name, *inputs, shape, **fields):
+        return g.op(name, *inputs, out=g.tensor(shape, "int8", 0.05), **fields)
+
+    def weights(*shape):
+        return g.constant(rng.integers(-127, 128, shape, np.int8), scale=2**-9)
+
+    def bias():
+        return g.constant(rng.integers(-99, 99, 4, np.int32), scale=0.05 * 2**-9)
+
+    large, small = (1, 8, 8, 4), (1, 4, 4, 4)
+    ones, twos = {"strideH": 1, "strideW": 1}, {"strideH": 2, "strideW": 2}
+    pool = {"options": "Pool2D", "filterHeight": 2, "filterWidth": 2}
+    x = g.input(large, "int8", 0.05)
+    x = op("CONV_2D", x, weights(4, 3, 3, 4), bias(), shape=large, options="Conv2D", **ones)
+    x = op("MAX_POOL_2D", x, shape=small, **pool, **twos)
+    x = op(
+        "TRANSPOSE_CONV", large, weights(4, 3, 3, 4), x, bias(), shape=large, options="TransposeConv", **twos
+    )
+    depthwise = {"options": "DepthwiseConv2D", "depthMultiplier": 1}
+    x = op("DEPTHWISE_CONV_2D", x, weights(1, 3, 3, 4), bias(), shape=large, **depthwise, **ones)
+    x = op("AVERAGE_POOL_2D", x, shape=small, **pool, **twos)
+    x = op("RESIZE_NEAREST_NEIGHBOR", x, [8, 8], shape=large, options="ResizeNearestNeighbor")
+    x = op(
+        "STRIDED_SLICE", x, [0, 1, 1, 0], [1, 7, 7, 4], [1] * 4, shape=(1, 6, 6, 4), options="StridedSlice"
+    )
+    x = op("PAD", x, [[0, 0], [1, 1], [1, 1], [0, 0]], shape=large)
+    halves = [g.tensor((1, 8, 8, 2), "int8", 0.05) for _ in range(2)]
+    g.op("SPLIT", np.int32(3), x, out=halves, options="Split", numSplits=2)
+    x = op("CONCATENATION", *halves[::-1], shape=large, options="Concatenation", axis=3)
+    x = op("MEAN", x, [1, 2], shape=(1, 1, 1, 4), options="Reducer", keepDims=True)
+    x = op("RESHAPE", x, [1, 4], shape=(1, 4))
+    return g.returns(op("FULLY_CONNECTED", x, weights(4, 4), bias(), shape=(1, 4), options="FullyConnected"))

@@ -11,6 +11,7 @@ from onnx_ir.passes.common import NameFixPass, RemoveUnusedNodesPass
 from ...builder import add_constant
 from ...errors import Refusal, Refused, UnsupportedModel
 from ...graph import OPSET
+from ...limits import TooLarge
 from ...program import Array
 from ...provenance import set_source
 from ..files import damaged, first_line
@@ -24,6 +25,9 @@ MAX_DEPTH = 16
 
 MAX_OPERATORS = 100_000
 """With loops unrolled."""
+
+MAX_CALLS = 20_000
+"""Of subgraphs. An iteration of a loop makes two."""
 
 
 def import_model(model: TfliteModel, inputs: Sequence[Array]) -> ir.Model:
@@ -65,13 +69,16 @@ class _Importer:
     def __init__(self, model: TfliteModel, graph: ir.Graph, given: dict[ir.Value, Array]) -> None:
         self._model, self._graph, self._given = model, graph, given
         self._constants: dict[tuple[int, bool], ir.Value] = {}
-        self._depth = self._count = 0
+        self._depth = self._count = self._calls = 0
         self.refusals: dict[Refusal, None] = {}
         """In order, and each once."""
 
     def inline(self, number: int, inputs: Sequence[ir.Value]) -> list[ir.Value]:
         if self._depth == MAX_DEPTH:
             raise self._too_large(f"its subgraphs nest deeper than the limit of {MAX_DEPTH}")
+        self._calls += 1
+        if self._calls > MAX_CALLS:
+            raise self._too_large(f"unrolled, it calls subgraphs more than the limit of {MAX_CALLS:,} times")
         subgraph = self._model.subgraphs[number]
         values = dict(zip(subgraph.inputs, inputs, strict=True))
         self._depth += 1
@@ -145,4 +152,4 @@ class _Importer:
         return self._constants[key]
 
     def _too_large(self, reason: str) -> UnsupportedModel:
-        return UnsupportedModel("hilt", [Refusal("model", self._model.path.stem, reason)])
+        return UnsupportedModel("hilt", [Refusal("model", self._model.path.stem, reason)], TooLarge.CURE)

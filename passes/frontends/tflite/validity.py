@@ -2,12 +2,14 @@
 
 import math
 import re
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from ...errors import InputError, Refusal, UnsupportedModel
 from ...limits import TooLarge, check_shape
-from .model import Operator, Tensor, TfliteModel
+from ...validity import MAX_PARAMETER
+from .model import Operator, Subgraph, Tensor, TfliteModel
 from .weights import NUMPY_TYPES
 
 _POSITIVE = re.compile(r"Stride[DHW]|Dilation[DHW]Factor|Filter(Height|Width)|BlockSize")
@@ -18,20 +20,32 @@ def check_model(model: TfliteModel) -> None:
         faults = [*map(_fault_of_operator, graph.operators), *map(_fault_of_constant, graph.tensors)]
         if fault := next(filter(None, faults), None):
             raise InputError(f"{model.path} is not a valid TFLite model ({fault}); convert it again")
-        for tensor in graph.tensors:
+        for op, name, role, shape in _shapes(graph):
             try:
-                check_shape(tensor.shape if tensor.data is None else (), "data")
+                check_shape(shape, role)
             except TooLarge as error:
-                refusal = Refusal("tensor", tensor.name, str(error))
-                raise UnsupportedModel("hilt", [refusal], TooLarge.CURE) from None
+                raise UnsupportedModel("hilt", [Refusal(op, name, str(error))], TooLarge.CURE) from None
+
+
+def _shapes(graph: Subgraph) -> Iterator[tuple[str, str, str, Sequence[int]]]:
+    """Of all that a tool will allocate, each with the operator, name and role that a refusal gives."""
+    yield from (("tensor", each.name, "data", each.shape) for each in graph.tensors if each.data is None)
+    for operator in graph.operators:
+        if operator.op in ("CONV_2D", "DEPTHWISE_CONV_2D") and len(operator.inputs) > 1:
+            x, weights = (graph.tensors[index] for index in operator.inputs[:2])
+            dilations = (1, *(operator.options.get(f"Dilation{axis}Factor", 1) for axis in "HW"), 1)
+            if x.is_quantized and max(dilations) > 2:  # Vela then fills the kernel's gaps with zeros
+                spread = [(size - 1) * step + 1 for size, step in zip(weights.shape, dilations, strict=False)]
+                yield operator.op, operator.name, "dilated kernel", spread
 
 
 def _fault_of_operator(operator: Operator) -> str | None:
+    label = f"{operator.name} ({operator.op})"
     for name, value in operator.options.items():
-        if _POSITIVE.fullmatch(name) and value < 1:
-            return f"{operator.name} ({operator.op}): its {name} is {value:,}, and must be 1 or more"
+        if _POSITIVE.fullmatch(name) and not 1 <= value <= MAX_PARAMETER:
+            return f"{label}: its {name} is {value:,}, outside the range of 1 to {MAX_PARAMETER:,}"
         if name == "NumSplits" and value != len(operator.outputs):
-            return f"{operator.name} ({operator.op}): its {name} is {value:,}, but not its number of outputs"
+            return f"{label}: its {name} is {value:,}, but not its number of outputs"
     return None
 
 
