@@ -8,11 +8,11 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import DTypeLike
 
-from .constant_outputs import constant_outputs, folded_arithmetic
+from .constant_outputs import folded_arithmetic
 from .errors import Refused
+from .folding import folded_outputs
 from .graph import constant_of, dtype_of, is_static, rank_of, shape_of
 from .inference import infer
-from .limits import count_folding
 from .program import Array
 from .provenance import set_source, source_of
 
@@ -97,8 +97,7 @@ class Builder:
         self.graph.insert_before(self.anchor, node)
         self.created.append(node)
         infer(node)
-        count_folding(node)
-        if (arrays := constant_outputs(node)) is not None:
+        if (arrays := folded_outputs(node)) is not None:
             self.graph.remove(self.created.pop(), safe=True)
             return [self.constant(array) for array in arrays]
         if not all(map(is_static, node.outputs)):

@@ -10,8 +10,8 @@ import numpy as np
 import onnx_ir as ir
 
 from .errors import Refused
-from .graph import bodies_of, is_constant, is_static, op_name, operands, optional_input, produced_by, shape_of
-from .validity import Invalid, known_input
+from .graph import bodies_of, is_static, op_name, operands, optional_input, produced_by, shape_of
+from .validity import WEIGHT_PLACES, Invalid, known_input
 
 MAX_ELEMENTS = 2**28
 """The most values in one tensor."""
@@ -21,9 +21,6 @@ MAX_NODES = 100_000
 
 MAX_HOST_NODES = 10_000_000
 """That the host may run for one loop, counting each step's."""
-
-MAX_FOLDED_BYTES = 4 * 2**30
-"""Of the constants that one pass computes, all of which it holds until its end."""
 
 MAX_PICKED_AXIS = 2**22
 """The length of an axis whose every position is worked out on the host, as for a Resize."""
@@ -46,7 +43,6 @@ MAX_GROUPS = 2**14
 """Of a convolution that is not depthwise. Each becomes a node."""
 
 _POOLS = ("AveragePool", "LpPool", "MaxPool", "QLinearAveragePool")
-_WEIGHT_PLACES = {"Conv": 1, "ConvInteger": 1, "ConvTranspose": 1, "DeformConv": 1, "QLinearConv": 3}
 # By op, the inputs that hold lengths of its output.
 _LENGTH_PLACES = {
     **dict.fromkeys(("BlackmanWindow", "ConstantOfShape", "HammingWindow", "HannWindow"), (0,)),
@@ -56,7 +52,6 @@ _LENGTH_PLACES = {
     "MelWeightMatrix": (0, 1),
     "Resize": (3,),
 }
-_FOLDED = "folded_bytes"
 
 
 class TooLarge(Refused):
@@ -109,8 +104,8 @@ def check_work(node: ir.Node) -> None:
         _check_operations(math.prod(shape_of(inputs[0])) * result[-1], MAX_PRODUCTS)
     elif op == "RoiAlign":
         _check_count(math.prod(result) * node.attributes.get_int("sampling_ratio", 0) ** 2)
-    elif node.domain == "" and op in _WEIGHT_PLACES:
-        weights = shape_of(inputs[_WEIGHT_PLACES[op]])
+    elif node.domain == "" and op in WEIGHT_PLACES:
+        weights = shape_of(inputs[WEIGHT_PLACES[op]])
         places = shape_of(inputs[0]) if op == "ConvTranspose" else result
         _check_operations(math.prod(places) * math.prod(weights[1:]), MAX_PRODUCTS)
         _check_window(node, weights[2:])
@@ -126,21 +121,6 @@ def check_work(node: ir.Node) -> None:
                 f"its window is longer than its input, and over the limit of {MAX_TAPS:,} for that"
             )
         _check_operations(math.prod(result) * math.prod(kernel), MAX_POOL_READS)
-
-
-def start_folding(graph: ir.Graph) -> None:
-    graph.meta[_FOLDED] = 0
-
-
-def count_folding(node: ir.Node) -> None:
-    """Before the outputs of a node are computed from its constant inputs."""
-    if node.graph is None or op_name(node) in ("Constant", "DequantizeLinear", "Identity"):
-        return
-    if all(map(is_constant, operands(node))) and all(map(is_static, node.outputs)):
-        size = sum(math.prod(shape_of(v)) * v.dtype.numpy().itemsize for v in node.outputs if v.dtype)
-        node.graph.meta[_FOLDED] = node.graph.meta.get(_FOLDED, 0) + size
-        if node.graph.meta[_FOLDED] > MAX_FOLDED_BYTES:
-            raise TooLarge("with it, the constants that the model computes are over the limit of 4 GiB")
 
 
 def _check_count(count: float) -> None:

@@ -6,11 +6,10 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from .builder import Builder, add_constant
-from .constant_outputs import constant_outputs
 from .errors import Refused
+from .folding import folded_outputs, start_folding
 from .graph import is_static, op_name, operands
 from .inference import infer
-from .limits import count_folding, start_folding
 
 _Replacement = ir.Value | Sequence[ir.Value | None] | None
 Rule = Callable[..., _Replacement]
@@ -60,8 +59,7 @@ def rewrite(model: ir.Model, rules: Mapping[str, Rule], *, revisit: bool = True)
 def _folded(node: ir.Node) -> Sequence[ir.Value | None] | None:
     if not all(map(is_static, node.outputs)):
         infer(node)
-    count_folding(node)
-    arrays = None if _names_output(node) else constant_outputs(node)
+    arrays = None if _names_output(node) else folded_outputs(node)
     return None if arrays is None or node.graph is None else [add_constant(node.graph, a) for a in arrays]
 
 

@@ -22,6 +22,9 @@ class Invalid(Refused):
 MAX_PARAMETER = 2**24
 """Of a count or a length. Products of two such stay far within the 64 bits of native code."""
 
+WEIGHT_PLACES = {"Conv": 1, "ConvInteger": 1, "ConvTranspose": 1, "DeformConv": 1, "QLinearConv": 3}
+"""Of each convolution, the input that holds its weights."""
+
 _POSITIVE = """block_shape blocksize dilations group hidden_size kernel_shape kv_num_heads max_gram_length
     min_gram_length num_groups num_outputs num_scan_inputs output_height output_width pooled_shape q_num_heads
     sample_size size strides"""
@@ -75,6 +78,13 @@ def check_dividends(graph: ir.Graph, inputs: Sequence[Array]) -> None:
                 f"input '{value.name}' holds {_LOWEST_INT64}, which overflows in the model's division; "
                 "use values that fit 32 bits"
             )
+
+
+def _convolution(node: ir.Node) -> None:
+    x, weights = optional_input(node, 0), optional_input(node, WEIGHT_PLACES[node.op_type])
+    ranks = [len(each.shape) for each in (x, weights) if each is not None and each.shape is not None]
+    if len(set(ranks)) > 1 or min(ranks, default=3) < 3:
+        raise Invalid("its input and its weights must have the same number of axes, 3 or more")
 
 
 def _division(node: ir.Node) -> None:
@@ -152,6 +162,7 @@ _CHECKS: dict[str, Callable[[ir.Node], None]] = {
     **dict.fromkeys(("BlackmanWindow", "HammingWindow", "HannWindow"), _at_least(0, 0, "size")),
     **dict.fromkeys(("Resize", "Upsample"), _resize),
     **dict.fromkeys(("Div", "Mod"), _division),
+    **dict.fromkeys(WEIGHT_PLACES, _convolution),
     "AffineGrid": _at_least(0, 1, "size"),
     "CenterCropPad": _at_least(0, 1, "shape"),
     "Col2Im": _at_least(1, 2, "block_shape"),

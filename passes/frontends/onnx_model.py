@@ -45,6 +45,7 @@ class OnnxSource(GraphSource):
             model = self._parse()
             _check(model)
             self.inputs = tuple(_spec(value, model.graph) for value in model.graph.inputs)
+            _check_nodes(model.graph)
         except (InputError, UnsupportedModel):
             raise
         except Exception as error:  # The checker and onnx-ir have no common base for their complaints.
@@ -234,8 +235,14 @@ def _check(model: ir.Model) -> None:
             if node.op_type == "GroupNormalization":
                 node.domain = "unchecked"
     onnx.checker.check_model(proto)
-    # A runtime loads every node, also of a branch that is never taken.
-    for node in model.graph.all_nodes():
+
+
+def _check_nodes(graph: ir.Graph) -> None:
+    """A runtime loads every node, also of a branch that is never taken."""
+    for node in graph.all_nodes():
+        # What a file declares may be stale, or hold for other input shapes.
+        for value in (*node.outputs, *(each for body in bodies_of(node) for each in body.inputs)):
+            value.shape = None
         try:
             check_parameters(node)
         except Invalid as error:

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from hilt.harness import UnsupportedModel, cli, connect
-from hilt.passes import deadline, limits
+from hilt.passes import constant_outputs, deadline, folding
 from hilt.passes.errors import InputError
 from hilt.passes.frontends.inputs import random_inputs
 from hilt.passes.frontends.load import load
@@ -72,6 +72,12 @@ def test_a_stride_that_a_function_is_given():
     assert check(model("y = l.f<s=[2,2]>(x)", pool)).outputs[0].shape == (1, 1, 2, 2)
     with pytest.raises(InputError, match="`strides` holds 0"):
         check(model("y = l.f<s=[2,0]>(x)", pool))
+
+
+def test_a_stale_declared_shape_makes_no_model_invalid():
+    proto = model("i = Constant<value=int64[1,1,1,1]{3}>() r = Abs(x) y = GatherElements<axis=3>(r, i)")
+    proto.graph.value_info.append(onnx.helper.make_tensor_value_info("r", 1, (1, 1, 2, 2)))
+    assert load(proto).inputs[0].shape == X.shape
 
 
 def test_an_input_that_overflows_in_a_division():
@@ -141,11 +147,28 @@ def test_a_loop_without_end_meets_the_deadline(monkeypatch):
 
 
 def test_computed_constants_add_up(monkeypatch):
-    monkeypatch.setattr(limits, "MAX_FOLDED_BYTES", 10_000)
+    monkeypatch.setattr(folding, "MAX_FOLDED_BYTES", 10_000)
     body = ints("k", 1000) + "a = ConstantOfShape(k) b = Neg(a) {} m = ReduceSum(c) y = Add(x, m)"
     check(model(body.format("c = Identity(b)")))
     with pytest.raises(UnsupportedModel, match="the constants that the model computes"):
         check(model(body.format("c = Neg(b)")))
+
+
+@pytest.mark.parametrize("name", ["tosa-fp", "tosa-int"])
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_a_large_resize_of_a_constant_is_kept_from_onnx_s_evaluator(monkeypatch, name, mode):
+    evaluate = constant_outputs.evaluate
+
+    def all_but_resize(node, arrays):
+        assert node.op_type != "Resize"
+        return evaluate(node, arrays)
+
+    monkeypatch.setattr(constant_outputs, "evaluate", all_but_resize)
+    resize = ints("k", 1, 1, 400, 4) + f'r = Resize<mode="{mode}">(table, , , k) '
+    proto = model(resize + ints("s", 1, 100, 4, 4) + "t = Reshape(r, s) y = Add(x, t)")
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.sin(3 * X), "table"))
+    with connect(name) as target:
+        assert target.check(proto, X).compared_with == ("ONNX Runtime",)
 
 
 def test_the_source_does_not_run_what_no_output_needs():

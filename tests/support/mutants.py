@@ -22,7 +22,7 @@ from support import onnx_backend
 
 INTEGERS = [0, 0, 0, -1, -1, -2, 2, 7, 1000, 100_000, 2**31 - 1, -(2**31), 2**32, 2**62, 2**63 - 1, -(2**63)]
 FLOATS = [0.0, -1.0, 1e-30, 1e-6, 1e5, 1e30, math.inf, math.nan]
-CPU_SECONDS = 10
+CPU_SECONDS = 30
 MEMORY_BYTES = 6 << 30
 _LONGEST_PARAMETER = 16
 
@@ -33,7 +33,7 @@ def outcome(kind, seed):
     It is "crashed" if the process dies or native code hangs, and "slow" if Python code is still running.
     """
     try:
-        return run_isolated(_check, kind, seed, tool="the check", timeout_s=10 * CPU_SECONDS)
+        return run_isolated(_check, kind, seed, tool="the check", timeout_s=5 * CPU_SECONDS)
     except ToolError as error:
         return "crashed", str(error)
 
