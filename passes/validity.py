@@ -87,6 +87,12 @@ def _convolution(node: ir.Node) -> None:
         raise Invalid("its input and its weights must have the same number of axes, 3 or more")
 
 
+def _recurrent(node: ir.Node) -> None:
+    x = optional_input(node, 0)
+    if x is not None and is_static(x) and 0 in shape_of(x):
+        raise Invalid(f"its input of shape {list(shape_of(x))} is empty")
+
+
 def _division(node: ir.Node) -> None:
     divisor = known_input(node, 1)
     if divisor is not None and divisor.dtype.kind in "iu" and not divisor.all():
@@ -163,6 +169,7 @@ _CHECKS: dict[str, Callable[[ir.Node], None]] = {
     **dict.fromkeys(("Resize", "Upsample"), _resize),
     **dict.fromkeys(("Div", "Mod"), _division),
     **dict.fromkeys(WEIGHT_PLACES, _convolution),
+    **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent),
     "AffineGrid": _at_least(0, 1, "size"),
     "CenterCropPad": _at_least(0, 1, "shape"),
     "Col2Im": _at_least(1, 2, "block_shape"),

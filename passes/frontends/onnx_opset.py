@@ -15,8 +15,9 @@ import onnx_ir as ir
 from onnx_ir.passes.common import NameFixPass
 
 from ..errors import Refusal, UnsupportedModel
-from ..graph import OPSET
+from ..graph import OPSET, op_name, shape_of
 from ..provenance import refusal, set_source, source_of
+from ..validity import WEIGHT_PLACES
 
 _Change = Callable[[ir.Node], None]
 
@@ -60,6 +61,11 @@ def convert_opset(model: ir.Model) -> None:
 
 
 def _infer_ranks(model: ir.Model) -> None:
+    # Inference checks a stated kernel against its input's rank, and aborts on weights that do not match it.
+    for node in model.graph.all_nodes():
+        weights = node.inputs[WEIGHT_PLACES[op_name(node)]] if op_name(node) in WEIGHT_PLACES else None
+        if weights and weights.is_initializer() and "kernel_shape" not in node.attributes:
+            _set(node, kernel_shape=ir.AttrInt64s("kernel_shape", shape_of(weights)[2:]))
     try:
         inferred = onnx.shape_inference.infer_shapes(ir.to_proto(model)).graph
     except onnx.shape_inference.InferenceError:

@@ -74,6 +74,12 @@ def test_a_stride_that_a_function_is_given():
         check(model("y = l.f<s=[2,0]>(x)", pool))
 
 
+def test_weights_of_another_rank_at_an_opset_whose_conversion_infers_ranks():
+    graph = "g (float[1,1,4,4] x) => (float[?,?] y) <float[1,1,1,1,1] w = {1}> "
+    with pytest.raises(InputError, match="the same number of axes"):
+        check(parse(graph + "{ r = Relu(x) c = Conv(r, w) y = Softmax(c) }", 11))
+
+
 def test_a_stale_declared_shape_makes_no_model_invalid():
     proto = model("i = Constant<value=int64[1,1,1,1]{3}>() r = Abs(x) y = GatherElements<axis=3>(r, i)")
     proto.graph.value_info.append(onnx.helper.make_tensor_value_info("r", 1, (1, 1, 2, 2)))

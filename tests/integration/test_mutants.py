@@ -16,7 +16,7 @@ COUNT = int(os.environ.get("HILT_MUTANTS", "100"))
 
 # Each of these ends the process, or hangs it, unless the model is refused first.
 TELLING_SEEDS = {
-    "onnx": {10, 279, 1199, 1510, 2132, 3376, 6239, 16844, 32099},
+    "onnx": {10, 279, 1199, 1510, 2132, 3376, 6239, 16844, 32099, 253513},
     "tflite": {361, 1179},
     "quantized": {93, 725},
 }
