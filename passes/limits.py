@@ -103,7 +103,9 @@ def check_work(node: ir.Node) -> None:
     elif op == "Gemm":
         _check_operations(math.prod(shape_of(inputs[0])) * result[-1], MAX_PRODUCTS)
     elif op == "RoiAlign":
-        _check_count(math.prod(result) * node.attributes.get_int("sampling_ratio", 0) ** 2)
+        _check_operations(
+            math.prod(result) * node.attributes.get_int("sampling_ratio", 0) ** 2, MAX_POOL_READS
+        )
     elif node.domain == "" and op in WEIGHT_PLACES:
         weights = shape_of(inputs[WEIGHT_PLACES[op]])
         places = shape_of(inputs[0]) if op == "ConvTranspose" else result
