@@ -11,6 +11,8 @@ from hilt.targets.engine import Execution
 
 from . import differences
 
+EXPECTED, NPU_MODEL = "the expected outputs", "hilt's Ethos-U model"
+
 
 @dataclass(frozen=True)
 class Expected:

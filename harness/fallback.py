@@ -142,7 +142,7 @@ class _Splitter:
                 return
             run = self._run_segment(job)
         except UnsupportedModel as error:
-            if partition.refuse(segment, error.refusals):
+            if error.target != "hilt" and partition.refuse(segment, error.refusals):
                 return
             raise UnsupportedModel(error.target, partition.in_source_words(error.refusals)) from None
         for port, stored, expected in zip(run.ports, run.device, run.reference, strict=True):

@@ -19,14 +19,14 @@ from hilt.targets.tosa_reference import ReferenceEngine
 from .compare import Verdict, judge, judge_device, judge_lowering
 from .doubts import weakness
 from .errors import Mismatch
-from .evidence import Agreement, Evidence, Expected, measure
+from .evidence import EXPECTED, NPU_MODEL, Agreement, Evidence, Expected, measure
 from .failure import Trial
 from .finding import Finding, unwritten_outputs
 from .history import History
 from .job import Job, Request
 from .lowering_evidence import with_canonical_graph, with_lowering, with_parts
 from .references import TFLITE_MICRO, Reference, reference_for
-from .shipped_evidence import NPU_MODEL, ask_litert, with_output_sizes
+from .shipped_evidence import ask_litert, with_output_sizes
 from .tolerance import Tolerance
 
 if TYPE_CHECKING:
@@ -289,7 +289,7 @@ def _given(ports: Sequence[Port], expected: Any, *, is_lowered: bool = True) -> 
     if expected is None:
         return None
     pairs = zip(ports, conform_expected(ports, expected), strict=True)
-    return Expected("the expected outputs", [_as_stored(*pair, is_lowered) for pair in pairs])
+    return Expected(EXPECTED, [_as_stored(*pair, is_lowered) for pair in pairs])
 
 
 def _as_stored(port: Port, expected: Array, is_lowered: bool) -> Array:

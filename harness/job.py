@@ -137,11 +137,12 @@ def open_model(
     calibration: Iterable[Any] | None,
     capabilities: Capabilities,
     activations: Activations,
+    signature: str | None = None,
 ) -> Job | Request:
     """`model` is anything that `load` takes, or a source. One that is deployed as it is gives a Job."""
     if not isinstance(activations, str) or activations not in get_args(Activations):
         raise ConfigError(f'activations must be "int8" or "int16", not {activations!r}')
-    source = model if isinstance(model, GraphSource | ProgramSource) else load(model)
+    source = model if isinstance(model, GraphSource | ProgramSource) else load(model, signature)
     if isinstance(source, ProgramSource):
         if activations != "int8" and capabilities.profile == "int":
             raise ConfigError(

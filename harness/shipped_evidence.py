@@ -17,8 +17,6 @@ from .references import LITERT, TFLITE_MICRO, Reference
 from .text import counted
 from .tolerance import Tolerance
 
-NPU_MODEL = "hilt's Ethos-U model"
-
 _NEARER = 3
 """The device must be this many times as near to the second reference as the first is."""
 

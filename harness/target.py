@@ -84,10 +84,11 @@ class Target:
         calibration: Iterable[Any] | None = None,
         activations: Activations = "int8",
         fallback: Fallback = None,
+        signature: str | None = None,
     ) -> list[Array]:
         """The device's outputs, in the source model's types and shapes. Compares nothing."""
         with self._recording_failure():
-            opened = self._open(model, inputs, calibration, activations, fallback)
+            opened = self._open(model, inputs, calibration, activations, fallback, signature)
             outputs, host_nodes = self._gatherer.run(opened, fallback)
         self._record(Activity(self.engine, "ran", host_nodes=_labels(host_nodes), device=self._device))
         return outputs
@@ -101,13 +102,14 @@ class Target:
         activations: Activations = "int8",
         fallback: Fallback = None,
         expected: Any = None,
+        signature: str | None = None,
     ) -> Result:
         """Run the model, and raise a Mismatch unless it agrees with its host reference and its source."""
         with self._recording_failure():
             if not isinstance(tolerance, Tolerance | None):
                 raise ConfigError(f"tolerance must be a hilt.harness.Tolerance, not {tolerance!r}")
             limits = tolerance or Tolerance()
-            opened = self._open(model, inputs, calibration, activations, fallback)
+            opened = self._open(model, inputs, calibration, activations, fallback, signature)
             gathered = self._gatherer.gather(opened, fallback, limits, expected)
             evidence, name = gathered.evidence, opened.source.name
             if finding := judge(evidence, limits):
@@ -155,10 +157,11 @@ class Target:
         calibration: Iterable[Any] | None,
         activations: Activations,
         fallback: Fallback,
+        signature: str | None,
     ) -> Job | Request:
         if fallback not in (None, "host"):
             raise ConfigError(f'fallback must be "host" or None, not {fallback!r}')
-        return open_model(model, inputs, calibration, self._engine.capabilities, activations)
+        return open_model(model, inputs, calibration, self._engine.capabilities, activations, signature)
 
     @property
     def _device(self) -> str:

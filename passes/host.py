@@ -9,6 +9,7 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from .deadline import run_session
 from .domain import DOMAIN, VERSION, definition
 from .graph import OPSET, dtype_of
 from .program import Array
@@ -77,7 +78,7 @@ class HostRunner:
         self._session = open_session(data)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        return list(self._session.run(self._outputs, dict(zip(self._inputs, inputs, strict=True))))
+        return run_session(self._session, self._outputs, dict(zip(self._inputs, inputs, strict=True)))
 
 
 def runner_for(model: ir.Model) -> Callable[[Sequence[Array]], Sequence[Any]]:
@@ -100,7 +101,7 @@ def open_graph(data: bytes) -> Callable[[Sequence[Array]], list[Array]]:
             port.name: array.astype(np.float32, copy=False) if port.type == "tensor(float)" else array
             for port, array in zip(session.get_inputs(), inputs, strict=True)
         }
-        return [np.asarray(output) for output in session.run(None, feeds)]
+        return [np.asarray(output) for output in run_session(session, None, feeds)]
 
     return run
 

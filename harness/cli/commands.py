@@ -129,7 +129,9 @@ def doctor(arguments: argparse.Namespace) -> Exit:
 
 def devices(arguments: argparse.Namespace) -> Exit:
     if (lab := _lab(arguments)) is None:
-        raise ConfigError(f"there is no {DEFAULT_NAME} in this folder; name the lab file with --lab")
+        raise ConfigError(
+            f"there is no {DEFAULT_NAME} in this folder or above it in the project; name the lab file with --lab"
+        )
 
     from .devices import list_devices
 
@@ -191,16 +193,18 @@ def _offer_bundle(error: Mismatch, spec: TargetSpec, arguments: argparse.Namespa
 
 
 def _passed(result: Result, has_source: bool) -> list[str]:
+    from ..evidence import EXPECTED, NPU_MODEL
+
+    names = [name for name in result.compared_with if name not in (EXPECTED, NPU_MODEL)] or [EXPECTED]
+    truth, has_steps = names[-1], not has_source or result.engine not in ("tosa-int", "tosa-fp")
     lines = [
         f"  passed: compared with {' and '.join(result.compared_with)}",
-        f"  SQNR: {result.sqnr_db:.1f} dB against {result.compared_with[-1]}",
+        f"  SQNR: {result.sqnr_db:.1f} dB against {truth}",
     ]
-    if getattr(result, "calibrated_on_inputs", False):
+    if result.calibrated_on_inputs:
         lines.insert(1, f"  {_CALIBRATED_ON_INPUTS}")
-    if len(result.compared_with) > 1 or not has_source:
-        lines.insert(
-            1, f"  largest difference: {counted(result.max_steps, 'step')} from {result.compared_with[0]}"
-        )
+    if has_steps:
+        lines.insert(1, f"  largest difference: {counted(result.max_steps, 'step')} from {names[0]}")
     if result.device:
         lines.append(f"  ran on: {result.device}")
     lines += [f"  on the host: {each.node} ({each.op}): {each.reason}" for each in result.host_nodes]

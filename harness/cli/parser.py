@@ -28,7 +28,7 @@ def make_parser() -> argparse.ArgumentParser:
             name, help=purpose, description=purpose, epilog=EXIT_HELP, allow_abbrev=False
         )
         subparser.set_defaults(command=command)
-        lab_help = f"the lab file (default: {DEFAULT_NAME} in this folder, if it is there)"
+        lab_help = f"the lab file (default: {DEFAULT_NAME} in this folder, or above it in the project)"
         subparser.add_argument("--lab", type=Path, metavar="FILE", help=lab_help)
         return subparser
 

@@ -26,7 +26,9 @@ def run_in_float64(source: GraphSource, inputs: Sequence[Array]) -> tuple[str, l
         outputs = source.run_in_float64(inputs)
         return None if outputs is None else (f"{source.framework} in float64", outputs)
     try:
-        outputs = run_isolated(_evaluate, source._data, list(inputs), tool=_EVALUATOR, timeout_s=_TIMEOUT_S)
+        outputs = run_isolated(
+            _evaluate, source.runnable(), list(inputs), tool=_EVALUATOR, timeout_s=_TIMEOUT_S
+        )
     except ToolError:
         return None
     return None if outputs is None else (f"{_EVALUATOR} in float64", outputs)

@@ -109,7 +109,7 @@ class OnnxSource(GraphSource):
         return [np.array(output) for output in outputs]
 
     def intermediates(self, inputs: Sequence[Array]) -> list[Array]:
-        proto = onnx.ModelProto.FromString(self._runnable() if self._has_unused_nodes else self._data)
+        proto = onnx.ModelProto.FromString(self.runnable() if self._has_unused_nodes else self._data)
         names = {name for node in proto.graph.node for name in node.output if name}
         names -= {output.name for output in proto.graph.output}
         proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in sorted(names))
@@ -123,7 +123,7 @@ class OnnxSource(GraphSource):
 
     @cached_property
     def _reference(self) -> tuple[str, _Runner]:
-        data, note = self._runnable(), self._conversion
+        data, note = self.runnable(), self._conversion
         complaint = "NumPy lacks the type of an input or output"
         if self._plain_types:
             try:
@@ -139,7 +139,7 @@ class OnnxSource(GraphSource):
             )
             raise UnsupportedModel("hilt", [Refusal("model", self.name, reason)]) from None
 
-    def _runnable(self) -> bytes:
+    def runnable(self) -> bytes:
         """The model as it was given, unless a runtime would get that wrong."""
         # Neither runtime implements the old broadcasting rules: they fail, or compute something else.
         converts = self._conversion or self._paddle_ops

@@ -128,7 +128,7 @@ def test_cases_run_on_each_target(pytester, suite):
     assert ".py:" not in output
     results = {each["id"].partition("::")[2]: each for each in read_report(pytester.path / "out")["results"]}
     assert "This is not the known failure" in results["misjudged[tosa-int]"]["problems"][0]["message"]
-    with zipfile.ZipFile(pytester.path / "out/replay/strict-tosa-int.zip") as bundle:
+    with zipfile.ZipFile(pytester.path / "hilt-out/strict-tosa-int.zip") as bundle:
         (manifest,) = (name for name in bundle.namelist() if name.endswith(".json"))
         assert re.search(rb'"case": ?9\b', bundle.read(manifest))
 
