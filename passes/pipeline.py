@@ -85,9 +85,13 @@ def lower(
         if keep:
             with _blaming(sink_transposes.__name__):
                 keep.wide_integers = wide_integer_graph(graph)
-                keep.in_float = serialized(graph) if _will_quantize(graph, capabilities) else None
     if capabilities.profile == "int":
+        unclamped = graph.clone() if keep and _has_floats(graph) else None
         apply(saturate_masks, calibration, capabilities)
+        if keep and unclamped:
+            # A mask's clamp holds for the calibration data alone, so it counts as quantization.
+            with _blaming(saturate_masks.__name__):
+                keep.in_float = serialized(graph if _clips(graph) == _clips(unclamped) else unclamped)
         apply(quantize, calibration, np.dtype(activations))
         if keep and keep.in_float:
             keep.quantized = serialized(graph)
@@ -106,9 +110,12 @@ def emit_program(
         return emit(graph, capabilities, inputs, outputs)
 
 
-def _will_quantize(graph: ir.Model, capabilities: Capabilities) -> bool:
-    values = (value for node in graph.graph for value in operands(node))
-    return capabilities.profile == "int" and any(map(is_float, values))
+def _has_floats(model: ir.Model) -> bool:
+    return any(is_float(value) for node in model.graph for value in operands(node))
+
+
+def _clips(model: ir.Model) -> int:
+    return sum(node.op_type == "Clip" for node in model.graph)
 
 
 @contextmanager

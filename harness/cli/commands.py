@@ -130,7 +130,7 @@ def doctor(arguments: argparse.Namespace) -> Exit:
 def devices(arguments: argparse.Namespace) -> Exit:
     if (lab := _lab(arguments)) is None:
         raise ConfigError(
-            f"there is no {DEFAULT_NAME} in this folder or above it in the project; name the lab file with --lab"
+            f"there is no {DEFAULT_NAME} here or above in the project; name the lab file with --lab"
         )
 
     from .devices import list_devices

@@ -80,7 +80,7 @@ def npu():
 def test_float(tmp_path, key):
     path, x = convolutions(tmp_path, "float32"), sample(key, "float32")
     with connect("tosa-fp") as target:
-        result = target.check(load(path, key), x, expected=in_litert(path, key, x))
+        result = target.check(path, x, signature=key, expected=in_litert(path, key, x))
     assert result.compared_with == ("LiteRT's reference kernels", "the expected outputs")
 
 
@@ -92,7 +92,7 @@ def test_quantized_before_and_after_vela(npu, tmp_path, compiled, key):
     result = npu.check(source, x, expected=y)
     assert result.compared_with == (tflite_reference().name, "the expected outputs")
     assert load(compiled, key).program.format == "vela"
-    np.testing.assert_array_equal(npu.run(load(compiled, key), x)[0], result.outputs[0])
+    np.testing.assert_array_equal(npu.run(compiled, x, signature=key)[0], result.outputs[0])
 
 
 def test_triage_names_a_layer_of_the_chosen_signature(npu, tmp_path, monkeypatch):

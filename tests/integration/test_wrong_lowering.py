@@ -70,6 +70,20 @@ def test_slightly_wrong_pass_is_named(proto, options, monkeypatch):
     assert "would pass" not in message
 
 
+def test_last_pass_before_quantization_is_covered(monkeypatch):
+    def halve_slope(node):
+        for x in node.inputs:
+            if (
+                x is not None
+                and x.const_value is not None
+                and np.array_equal(x.const_value.numpy(), np.float32(0.02))
+            ):
+                x.const_value = ir.tensor(np.array(0.01, np.float32), name=x.name)
+
+    after(monkeypatch, "saturate_masks", halve_slope)
+    assert diagnosis_of(connect("tosa-int"), NET)[0].pass_name == "saturate_masks"
+
+
 def test_bf16_hides_no_wrong_pass(monkeypatch, tmp_path):
     pytest.importorskip("torch", reason="needs the torch extra")
     after(monkeypatch, "fold_affine", leaky_as_relu)

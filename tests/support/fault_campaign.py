@@ -64,6 +64,7 @@ def plant(rng, kind, case, engine, monkeypatch, smallest):
         layer = list(case.layers)[-1]
     if place == "pass":
         steps = FLOAT_PASSES if engine.capabilities.format == "tosa" else FLOAT_PASSES[:5]
+        steps += ("saturate_masks",) * is_integer
         _in_pass(monkeypatch, rng.choice(steps), layer, gain, channel if kind == "channel" else None)
     elif place == "rescale":
         convolutions = [name for name, op in case.layers.items() if op == "Conv"]
