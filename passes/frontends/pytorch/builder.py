@@ -50,7 +50,7 @@ class Builder:
     """Appends nodes to a graph on behalf of one ATen call."""
 
     def __init__(self, graph: ir.Graph, name: str, source: tuple[str, str], example: Any) -> None:
-        self._graph, self._name, self._source = graph, name, source
+        self.graph, self._name, self._source = graph, name, source
         self._count = 0
         self.examples: Sequence[torch.Tensor] = example if isinstance(example, tuple | list) else [example]
         """The call's results as tracing saw them: shapes and types, without values."""
@@ -66,26 +66,36 @@ class Builder:
         return from_torch_dtype(self.examples[0].dtype)
 
     def op(self, op_type: str, *inputs: Value | None, **attributes: Any) -> Value:
+        return self.many(op_type, inputs, attributes, 1)[0]
+
+    def many(
+        self, op_type: str, inputs: Sequence[Value | None], attributes: dict[str, Any], count: int
+    ) -> Sequence[Value]:
+        """Add a node that has `count` outputs."""
         operands = list(inputs)
         while operands and operands[-1] is None:
             operands.pop()
-        name = self._new_name()
+        outputs = [Value(name=self.new_name()) for _ in range(count)]
         domain, _, op_type = op_type.rpartition(".")
         for key, value in attributes.items():
             if isinstance(value, list | tuple):  # All hold integers, which onnx-ir is slow to find out.
                 attributes[key] = ir.AttrInt64s(key, value)
-        node = ir.node(op_type, operands, attributes, domain=domain, outputs=[Value(name=name)], name=name)
+        node = ir.node(op_type, operands, attributes, domain=domain, outputs=outputs, name=outputs[0].name)
         set_source(node, *self._source)
-        self._graph.append(node)
-        return node.outputs[0]
+        self.graph.append(node)
+        return node.outputs
+
+    def inside(self, body: ir.Graph) -> "Builder":
+        """For the same call, in a subgraph."""
+        return Builder(body, self.new_name(), self._source, self.examples)
 
     def constant(self, values: Any, dtype: ir.DataType | None = None) -> Value:
         """Of the result's type, unless told otherwise."""
         with np.errstate(over="ignore"):
             array = np.asarray(values).astype((dtype or self.dtype).numpy())
-        value = Value(name=self._new_name(), const_value=ir.Tensor(array))
+        value = Value(name=self.new_name(), const_value=ir.Tensor(array))
         value.dtype, value.shape = dtype or self.dtype, ir.Shape(array.shape)
-        self._graph.register_initializer(value)
+        self.graph.register_initializer(value)
         return value
 
     def ints(self, values: int | Sequence[int]) -> Value:
@@ -119,6 +129,6 @@ class Builder:
     def scale(self, value: Value, factor: float) -> Value:
         return value if factor == 1 else self.op("Mul", value, self.constant(factor))
 
-    def _new_name(self) -> str:
+    def new_name(self) -> str:
         self._count += 1
         return f"{self._name}/{self._count}"

@@ -3,7 +3,7 @@
 import io
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass
 from functools import cache
@@ -75,6 +75,20 @@ def tensor_outputs(program: ExportedProgram, results: Sequence[Any]) -> list[Any
         result
         for result, spec in zip(results, program.graph_signature.output_specs, strict=True)
         if spec.kind == OutputKind.USER_OUTPUT and isinstance(spec.arg, TensorArgument)
+    ]
+
+
+def results_of(returned: Any) -> list[Any]:
+    """What a call returns, as a list."""
+    return list(returned) if isinstance(returned, tuple | list) else [returned]
+
+
+def arguments_of(program: ExportedProgram, inputs: Iterable[torch.Tensor]) -> list[Any]:
+    """For a run of its graph, which may write to them."""
+    fed = iter(inputs)
+    return [
+        next(fed) if value is ... else value.clone() if isinstance(value, torch.Tensor) else value
+        for _, _, value in placeholders(program)
     ]
 
 

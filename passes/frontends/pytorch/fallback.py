@@ -1,88 +1,166 @@
-"""The long tail of ATen ops, through torch.onnx."""
+"""The long tail of ATen ops, through torch.onnx. It sees only the calls that have no mapping."""
 
-import ast
 import importlib.util
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Sequence
 from traceback import walk_tb
+from typing import Any
 
 import onnx
 import onnx_ir as ir
 import torch
 from onnx_ir.passes.common import InlinePass
-from torch.export import ExportedProgram
 from torch.fx import Node
-from torch.fx.traceback import NodeSource
 
 from ...errors import ConfigError, Refusal, UnsupportedModel
-from ...provenance import set_source
+from ...graph import bodies_of
+from ...provenance import set_source, source_of
 from ..files import first_line
 from ..onnx_opset import convert_opset
-from .exported import describe, op_name, origin, quietly
+from .exported import op_name, origin, quietly, results_of, schema_of
+from .unmapped import Call, Group
+from .verify import Seen, disagreement
 
 _NATIVE_OPSET = 18
 """torch.onnx's functions are written for it, so asking for it involves no other converter."""
 
 
-def export_with_torch_onnx(program: ExportedProgram, unmapped: Sequence[Node]) -> ir.Model:
+def translate(model: ir.Model, groups: Sequence[Group], seen: Seen) -> None:
+    """Put torch.onnx's translation of each group in the place of its stand-ins."""
     if importlib.util.find_spec("onnxscript") is None:
         raise ConfigError(
             "this model has ops that need onnxscript, which is not installed; "
             "install pytest-hilt with its 'torch' extra, or run `pip install onnxscript`"
         )
+    refusals = []
+    for group, result in zip(groups, _translations(groups), strict=True):
+        if not isinstance(result, ir.Model):
+            refusals += result
+        elif reason := disagreement(group, result, seen):
+            refusals += _refusals(group.calls, reason)
+        else:
+            _splice(group, result.graph)
+            model.opset_imports.update(result.opset_imports)
+    if refusals:
+        raise UnsupportedModel("hilt", list(dict.fromkeys(refusals)))
+
+
+class _CallModule(torch.nn.Module):
+    """As a module of its own, a call leaves its number in the nodes that it becomes."""
+
+    def forward(self, call: Call, values: dict[Node, Any]) -> Any:
+        node = call.node
+        args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), (call.constants | values).__getitem__)
+        target: Any = node.target
+        return target(*args, **kwargs)
+
+
+class _Groups(torch.nn.Module):
+    """Groups side by side, since each export takes most of a second."""
+
+    def __init__(self, groups: Sequence[Group]) -> None:
+        super().__init__()
+        self.groups = groups
+        self.calls = [call for group in groups for call in group.calls]
+        self.unmapped = torch.nn.ModuleList(_CallModule() for _ in self.calls)
+
+    def forward(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
+        fed = dict(zip((port for group in self.groups for port in group.inputs), inputs, strict=True))
+        results: dict[ir.Value | None, Any] = {}
+        for call, module in zip(self.calls, self.unmapped, strict=True):
+            values = {
+                operand: fed[call, index] if (call, index) in fed else results[value]
+                for index, (operand, value) in enumerate(zip(call.operands, call.stand_in.inputs, strict=True))
+            }
+            if (schema := schema_of(call.node)) and schema.is_mutable:
+                values = {operand: tensor.clone() for operand, tensor in values.items()}
+            results.update(zip(call.stand_in.outputs, results_of(module(call, values)), strict=True))
+        return [results[call.stand_in.outputs[i]] for group in self.groups for call, i in group.outputs]
+
+    def call_named_in(self, scopes: object) -> Call | None:
+        found = re.search(r"unmapped\.(\d+)", str(scopes))
+        return self.calls[int(found[1])] if found else None
+
+
+def _translations(groups: Sequence[Group]) -> list[ir.Model | list[Refusal]]:
+    module = _Groups(groups)
     try:
-        with quietly():
-            exported = torch.onnx.export(
-                program, dynamo=True, opset_version=_NATIVE_OPSET, optimize=False, verbose=False
-            )
-    except torch.onnx.OnnxExporterError as error:
-        raise UnsupportedModel("hilt", _refusals(error, unmapped)) from error
+        model = _export(module)
+    except Exception as error:  # PyTorch's exporters raise errors of every kind.
+        if len(groups) == 1:
+            return [_untranslatable(module, error)]
+        return _translations(groups[: len(groups) // 2]) + _translations(groups[len(groups) // 2 :])
+    InlinePass()(model)
+    for node in reversed(model.graph):
+        _record_source(node, module)
+    convert_opset(model)
+    inputs, outputs = iter(model.graph.inputs), iter(model.graph.outputs)
+    graphs = [
+        ir.convenience.extract(
+            model.graph, [next(inputs) for _ in group.inputs], [next(outputs) for _ in group.outputs]
+        )
+        for group in groups
+    ]
+    return [ir.Model(graph, ir_version=onnx.IR_VERSION) for graph in graphs]
+
+
+def _export(module: _Groups) -> ir.Model:
+    examples = [call.operands[index].meta["val"] for group in module.groups for call, index in group.inputs]
+    with torch.no_grad(), quietly():
+        inputs = tuple(torch.empty(example.shape, dtype=example.dtype) for example in examples)
+        program = torch.export.export(module, inputs, strict=False)
+        exported = torch.onnx.export(
+            program, dynamo=True, opset_version=_NATIVE_OPSET, optimize=False, verbose=False
+        )
     assert exported is not None
     model: ir.Model = exported.model
-    InlinePass()(model)
-    for node in ir.traversal.RecursiveGraphIterator(model.graph):
-        _record_source(node)
-    for value in model.graph.initializers.values():
-        assert value.const_value is not None
-        array = value.const_value.numpy().view()
-        array.flags.writeable = False  # It is the user's memory.
-        value.const_value = ir.tensor(array, name=value.name)
-    model.ir_version = onnx.IR_VERSION
-    convert_opset(model)
+    if len(model.graph.outputs) != sum(len(group.outputs) for group in module.groups):
+        raise ValueError("its translation has another number of results")
     return model
 
 
-def _record_source(node: ir.Node) -> None:
-    """torch.onnx notes the enclosing modules, and then the ATen call, in two parallel lists."""
-    paths, kinds = (
-        ast.literal_eval(node.metadata_props.get(f"pkg.torch.onnx.{key}", "[]"))
-        for key in ("name_scopes", "class_hierarchy")
-    )
-    node.metadata_props.clear()  # The rest is stack traces.
-    if paths and kinds:
-        path, kind = (paths[-2], kinds[-2]) if len(paths) > 1 else ("", "")
-        set_source(node, *describe(path, kind, paths[-1], ".".join(kinds[-1].split(".")[:2])))
-    else:
-        # A constant that the exporter made for the node that reads it.
-        reader = next((use.node for value in node.outputs for use in value.uses()), None)
-        if reader is not None and "pkg.torch.onnx.name_scopes" in reader.metadata_props:
-            node.metadata_props.update(reader.metadata_props)
-            _record_source(node)
+def _record_source(node: ir.Node, module: _Groups) -> None:
+    call = module.call_named_in(node.metadata_props.get("pkg.torch.onnx.name_scopes"))
+    # A constant that the exporter made belongs to the node that reads it.
+    reader = next((use.node for value in node.outputs for use in value.uses()), node)
+    source = origin(call.node) if call else source_of(reader)
+    inner = [step for body in bodies_of(node) for step in ir.traversal.RecursiveGraphIterator(body)]
+    for step in (node, *inner):
+        step.metadata_props.clear()  # The rest is stack traces.
+        set_source(step, *source)
 
 
-def _refusals(error: BaseException, unmapped: Sequence[Node]) -> list[Refusal]:
+def _splice(group: Group, translation: ir.Graph) -> None:
+    anchor = group.outputs[0][0].stand_in
+    graph = anchor.graph
+    assert graph is not None
+    nodes, constants = list(translation), list(translation.initializers.values())
+    operands = [call.stand_in.inputs[index] for call, index in group.inputs]
+    inputs, outputs = dict(zip(translation.inputs, operands, strict=True)), list(translation.outputs)
+    for owned in (translation.inputs, translation.outputs, translation.initializers):
+        owned.clear()
+    translation.remove(nodes)
+    for value in (*constants, *(value for node in nodes for value in node.outputs)):
+        value.name = f"{anchor.name}/{value.name}"
+    for constant in constants:
+        graph.register_initializer(constant)
+    graph.insert_before(anchor, nodes)
+    for value, operand in inputs.items():
+        value.replace_all_uses_with(operand or value)
+    for value, (call, index) in zip(outputs, group.outputs, strict=True):
+        call.stand_in.outputs[index].replace_all_uses_with(inputs.get(value) or value, replace_graph_outputs=True)
+
+
+def _untranslatable(module: _Groups, error: BaseException) -> list[Refusal]:
     while error.__cause__:
         error = error.__cause__
-    # The node that failed may be a part of one that was decomposed; it then remembers which.
     held = [frame.f_locals.get("node") for frame, _ in walk_tb(error.__traceback__)]
-    failed = [node for node in held if isinstance(node, Node)][-1:]
-    names = {name for node in failed for name in _ancestors(node.meta.get("from_node", ()))}
-    suspects = [node for node in unmapped if node.name in names] or failed or unmapped
-    reason = f"torch.onnx cannot translate it: {first_line(error)}"
-    refusals = [Refusal(op_name(node), origin(node)[0], reason) for node in suspects]
-    return list(dict.fromkeys(refusals)) or [Refusal("model", "model", reason)]
+    scopes = [node.meta.get("nn_module_stack") for node in held if isinstance(node, Node)]
+    failed = [call for call in map(module.call_named_in, scopes) if call][-1:]
+    return _refusals(failed or module.calls, f"torch.onnx cannot translate it: {first_line(error)}")
 
 
-def _ancestors(sources: Iterable[NodeSource]) -> Iterator[str]:
-    for source in sources:
-        yield source.name
-        yield from _ancestors(source.from_node)
+def _refusals(calls: Sequence[Call], reason: str) -> list[Refusal]:
+    """Calls that only handle Python numbers are named where there is no other."""
+    named = [call.node for call in calls if schema_of(call.node)] or [call.node for call in calls]
+    return [Refusal(op_name(node), origin(node)[0], reason) for node in named]

@@ -1,4 +1,4 @@
-"""From ATen calls to ONNX: directly where every op has a mapping, else through torch.onnx."""
+"""From ATen calls to ONNX: each by its mapping, or else through torch.onnx."""
 
 import operator
 from collections.abc import Sequence
@@ -10,21 +10,31 @@ import torch
 from onnx_ir.passes.common import NameFixPass, RemoveUnusedNodesPass
 from onnx_ir.tensor_adapters import from_torch_dtype
 from torch.export import ExportedProgram
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
-from ...errors import InputError
-from ...graph import OPSET
+from ...errors import InputError, Refusal, UnsupportedModel
+from ...graph import OPSET, bodies_of, operands
 from ...program import Array
 from ...provenance import set_source, source_of
+from ..files import first_line
 from . import ops_elementwise, ops_layers, ops_movement, ops_reductions, ops_windows  # noqa: F401
+from .aliases import Aliases, NeedsFunctional
 from .builder import MAPPINGS, Builder, Mapping, Unmapped
-from .exported import Trace, bound_arguments, op_name, origin, quietly, schema_of, tensor_outputs, trace_of
-from .fallback import export_with_torch_onnx
+from .exported import (
+    Trace,
+    bound_arguments,
+    op_name,
+    origin,
+    quietly,
+    results_of,
+    tensor_outputs,
+    trace_of,
+)
+from .fallback import translate
+from .ops_control import CONTROL_FLOW
 from .tensors import to_numpy
-
-
-class _StaleView(Unmapped):
-    """A tensor is read after its memory was written through another view."""
+from .unmapped import DOMAIN, Call, groups_of, is_plain
+from .verify import observe
 
 
 def import_program(
@@ -34,22 +44,44 @@ def import_program(
     if not tensor_outputs(program, program.graph_signature.output_specs):
         raise InputError(f"{name} returns no tensor; return tensors, or tuples, lists or dicts of them")
     try:
-        try:
-            model = _Importer(trace_of(program)).run()
-        except _StaleView:
-            with quietly():
-                functional = program.run_decompositions({})
-            model = _Importer(trace_of(functional)).run()
-    except Unmapped:
-        calls = [node for node in program.graph.nodes if schema_of(node)]
-        model = export_with_torch_onnx(program, [node for node in calls if not mapping_of(node.target)])
+        model, unmapped = _import(trace_of(program))
+    except NeedsFunctional:
+        program = _functional(name, program)
+        model, unmapped = _import(trace_of(program), is_functional=True)
+    if groups := unmapped and groups_of(unmapped, _used_values(model.graph)):
+        fed = [array for node, array in zip(nodes, inputs, strict=True) if node]
+        translate(model, groups, observe(program, fed, groups))
+        model.producer_name = "hilt and torch.onnx"
+    if unmapped:
+        RemoveUnusedNodesPass()(model)
+        model.graph.sort()
     return _finish(name, model, nodes, inputs)
 
 
 def import_trace(name: str, trace: Trace, inputs: Sequence[Array]) -> ir.Model:
     """Raises `Unmapped` where it would take torch.onnx, or a rewrite of in-place ops."""
-    nodes = [node for node, _, value in trace.placeholders if value is ...]
-    return _finish(name, _Importer(trace).run(), nodes, inputs)
+    model, unmapped = _import(trace)
+    if unmapped:
+        raise Unmapped(f"this form of {op_name(unmapped[0].node)} has no mapping")
+    return _finish(name, model, [node for node, _, value in trace.placeholders if value is ...], inputs)
+
+
+def _functional(name: str, program: ExportedProgram) -> ExportedProgram:
+    try:
+        with quietly():
+            return program.run_decompositions({})
+    except Exception as error:  # PyTorch raises errors of every kind.
+        reason = f"torch.export cannot rewrite its in-place ops: {first_line(error)}"
+        raise UnsupportedModel("hilt", [Refusal("model", name, reason)]) from error
+
+
+def _used_values(graph: ir.Graph) -> set[ir.Value]:
+    """Those that the outputs are computed from."""
+    used = set(graph.outputs)
+    for node in reversed(graph):
+        if not used.isdisjoint(node.outputs):
+            used.update(operands(node), *map(_used_values, bodies_of(node)))
+    return used
 
 
 def _finish(name: str, model: ir.Model, nodes: Sequence[Node | None], inputs: Sequence[Array]) -> ir.Model:
@@ -90,94 +122,114 @@ def mapping_of(op: object) -> Mapping | None:
     return MAPPINGS.get(f"{name}.{schema.overload_name}".rstrip("."))
 
 
+def _import(trace: Trace, *, is_functional: bool = False) -> tuple[ir.Model, list[Call]]:
+    """The model has a stand-in for each of the calls."""
+    graph = ir.Graph([], [], nodes=[], opset_imports={"": OPSET})
+    importer = _Importer(graph, [], "", is_functional)
+    fed = [node for node, _, value in trace.placeholders if value is ...]
+    _refuse_complex(fed, "takes", "pass torch.view_as_real of it, and undo that in the model")
+    _refuse_complex(trace.outputs, "returns", "return torch.view_as_real of it")
+    arguments = {}
+    for node, name, value in trace.placeholders:
+        if value is ...:
+            value = _typed(ir.Value(name=node.name), node.meta["val"])
+            graph.inputs.append(value)
+        elif isinstance(value, torch.Tensor) and node.users and is_plain(value):
+            array = to_numpy(value.detach().contiguous())
+            array.flags.writeable = False  # It is the user's memory.
+            value = _typed(ir.Value(name=name, const_value=ir.Tensor(array)), value)
+            graph.register_initializer(value)
+        arguments[node] = value
+    graph.outputs.extend(importer.run(trace.graph, arguments, trace.outputs))
+    return ir.Model(graph, ir_version=onnx.IR_VERSION, producer_name="hilt"), importer.unmapped
+
+
+def _refuse_complex(nodes: Sequence[Node], verb: str, cure: str) -> None:
+    reason = f"the model {verb} it, and no target has complex tensors; {cure}"
+    found = [node for node in nodes if node.meta["val"].is_complex()]
+    if found:
+        raise UnsupportedModel("hilt", [Refusal(op_name(node), origin(node)[0], reason) for node in found])
+
+
 class _Importer:
-    def __init__(self, trace: Trace) -> None:
-        self._trace = trace
-        self._graph = ir.Graph([], [], nodes=[], opset_imports={"": OPSET})
+    """Adds the calls of one FX graph to an ONNX graph."""
+
+    def __init__(self, graph: ir.Graph, unmapped: list[Call], prefix: str, is_functional: bool) -> None:
+        self._graph, self._prefix, self._is_functional = graph, prefix, is_functional
+        self.unmapped = unmapped
         self._values: dict[Node, Any] = {}
-        self._sharing: dict[Node, list[Node]] = {}
-        """For each tensor, all those that may lie in the same memory."""
+        self._aliases = Aliases()
 
-        self._identity: dict[Node, Node] = {}
-        """For calls that return their very input, the first node that gave that tensor."""
-
-        self._stale: set[Node] = set()
-
-    def run(self) -> ir.Model:
-        for node, name, value in self._trace.placeholders:
-            if value is ...:
-                value = _typed(ir.Value(name=node.name), node.meta["val"])
-                self._graph.inputs.append(value)
-            elif isinstance(value, torch.Tensor) and node.users:
-                value = self._initializer(name, value)
-            self._values[node] = value
-            self._sharing[node] = [node]
-        for node in self._trace.graph.nodes:
-            if node.op == "output":
-                self._graph.outputs.extend(map(self._read, self._trace.outputs))
+    def run(self, graph: torch.fx.Graph, arguments: dict[Node, Any], outputs: Sequence[Node]) -> list[Any]:
+        self._values.update(arguments)
+        for node in graph.nodes:
+            if node.op == "get_attr":
+                self._values[node] = operator.attrgetter(node.target)(graph.owning_module)
             elif node.target is operator.getitem:
                 self._values[node] = self._read(node.args[0])[node.args[1]]
-                self._share(node, node.args[0])
-            elif node.op != "placeholder":
+                self._aliases.share(node, [node.args[0]])
+            elif node.op == "call_function" and op_name(node) != "aten._assert_tensor_metadata":
                 self._call(node)
-        return ir.Model(self._graph, ir_version=onnx.IR_VERSION, producer_name="hilt")
-
-    def _initializer(self, name: str, tensor: torch.Tensor) -> ir.Value:
-        if tensor.layout != torch.strided or tensor.is_quantized:
-            raise Unmapped
-        array = to_numpy(tensor.detach().contiguous())
-        array.flags.writeable = False  # It is the user's memory.
-        value = _typed(ir.Value(name=name, const_value=ir.Tensor(array)), tensor)
-        self._graph.register_initializer(value)
-        return value
+        return [self._read(node) for node in outputs]
 
     def _read(self, node: Node) -> Any:
-        if node in self._stale:
-            raise _StaleView
-        if self._values[node] is None and node.op != "placeholder":
-            raise Unmapped  # A further result, such as a pool's indices, that the mapping leaves out.
-        return self._values[node]
+        return self._values[self._aliases.current(node)]
 
     def _call(self, node: Node) -> None:
-        if op_name(node) == "aten._assert_tensor_metadata":
+        try:
+            results, is_mapped = self._mapped(node), True
+        except Unmapped as error:
+            if isinstance(error, NeedsFunctional):
+                raise
+            results, is_mapped = self._stand_in(node), False
+        example = node.meta.get("val")
+        for value, each in zip(results, results_of(example), strict=True):
+            if value is not None and is_plain(each):
+                _typed(value, each)
+        self._values[node] = results if isinstance(example, tuple | list) else results[0]
+        if self._is_functional:
             return
-        mapping = mapping_of(node.target)
-        if mapping is None:
-            raise Unmapped
-        bound = list(bound_arguments(node).values())
-        arguments: Any = torch.fx.node.map_arg(bound, self._read)
-        builder = Builder(self._graph, node.name, origin(node), node.meta["val"])
-        if any(example is not None and example.is_complex() for example in builder.examples):
-            raise Unmapped
-        result = mapping(builder, *arguments)
-        results = list(result) if isinstance(result, Sequence) else [result]
-        results += [None] * (len(builder.examples) - len(results))
-        for value, example in zip(results, builder.examples, strict=True):
-            if value is not None:
-                _typed(value, example)
-        self._values[node] = results if isinstance(node.meta["val"], tuple | list) else result
-
-        # Some ops, dropout among them, return their input without declaring it.
-        passed_on = result is arguments[0] and op_name(node) != "aten.clone"
-        if isinstance(bound[0], Node) and (passed_on or schema_of(node).returns[0].alias_info):
-            self._track_writes(node, bound[0])
-            self._share(node, bound[0])
+        if is_mapped:
+            # Some ops, dropout among them, return their input without declaring it.
+            first = node.args[0] if node.args else None
+            self._aliases.add_mapped(node, isinstance(first, Node) and self._read(first) is results[0])
         else:
-            self._sharing[node] = [node]
+            self._aliases.add_unmapped(node)
 
-    def _track_writes(self, node: Node, base: Node) -> None:
-        writes = schema_of(node).is_mutable
-        if writes or "dropout" in op_name(node):
-            self._identity[node] = self._identity.get(base, base)
-        for other in self._sharing[base] if writes else ():
-            if self._identity.get(other, other) is self._identity[node]:
-                self._values[other] = self._values[node]
-            else:
-                self._stale.add(other)
+    def _mapped(self, node: Node) -> list[ir.Value | None]:
+        example = node.meta.get("val")
+        read = [each.meta.get("val") for each in node.all_input_nodes if each.op != "get_attr"]
+        if not is_plain(example) or not all(map(is_plain, read)):
+            raise Unmapped
+        builder = Builder(self._graph, self._prefix + node.name, origin(node), example)
+        if mapping := mapping_of(node.target):
+            arguments: Any = torch.fx.node.map_arg(list(bound_arguments(node).values()), self._read)
+            results = results_of(mapping(builder, *arguments))
+        elif node.target in CONTROL_FLOW:
+            arguments = torch.fx.node.map_arg(node.args, self._read)
+            results = CONTROL_FLOW[node.target](builder, self._inline, *arguments)
+        else:
+            raise Unmapped
+        results += [None] * (len(builder.examples) - len(results))
+        if any(user.target is operator.getitem and user.users and not results[user.args[1]] for user in node.users):
+            raise Unmapped  # A further result, such as a pool's indices, that the mapping leaves out.
+        return results
 
-    def _share(self, node: Node, base: Node) -> None:
-        self._sharing[node] = self._sharing[base]
-        self._sharing[node].append(node)
+    def _inline(self, graph: ir.Graph, name: str, body: GraphModule, values: Sequence[ir.Value]) -> list[Any]:
+        arguments = dict(zip(body.graph.find_nodes(op="placeholder"), values, strict=True))
+        importer = _Importer(graph, self.unmapped, f"{name}/", self._is_functional)
+        return importer.run(body.graph, arguments, results_of(body.graph.output_node().args[0]))
+
+    def _stand_in(self, node: Node) -> list[ir.Value | None]:
+        read = {each: self._read(each) for each in node.all_input_nodes}
+        values = {each: value for each, value in read.items() if isinstance(value, ir.Value)}
+        name, count = self._prefix + node.name, len(results_of(node.meta.get("val")))
+        outputs = [ir.Value(name=f"{name}:{index}") for index in range(count)]
+        stand_in = ir.Node(DOMAIN, "Call", values.values(), outputs=outputs, name=name)
+        self._graph.append(stand_in)
+        constants = {each: value for each, value in read.items() if each not in values}
+        self.unmapped.append(Call(node, stand_in, list(values), constants))
+        return [*outputs]
 
 
 def _typed(value: ir.Value, example: torch.Tensor) -> ir.Value:

@@ -22,6 +22,7 @@ from ..source import GraphSource, InputSpec
 from .builder import Unmapped
 from .copies import copy_module
 from .exported import (
+    arguments_of,
     bound_arguments,
     check_inference,
     op_name,
@@ -161,11 +162,7 @@ class ExportedSource(_TorchSource):
         return import_program(self.name, program, tensor_inputs(program), inputs)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        fed = iter(map(to_torch, inputs))
-        arguments = [
-            next(fed) if value is ... else value.clone() if isinstance(value, torch.Tensor) else value
-            for _, _, value in placeholders(self._program)
-        ]
+        arguments = arguments_of(self._program, map(to_torch, inputs))
         return _run(self.name, lambda: tensor_outputs(self._program, self._program.graph_module(*arguments)))
 
 

@@ -1,0 +1,81 @@
+"""Which tensors share memory, so that an in-place op can be imported as one that returns a new tensor."""
+
+from collections.abc import Sequence
+
+import torch
+from torch.fx import Node
+
+from .builder import Unmapped
+from .exported import op_name, schema_of
+from .unmapped import is_plain
+
+
+class NeedsFunctional(Unmapped):
+    """Only a graph without in-place ops will do, as when a tensor is read after a write to a view of it."""
+
+
+class Aliases:
+    def __init__(self) -> None:
+        self._sharing: dict[Node, list[Node]] = {}
+        """For each tensor, all those that may lie in the same memory."""
+
+        self._identity: dict[Node, Node] = {}
+        """For calls that return their very input, the first node that gave that tensor."""
+
+        self._writers: dict[Node, Node | None] = {}
+        """For each tensor that was written, the call that did; None if it wrote through another view."""
+
+    def current(self, node: Node) -> Node:
+        """The node that gives what `node`'s tensor holds by now."""
+        writer = self._writers.get(node, node)
+        if writer is None:
+            raise NeedsFunctional
+        return writer
+
+    def share(self, node: Node, bases: Sequence[Node]) -> None:
+        sharing = self._sharing.setdefault(bases[0], [bases[0]]) if bases else []
+        for base in bases[1:]:
+            if (others := self._sharing.get(base, [base])) is not sharing:
+                sharing += others
+                self._sharing.update(dict.fromkeys(others, sharing))
+        sharing.append(node)
+        self._sharing[node] = sharing
+
+    def add_mapped(self, node: Node, returns_input: bool) -> None:
+        schema, base = schema_of(node), node.args[0] if node.args else None
+        passed_on = returns_input and op_name(node) != "aten.clone"
+        if schema and isinstance(base, Node) and (passed_on or schema.returns[0].alias_info):
+            if schema.is_mutable:
+                self._write(node, base)
+            elif "dropout" in op_name(node):
+                self._identity[node] = self._identity.get(base, base)
+            self.share(node, [base])
+
+    def add_unmapped(self, node: Node) -> None:
+        schema, operands = schema_of(node), node.all_input_nodes
+        if any(operand.op == "get_attr" for operand in operands):
+            raise NeedsFunctional  # The graph that it runs may write.
+        if schema is None:
+            return
+        written = [each for each in schema.arguments if each.alias_info and each.alias_info.is_write]
+        if written:
+            plain = all(is_plain(each.meta.get("val")) for each in (node, *operands))
+            if written != schema.arguments[:1] or len(schema.returns) != 1 or not plain:
+                raise NeedsFunctional
+            self.add_mapped(node, False)
+        elif _may_return_views(node):
+            self.share(node, operands)
+
+    def _write(self, node: Node, base: Node) -> None:
+        tensor = self._identity[node] = self._identity.get(base, base)
+        for other in self._sharing.get(base, [base]):
+            is_same = self._identity.get(other, other) is tensor
+            self._writers[other] = node if is_same else None
+
+
+def _may_return_views(node: Node) -> bool:
+    """Composite ops, such as einsum and meshgrid, do so without declaring it."""
+    op = node.target
+    assert isinstance(op, torch._ops.OpOverload)
+    is_composite = op.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd)
+    return is_composite or any(result.alias_info for result in op._schema.returns)
