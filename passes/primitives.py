@@ -39,7 +39,11 @@ BINARY = frozenset(
     ]
 )
 COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual"})
-ELEMENTWISE = UNARY | BINARY | COMPARISONS | {"Where"}
+DIVISIONS = frozenset({"Mod", "hilt.FloorDiv", "hilt.FloorMod", "hilt.RoundedDiv"})
+"""Of floats, with a whole quotient or its remainder. Only integer targets keep them."""
+
+ROUNDING = DIVISIONS | {"Ceil", "Floor"}
+ELEMENTWISE = UNARY | BINARY | COMPARISONS | DIVISIONS | {"Where"}
 
 REDUCTIONS = frozenset({"ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum"})
 """These keep their reduced axes, which are given as a sorted constant."""

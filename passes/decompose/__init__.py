@@ -14,6 +14,7 @@ from ..rewrite import Rule, rewrite
 from . import (
     convolutions,
     definitions,
+    division,
     einsum,
     elementwise,
     functions,
@@ -33,6 +34,7 @@ from . import (
 _RULES: dict[str, Rule] = {
     **{op: rule for op, rule in definitions.RULES.items() if op not in PRIMITIVES},
     **fold_constants.RULES,
+    **division.RULES,
     **einsum.RULES,
     **elementwise.RULES,
     **functions.RULES,
@@ -68,7 +70,7 @@ def _unless_kept(rule: Rule) -> Rule:
 
 
 def decompose(model: ir.Model, capabilities: Capabilities) -> None:
-    rules = _RULES | _QUANTIZER_RULES[capabilities.profile]
+    rules = _RULES | _QUANTIZER_RULES[capabilities.profile] | division.rules_for(capabilities)
     if capabilities.format == "onnx":
         rules |= convolutions.GROUPED_RULES | {op: _unless_kept(rules[op]) for op in KEPT_WHOLE}
     rewrite(model, rules)

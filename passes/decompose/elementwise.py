@@ -9,7 +9,6 @@ from ..builder import Builder
 from ..errors import Refused
 from ..graph import attribute, constant_of, dtype_of, integers_of, is_float, rank_of, scalar_of, shape_of
 from ..rewrite import Rule
-from .functions import with_sign_of
 
 _LARGEST_EXPONENT = 8
 
@@ -65,24 +64,6 @@ def _power(b: Builder, node: ir.Node, x: ir.Value, y: ir.Value) -> ir.Value | No
     return None if x.dtype == y.dtype else b("Pow", x, b.cast(y, dtype_of(x)))
 
 
-def _mod(b: Builder, node: ir.Node, x: ir.Value, y: ir.Value) -> ir.Value:
-    """The result has the sign of x with `fmod`, and else that of y."""
-    rest = _float_remainder(b, x, y) if is_float(x) else b("Sub", x, b("Mul", b("Div", x, y), y))
-    if attribute(node, "fmod") or dtype_of(x).kind == "u":
-        return rest
-    signs_differ = b("Xor", b("Greater", 0, rest), b("Greater", 0, y))
-    return b("Where", b("And", signs_differ, b("Not", b("Equal", rest, 0))), b("Add", rest, y), rest)
-
-
-def _float_remainder(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
-    size, period = (b("Abs", b.cast(each, np.promote_types(dtype_of(x), np.float32))) for each in (x, y))
-    rest = b.wide("Sub", size, b.wide("Mul", b.wide("Floor", b.wide("Div", size, period)), period))
-    # A rounded quotient can be one off either way.
-    rest = b("Where", b("GreaterOrEqual", rest, period), b("Sub", rest, period), rest)
-    rest = b("Where", b("Greater", 0, rest), b("Add", rest, period), rest)
-    return with_sign_of(b, b.cast(b("Where", b("Greater", period, size), size, rest), dtype_of(x)), x)
-
-
 def _bit_shift(b: Builder, node: ir.Node, x: ir.Value, amount: ir.Value) -> ir.Value:
     """In two halves, so that each power of two fits TOSA's int32."""
     op = "Mul" if attribute(node, "direction") == "LEFT" else "Div"
@@ -117,7 +98,6 @@ RULES: dict[str, Rule] = {
     "Max": _pairwise,
     "Mean": _mean,
     "Min": _pairwise,
-    "Mod": _mod,
     "Pow": _power,
     "PRelu": _prelu,
     "Relu": lambda b, node, x: b("Clip", x, 0),

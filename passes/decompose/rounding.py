@@ -21,20 +21,22 @@ def leading_bits(b: Builder, x: ir.Value, count: int) -> ir.Value:
 
 
 def quotient(b: Builder, x: ir.Value, y: ir.Value, limit: float) -> ir.Value:
-    """x / y as a division rounds it, if it is within `limit`. x * (1 / y) can miss a tie.
-
-    The estimate is corrected by its remainder, which is exact because the products of halves are (Dekker).
-    """
+    """x / y as a division rounds it, if it is within `limit`. x * (1 / y) can miss a tie."""
     reciprocal = b("Reciprocal", y)
     estimate = b("Mul", x, reciprocal)
     if (divisor := scalar_of(y)) is not None and abs(math.frexp(divisor)[0]) == 0.5:
         return estimate
     estimate = b("Clip", estimate, -limit, limit)
-    remainder, divisor_halves = x, _halves(b, y)
+    return b("Add", estimate, b("Mul", less_product(b, x, estimate, y), reciprocal))
+
+
+def less_product(b: Builder, x: ir.Value, estimate: ir.Value, y: ir.Value) -> ir.Value:
+    """x - estimate * y, for a product near x. That is exact because the products of halves are (Dekker)."""
+    divisor_halves = _halves(b, y)
     for half in _halves(b, estimate):
         for other in divisor_halves:
-            remainder = b("Sub", remainder, b("Mul", half, other))
-    return b("Add", estimate, b("Mul", remainder, reciprocal))
+            x = b("Sub", x, b("Mul", half, other))
+    return x
 
 
 def _halves(b: Builder, x: ir.Value) -> tuple[ir.Value, ir.Value]:

@@ -6,12 +6,12 @@ import onnx
 import onnx.parser
 
 from ..graph import OPSET
-from . import layers, norms, paddle
+from . import division, layers, norms, paddle
 
 DOMAIN = "hilt"
 VERSION = 1
 
-_DEFINITIONS = {**layers.DEFINITIONS, **paddle.DEFINITIONS, **norms.DEFINITIONS}
+_DEFINITIONS = {**layers.DEFINITIONS, **paddle.DEFINITIONS, **norms.DEFINITIONS, **division.DEFINITIONS}
 
 
 @cache

@@ -13,6 +13,6 @@ from .insert import insert_quantizers
 
 
 def quantize(model: ir.Model, calibration: Sequence[Sequence[Array]], dtype: DType) -> None:
-    annotation = annotate(model.graph)
+    annotation = annotate(model.graph, dtype)
     statistics = calibrate(model, [group[-1] for group in annotation.groups], calibration)
     insert_quantizers(model, annotation, choose_grids(annotation, statistics, dtype))

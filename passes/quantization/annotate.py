@@ -7,8 +7,9 @@ import onnx_ir as ir
 from ..builder import is_wide
 from ..graph import is_constant, is_float, op_name, operands, scalar_of, sole_consumer
 from ..primitives import SELECTING, WEIGHTED
-from ..storage import Grid
+from ..storage import INT8, DType, Grid
 from .given import grid_of
+from .jumps import around_jumps
 from .predicates import is_quantizable
 from .tables import is_fused_activation, tabulated_nodes
 
@@ -29,9 +30,12 @@ class Annotation:
     given: dict[ir.Value, Grid]
     """The grids of the tensors that the model quantizes or dequantizes itself."""
 
+    around_jumps: set[ir.Value]
+    """The tensors, constants included, whose whole numbers have to stay whole."""
 
-def annotate(graph: ir.Graph) -> Annotation:
-    tabulated = tabulated_nodes(graph)
+
+def annotate(graph: ir.Graph, dtype: DType = INT8) -> Annotation:
+    tabulated = tabulated_nodes(graph, dtype)
     given = {}
     for node in graph:
         if op_name(node) == "DequantizeLinear":
@@ -44,7 +48,7 @@ def annotate(graph: ir.Graph) -> Annotation:
         if is_quantizable(value)
         and (value in given or any(reads_quantized(user, value, tabulated) for user in value.consumers()))
     ]
-    return Annotation(activations, tabulated, _groups(activations, tabulated), given)
+    return Annotation(activations, tabulated, _groups(activations, tabulated), given, around_jumps(graph))
 
 
 def reads_quantized(node: ir.Node, value: ir.Value, tabulated: dict[ir.Node, ir.Value]) -> bool:

@@ -52,6 +52,8 @@ class Statistics:
     _below: _Tail = field(default_factory=_Tail)
     _above: _Tail = field(default_factory=_Tail)
     _nonzero: int = 0
+    is_whole: bool = True
+    """Whether all were whole numbers."""
 
     def add(self, array: Array) -> "Statistics":
         low, high = min(float(array.min()), 0.0), max(float(array.max()), 0.0)
@@ -60,6 +62,8 @@ class Statistics:
         self._below.add(-array[array < low / 2], -low)
         self._above.add(array[array > high / 2], high)
         self._nonzero += int(np.count_nonzero(array != 0))
+        # The extremes mostly spare a look at the rest.
+        self.is_whole &= low.is_integer() and high.is_integer() and np.array_equal(array, np.rint(array))
         return self
 
     def whole_range(self) -> Range:

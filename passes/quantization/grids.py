@@ -1,5 +1,7 @@
 """Turn ranges into scales and zero points."""
 
+import math
+
 import numpy as np
 import onnx_ir as ir
 
@@ -32,8 +34,20 @@ def _storable(scale: float) -> float:
     return float(np.float32(max(scale, _FINEST_SCALE) if scale else _SCALE_OF_ZEROS))
 
 
-def grid_of_constant(array: Array, dtype: DType) -> Grid:
-    return _grid_for(Statistics().add(array).whole_range(), dtype)
+def _grid_of_whole_numbers(seen: Statistics, dtype: DType) -> Grid | None:
+    """The finest that holds each of them exactly: its scale is a power of two, up to 1."""
+    span = seen.whole_range()
+    if not seen.is_whole or span == Range() or _grid_for(span, dtype).scale > 1:
+        return None
+    scale = min(2.0 ** math.ceil(math.log2(_grid_for(span, dtype, _HEADROOM).scale)), 1.0)
+    return Grid(dtype, scale, 0 if dtype == INT16 else round(-128 - span.low / scale))
+
+
+def grid_of_constant(array: Array, dtype: DType, *, is_near_jump: bool = False) -> Grid:
+    seen = Statistics().add(array)
+    return (_grid_of_whole_numbers(seen, dtype) if is_near_jump else None) or _grid_for(
+        seen.whole_range(), dtype
+    )
 
 
 def choose_grids(
@@ -44,6 +58,8 @@ def choose_grids(
         seen, wide = statistics[group[-1]], dtype == INT16 or wants_16_bits(group)
         span = seen.best_range(255) if tolerates_clipping(group[-1]) and not wide else seen.whole_range()
         grid = _grid_for(span, INT16 if wide else INT8, _HEADROOM)
+        is_near_jump = not annotation.around_jumps.isdisjoint(group)
+        exact = _grid_of_whole_numbers(seen, grid.dtype) if is_near_jump else None
         source = inherited_from(group, annotation.tabulated)
         pool = produced_by(group[0], "hilt.AveragePool")
         pooled = grids.get(operands(pool)[0]) if pool else None
@@ -51,6 +67,8 @@ def choose_grids(
             grid = annotation.given[group[-1]]
         elif source is not None:
             grid = grids[source]
+        elif exact:
+            grid = exact
         elif pooled and _loses_at_most_one_bit(pooled, grid, span):
             grid = pooled
         grids |= dict.fromkeys(group, grid)

@@ -6,7 +6,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from ..builder import Builder
 from ..graph import attribute, constant_of, is_constant, is_float, op_name, operands
-from ..primitives import SELECTING, WEIGHTED
+from ..primitives import DIVISIONS, SELECTING, WEIGHTED
 from ..program import Array
 from ..provenance import source_of
 from ..storage import INT8, INT16, Grid
@@ -39,7 +39,7 @@ def insert_quantizers(model: ir.Model, annotation: Annotation, grids: _Grids) ->
             "QuantizeLinear",
             "DequantizeLinear",
         ):
-            _quantize_constants(Builder(node), node, grids)
+            _quantize_constants(Builder(node), node, grids, annotation.around_jumps)
     RemoveUnusedNodesPass()(model)
 
 
@@ -53,14 +53,17 @@ def _round(first_reader: ir.Node, value: ir.Value, grid: Grid) -> ir.Value:
     return b("DequantizeLinear", b("QuantizeLinear", value, *_parameters(grid)), *_parameters(grid))
 
 
-def _quantize_constants(b: Builder, node: ir.Node, grids: _Grids) -> None:
+def _quantize_constants(b: Builder, node: ir.Node, grids: _Grids, around_jumps: set[ir.Value]) -> None:
     """A constant is as wide as the tensor that it meets. A layer's weights and bias come last."""
-    dtype = INT16 if any(grids[value].dtype == INT16 for value in operands(node) if value in grids) else INT8
+    meets_16_bits = any(grids[value].dtype == INT16 for value in operands(node) if value in grids)
+    # A remainder has the divisor's error times the quotient.
+    dtype = INT16 if meets_16_bits or op_name(node) in DIVISIONS else INT8
     is_layer = op_name(node) in WEIGHTED
     for index, value in enumerate(node.inputs[:1] if is_layer else node.inputs):
         if value is not None and is_float(value) and (array := constant_of(value)) is not None:
             shared = grids.get(node.outputs[0]) if op_name(node) in SELECTING else None
-            grid = shared or (given_grids(node, array) or [grid_of_constant(array, dtype)])[0]
+            own = grid_of_constant(array, dtype, is_near_jump=value in around_jumps)
+            grid = shared or (given_grids(node, array) or [own])[0]
             quantized = b("DequantizeLinear", grid.quantize(np.nan_to_num(array)), *_parameters(grid))
             node.replace_input_with(index, quantized)
             grids[quantized] = grid

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from ..graph import constant_of, is_constant, is_float, op_name, operands, scalar_of, sole_consumer
+from ..builder import is_wide
+from ..graph import constant_of, dtype_of, is_constant, is_float, op_name, operands, scalar_of, sole_consumer
 from ..host import evaluate
-from ..primitives import ELEMENTWISE, SELECTING
+from ..primitives import ELEMENTWISE, ROUNDING, SELECTING
 from ..program import Array
+from ..storage import INT8, INT16, DType
 
 
 def is_fused_activation(node: ir.Node) -> bool:
@@ -29,7 +31,15 @@ def _is_pointwise(node: ir.Node) -> bool:
     return op_name(node) in ELEMENTWISE and all(scalar_of(value) is not None for value in constants)
 
 
-def tabulated_nodes(graph: ir.Graph) -> dict[ir.Node, ir.Value]:
+def _has_16_bits(argument: ir.Value, activations: DType = INT8) -> bool:
+    """A table of such an argument interpolates, and so turns each jump of its function into a slope."""
+    node = argument.producer()
+    if node is not None and op_name(node) == "DequantizeLinear":
+        return dtype_of(operands(node)[0]) == INT16
+    return activations == INT16 or (node is not None and is_wide(node))
+
+
+def tabulated_nodes(graph: ir.Graph, activations: DType = INT8) -> dict[ir.Node, ir.Value]:
     """The nodes of a float graph that go into tables, each with its table's argument."""
     excluded: set[ir.Node] = set()
     while True:
@@ -50,6 +60,7 @@ def tabulated_nodes(graph: ir.Graph) -> dict[ir.Node, ir.Value]:
             if not is_float(node.outputs[0])
             and any(user not in members for user in node.outputs[0].consumers())
         }
+        escaping |= {n for n, x in members.items() if op_name(n) in ROUNDING and _has_16_bits(x, activations)}
         if not escaping:
             return members
         excluded |= escaping
@@ -90,7 +101,10 @@ def table_ending_at(value: ir.Value) -> Table | None:
             ordered[node] = None
             pending.pop()
     # A lone Clip is a clamp, which is cheaper.
-    if len(arguments) != 1 or [op_name(node) for node in ordered] in ([], ["Clip"]):
+    ops = [op_name(node) for node in ordered]
+    if len(arguments) != 1 or ops in ([], ["Clip"]):
         return None
     argument = arguments.pop()
+    if ops in (["Ceil"], ["Floor"]) and _has_16_bits(argument):
+        return None
     return Table(argument, list(ordered)) if is_float(argument) else None

@@ -20,7 +20,8 @@ from ..storage import INT8, INT32, DType, Grid
 from . import plain, quantized
 from .emulation import EmulatingOps
 from .fences import FencedOps
-from .fixed_point import centred, on_grid, requantize, rescale, tabulate
+from .fixed_point import centred, on_grid, requantize, rescale
+from .tables import tabulate
 from .tensor import Tensor, storage_type
 from .writer import Writer
 

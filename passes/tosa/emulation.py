@@ -41,6 +41,14 @@ class EmulatingOps(Ops):
             raise Refused(f"the target has no {op}")
         return self.reshape(_EMULATIONS[op](self, dtype, *tensors, *attributes), shape)
 
+    def divide(self, x: Tensor, y: Tensor, largest: int = 2**31, least_divisor: int = 1) -> Tensor:
+        if "INTDIV" not in self.capabilities.missing_ops:
+            return super().divide(x, y)
+        if y.data is not None:
+            least_divisor = max(int(np.abs(y.data.astype(np.int64)).min()), 1)
+        bits = (min(largest, 2**31 - 1) // least_divisor).bit_length()
+        return _long_division(self, *self.same_rank(x, y), max(bits, 1))
+
 
 def _form_of(op: str, inputs: Sequence[Tensor], dtype: DType, attributes: Sequence[Any]) -> str:
     """The name under which `Capabilities.missing_forms` would list this use of `op`."""
@@ -148,6 +156,49 @@ def _low_bits(t: Ops, dtype: DType, x: Tensor, mask: Tensor) -> Tensor:
     bits, x = number.bit_length(), _wide(t, x)
     return _narrow(
         t, t.elementwise("SUB", x, t.elementwise("LOGICAL_LEFT_SHIFT", _floor_shift(t, x, bits), bits)), dtype
+    )
+
+
+def _sign_and_magnitude(t: Ops, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """1 or -1, whether it is negative, and the magnitude, less 1 if so: -2**31 has no other in int32."""
+    if x.data is not None:
+        below = x.data < 0
+        return (
+            constant(1 - 2 * below, INT32),
+            constant(below, INT32),
+            constant(np.where(below, ~x.data, x.data), INT32),
+        )
+    is_negative = t.elementwise("SUB", 0, t.elementwise("MAXIMUM", t.elementwise("MINIMUM", x, 0), -1))
+    sign = t.elementwise("SUB", t.elementwise("SUB", 1, is_negative), is_negative)
+    return sign, is_negative, t.elementwise("MUL", t.elementwise("ADD", x, is_negative), sign)
+
+
+def _long_division(t: Ops, x: Tensor, y: Tensor, bits: int) -> Tensor:
+    """For a quotient of up to `bits` bits. A divisor of 0 counts as 1."""
+    x_sign, x_is_negative, rest = _sign_and_magnitude(t, x)
+    y_sign, y_is_negative, y_size = _sign_and_magnitude(t, y)
+    if y.data is None:
+        largest_rest = t.elementwise(
+            "MAXIMUM", t.elementwise("ADD", t.elementwise("SUB", y_size, 1), y_is_negative), 0
+        )
+    else:
+        largest_rest = constant(np.maximum(np.abs(y.data.astype(np.int64)) - 1, 0), INT32)
+    if rest.data is not None:  # An operator needs one input that is no constant.
+        rest = t.elementwise("ADD", t.elementwise("MINIMUM", largest_rest, 0), rest)
+    quotient = None
+    for place in reversed(range(bits)):
+        fits = _is_positive(t, t.elementwise("SUB", _floor_shift(t, rest, place), largest_rest))
+        digit = t.elementwise("MUL", fits, 1 << place)
+        rest = t.elementwise(
+            "SUB", t.elementwise("SUB", rest, digit), t.elementwise("MUL", digit, largest_rest)
+        )
+        quotient = t.elementwise("ADD", quotient, digit) if quotient else digit
+    assert quotient is not None
+    # The 1 that a negative dividend has given up may complete another divisor.
+    is_complete = t.elementwise("SUB", 1, _is_positive(t, t.elementwise("SUB", largest_rest, rest)))
+    parts = (quotient, t.elementwise("MUL", is_complete, x_is_negative))
+    return t.elementwise(
+        "ADD", *(t.elementwise("MUL", t.elementwise("MUL", p, x_sign), y_sign) for p in parts)
     )
 
 

@@ -1,8 +1,6 @@
-"""Fixed-point building blocks: rescaling and tables."""
+"""Fixed-point building blocks: rescaling, and moving between grids."""
 
-import itertools
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -13,13 +11,7 @@ from .ops import Ops
 from .tensor import Tensor, constant
 from .writer import SINGLE_ROUND
 
-Function = Callable[[Array], Array]
-
 _MIN_SHIFT, _MAX_SHIFT = 2, 62
-
-# A 16-bit TABLE has an entry every 128 steps, and interpolates with 7 more bits.
-_TABLE_STEP = 128
-_TABLE_INPUTS = np.arange(-32768, 32769, _TABLE_STEP)
 
 
 def multiplier_and_shift(factor: float, bits: int) -> tuple[int, int]:
@@ -90,34 +82,6 @@ def common_scale(t: Ops, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, float]:
     if factors[0] == factors[1]:
         return centred(t, x), centred(t, y), coarser
     return centred(t, x, factors[0]), centred(t, y, factors[1]), coarser / steps
-
-
-def table16(t: Ops, x: Tensor, function: Function) -> Tensor:
-    """`function` of the stored values of an int16 tensor, interpolated between 513 points, in int16."""
-    wanted = np.clip(np.rint(function(_TABLE_INPUTS)), -32768, 32767).astype(np.int64).tolist()
-    # TOSA requires that neighbours differ by an int16. Only a jump across most of the range does not.
-    entries = list(
-        itertools.accumulate(wanted, lambda last, entry: min(max(entry, last - 32767), last + 32767))
-    )
-    looked_up = t.emit("TABLE", [x, constant(entries, INT16)], x.shape, INT32)
-    return rescale(t, looked_up, 1 / _TABLE_STEP, INT16)
-
-
-def tabulate(t: Ops, x: Tensor, function: Function, grid: Grid) -> Tensor:
-    """`function` of the real values of `x`, on `grid`. For an int8 `x` each result is rounded just once."""
-
-    def of_stored(stored: Array) -> Array:
-        # What is not a number, such as the logarithm of a negative, has no step of its own.
-        return np.nan_to_num(function(x.grid.quantization.dequantize(stored)), nan=0.0)
-
-    if x.dtype == grid.dtype == INT8:
-        entries = grid.quantize(of_stored(np.arange(-128, 128)))
-        return on_grid(t.emit("TABLE", [x, constant(entries, INT8)], x.shape, INT8), grid)
-    spread = _TABLE_STEP if x.dtype == INT8 else 1
-    indices = rescale(t, replace(x, zero_point=0), spread, INT16) if x.dtype == INT8 else x
-    fine = grid if grid.dtype == INT16 else Grid(INT16, grid.scale / _TABLE_STEP, 0)
-    result = table16(t, indices, lambda stored: fine.quantize(of_stored(stored // spread)))
-    return requantize(t, on_grid(result, fine), grid)
 
 
 def byte_planes(t: Ops, x: Tensor) -> tuple[Tensor, Tensor]:

@@ -139,6 +139,10 @@ class Ops:
         attributes = [PROPAGATE_NAN] if op in _WITH_NAN_MODE else []
         return self.emit(op, tensors, shape, BOOL if op in _COMPARISONS else like.dtype, attributes)
 
+    def divide(self, x: Tensor, y: Tensor, largest: int = 2**31, least_divisor: int = 1) -> Tensor:
+        """Of int32, towards zero. The bounds on the magnitudes save work on a target that has no division."""
+        return self.elementwise("INTDIV", x, y)
+
     def shift_right(self, x: Tensor, amount: Tensor | int, *, rounded: bool = False) -> Tensor:
         amount = amount if isinstance(amount, Tensor) else constant(np.full((1,) * x.rank, amount), x.dtype)
         return self.emit("ARITHMETIC_RIGHT_SHIFT", [x, amount], x.shape, x.dtype, [rounded])

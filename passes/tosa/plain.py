@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from ..graph import axis_of, dtype_of, integers_of, operands, optional_input, scalar_of, shape_of
+from ..graph import axis_of, dtype_of, integers_of, operands, optional_input, produced_by, scalar_of, shape_of
 from ..storage import BOOL, FP16, FP32, INT8, INT32
 from . import movement, norms, windows
 from .ops import Ops
@@ -59,8 +59,17 @@ def _negate(t: Ops, node: ir.Node, x: Tensor) -> Tensor:
 
 def _divide(t: Ops, node: ir.Node, x: Tensor, y: Tensor) -> Tensor:
     if x.dtype.kind != "f":
-        return _arithmetic("INTDIV", t, node, x, y)
+        quotient = t.divide(_widened(t, x), _widened(t, y), _largest_magnitude(operands(node)[0]))
+        return _narrowed(t, quotient, node.outputs[0])
     return t.elementwise("MUL", x, t.unary("RECIPROCAL", y))
+
+
+def _largest_magnitude(value: ir.Value) -> int:
+    """Of integers, by their type, or by the narrower one that they were cast from."""
+    dtype, cast = dtype_of(value), produced_by(value, "Cast")
+    if cast and (source := dtype_of(operands(cast)[0])).kind in "iu" and np.can_cast(source, dtype):
+        dtype = source
+    return max(np.iinfo(dtype).max, -np.iinfo(dtype).min)
 
 
 def _sqrt(t: Ops, node: ir.Node, x: Tensor) -> Tensor:
@@ -130,7 +139,7 @@ def _mean(t: Ops, node: ir.Node, x: Tensor, axes: Tensor) -> Tensor:
     count = math.prod(x.shape[axis] for axis in _axes(node))
     if x.dtype.kind != "f":
         total = t.reduce("REDUCE_SUM", _widened(t, x), _axes(node))
-        return _narrowed(t, t.elementwise("INTDIV", total, count), node.outputs[0])
+        return _narrowed(t, t.divide(total, constant(count, INT32)), node.outputs[0])
     # A float16 sum could overflow where the mean does not.
     total = t.reduce("REDUCE_SUM", t.cast(x, FP32), _axes(node))
     return t.cast(t.elementwise("MUL", total, 1 / count), x.dtype)

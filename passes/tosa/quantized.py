@@ -12,7 +12,7 @@ from ..errors import Refused
 from ..graph import attribute, axis_of, integers_of, is_float, op_name, operands, shape_of
 from ..primitives import SELECTING
 from ..storage import BOOL, INT8, INT16, INT32, Grid
-from . import norms, plain, windows
+from . import division, norms, plain, windows
 from .fixed_point import (
     byte_planes,
     centred,
@@ -20,11 +20,11 @@ from .fixed_point import (
     on_grid,
     requantize,
     rescale,
-    table16,
     to_grid,
 )
 from .ops import Ops
 from .reciprocals import packed, reciprocal, scale_rows
+from .tables import table16
 from .tensor import Tensor, constant, storage_type
 from .twin_layers import told_apart
 
@@ -142,6 +142,7 @@ def _cast(t: Ops, node: ir.Node, grid: Grid, x: Tensor) -> Tensor:
 
 LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(SELECTING, _selecting),
+    **division.LOWERINGS,
     "Add": partial(_add, "ADD"),
     "Cast": _cast,
     "MatMul": _matmul,

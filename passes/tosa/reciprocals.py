@@ -10,8 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..storage import INT16, Grid
-from .fixed_point import Function, rescale, table16, to_grid, widened
+from .fixed_point import rescale, to_grid, widened
 from .ops import Ops
+from .tables import Function, table16
 from .tensor import Tensor
 
 LONGEST_SHIFT = 31

@@ -1,57 +1,105 @@
 """Copies of a module in evaluation mode, so that the user's keeps its mode and its state."""
 
 import copy
+import threading
 from collections import OrderedDict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, Literal
 
 import torch
 from torch.nn import Module, Parameter
+from torch.nn.modules.module import register_module_forward_pre_hook
 
 from ...errors import InputError
 from ..files import first_line
 from .exported import quietly
+from .references import redirect_references
 from .tensors import PLAIN
 
+_Share = Literal["nothing", "parameters", "state"]
 
-def copy_module(
-    original: Module, share: Literal["nothing", "parameters", "state"]
-) -> tuple[Module, list[torch.Tensor]]:
+
+def copy_module(original: Module, share: _Share) -> tuple[Module, list[torch.Tensor]]:
     """The copy, and all its tensors. What it shares ("state" adds the buffers) must not be written."""
-    modules = list(original.modules())
-    # An eval() of the user's own may write, as LoRA layers do to merge their weights.
-    if any(
-        type(module).train is not Module.train or type(module).eval is not Module.eval for module in modules
-    ):
-        share = "nothing"
     known: dict[int, Any] = {}
-    for module in modules:
-        for member in vars(module).values():
-            if type(member) in (dict, OrderedDict, set):
-                if not member:  # A module has a dozen of these, on which deepcopy is slow.
-                    known[id(member)] = type(member)()
-            elif isinstance(member, torch.Tensor) and not member.is_leaf:  # deepcopy refuses these.
-                known[id(member)] = member.detach().clone()
-        for parameter in module._parameters.values() if share != "nothing" else ():
-            if parameter is not None and (share == "parameters" or type(parameter) in PLAIN):
-                # The flag takes part in the choice of kernels.
-                learns = share == "state" and parameter.requires_grad and not parameter.is_inference()
-                known[id(parameter)] = Parameter(parameter.detach(), learns)
-        for buffer in module._buffers.values() if share == "state" else ():
-            if buffer is not None and type(buffer) is torch.Tensor:
-                known[id(buffer)] = buffer.detach()
-                vars(known[id(buffer)]).update(vars(buffer))
     try:
         with quietly():
-            duplicate = copy.deepcopy(original, known)
+            duplicate = _copy(original, share, known)
+            redirect_references(known, lambda value: _copy(value, share, known))
             tensors = [value for value in known.values() if isinstance(value, torch.Tensor)]
+            # One that only a list or a function holds is no child of the copy, so it has to be told too.
+            roots = _roots([value for value in known.values() if isinstance(value, Module)], duplicate)
             if not all(tensor.is_cpu for tensor in tensors):
-                tensors += duplicate.cpu().buffers()
+                tensors += [buffer for root in roots for buffer in root.cpu().buffers()]
     except (TypeError, RuntimeError) as error:
         raise InputError(
             f"{type(original).__name__} cannot be copied ({first_line(error)}); "
             "pass torch.export.export(model, inputs)"
         ) from error
-    with suppress(NotImplementedError):  # What ExportedProgram.module() gives has its mode fixed.
-        duplicate.eval()
+    for root in roots:
+        with suppress(NotImplementedError):  # What ExportedProgram.module() gives has its mode fixed.
+            root.eval()
     return duplicate, tensors
+
+
+def _roots(modules: list[Module], main: Module) -> list[Module]:
+    """`main` comes last, so that an eval() of its own has the last word."""
+    children = {id(child) for module in modules for child in module._modules.values()}
+    return [*(module for module in modules if id(module) not in children and module is not main), main]
+
+
+def _copy(original: Any, share: _Share, known: dict[int, Any]) -> Any:
+    if isinstance(original, torch.Tensor) and not original.is_leaf:
+        return known.setdefault(id(original), original.detach().clone())
+    modules = (
+        [each for each in original.modules() if id(each) not in known] if isinstance(original, Module) else []
+    )
+    # An eval() of the user's own may write, as LoRA layers do to merge their weights.
+    if any(
+        type(module).train is not Module.train or type(module).eval is not Module.eval for module in modules
+    ):
+        share = "nothing"
+    for module in modules:
+        for member in vars(module).values():
+            if type(member) in (dict, OrderedDict, set):
+                if not member:  # A module has a dozen of these, on which deepcopy is slow.
+                    known.setdefault(id(member), type(member)())
+            elif isinstance(member, torch.Tensor) and not member.is_leaf:  # deepcopy refuses these.
+                known.setdefault(id(member), member.detach().clone())
+        for parameter in module._parameters.values() if share != "nothing" else ():
+            if parameter is not None and (share == "parameters" or type(parameter) in PLAIN):
+                # The flag takes part in the choice of kernels.
+                learns = share == "state" and parameter.requires_grad and not parameter.is_inference()
+                known.setdefault(id(parameter), Parameter(parameter.detach(), learns))
+        for buffer in module._buffers.values() if share == "state" else ():
+            if buffer is not None and type(buffer) is torch.Tensor:
+                vars(known.setdefault(id(buffer), buffer.detach())).update(vars(buffer))
+    return copy.deepcopy(original, known)
+
+
+@contextmanager
+def protecting(original: Module) -> Iterator[None]:
+    """Stop a copy that still calls a part of `original`, by a way that copying does not follow."""
+    paths = {id(module): path for path, module in original.named_modules()}
+    thread, reached = threading.get_ident(), []
+
+    def stop(module: Module, _: object) -> None:
+        if (
+            not torch.compiler.is_dynamo_compiling()
+            and id(module) in paths
+            and threading.get_ident() == thread
+        ):
+            reached.append(paths[id(module)])
+            raise RuntimeError("this is the user's module")
+
+    with register_module_forward_pre_hook(stop):
+        try:
+            yield
+        finally:
+            if reached:  # Even if the model has caught the error.
+                raise InputError(
+                    f"a copy of {type(original).__name__} still calls the original's '{reached[0] or 'forward'}', "
+                    "through an object that the module does not hold, so it would run in the original's mode "
+                    "and write to it; reach it through `self`, or pass torch.export.export(model, inputs)"
+                )

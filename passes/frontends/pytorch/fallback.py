@@ -70,7 +70,9 @@ class _Groups(torch.nn.Module):
         for call, module in zip(self.calls, self.unmapped, strict=True):
             values = {
                 operand: fed[call, index] if (call, index) in fed else results[value]
-                for index, (operand, value) in enumerate(zip(call.operands, call.stand_in.inputs, strict=True))
+                for index, (operand, value) in enumerate(
+                    zip(call.operands, call.stand_in.inputs, strict=True)
+                )
             }
             if (schema := schema_of(call.node)) and schema.is_mutable:
                 values = {operand: tensor.clone() for operand, tensor in values.items()}
@@ -148,7 +150,9 @@ def _splice(group: Group, translation: ir.Graph) -> None:
     for value, operand in inputs.items():
         value.replace_all_uses_with(operand or value)
     for value, (call, index) in zip(outputs, group.outputs, strict=True):
-        call.stand_in.outputs[index].replace_all_uses_with(inputs.get(value) or value, replace_graph_outputs=True)
+        call.stand_in.outputs[index].replace_all_uses_with(
+            inputs.get(value) or value, replace_graph_outputs=True
+        )
 
 
 def _untranslatable(module: _Groups, error: BaseException) -> list[Refusal]:

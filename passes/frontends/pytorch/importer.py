@@ -211,7 +211,10 @@ class _Importer:
         else:
             raise Unmapped
         results += [None] * (len(builder.examples) - len(results))
-        if any(user.target is operator.getitem and user.users and not results[user.args[1]] for user in node.users):
+        if any(
+            user.target is operator.getitem and user.users and not results[user.args[1]]
+            for user in node.users
+        ):
             raise Unmapped  # A further result, such as a pool's indices, that the mapping leaves out.
         return results
 

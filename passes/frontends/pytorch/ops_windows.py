@@ -1,10 +1,10 @@
 """Convolutions, pools and interpolation."""
 
-import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from ...graph import rank_of, shape_of
@@ -106,11 +106,24 @@ def _average_pool(
     divisor: int | None = None,
 ) -> Value:
     window = _window(axes, kernel, stride, padding)
-    if divisor is not None and ceil:
-        raise Unmapped
     window["count_include_pad"] = int(any(window["pads"]) and (count_padding or divisor is not None))
     mean = _batched(g, x, axes, lambda x: g.op("AveragePool", x, ceil_mode=int(ceil), **window))
-    return mean if divisor is None else g.scale(mean, math.prod(window["kernel_shape"]) / divisor)
+    if divisor is None:
+        return mean
+    # With `ceil`, the last window of an axis may reach past the padding, and then averages fewer values.
+    sizes = zip(shape_of(x)[-axes:], g.shape[-axes:], strict=True)
+    taps = [
+        np.minimum(length, size + 2 * pad - step * np.arange(count))
+        for (size, count), length, step, pad in zip(
+            sizes, window["kernel_shape"], window["strides"], window["pads"][:axes], strict=True
+        )
+    ]
+    factors = reduce(np.multiply.outer, taps) / divisor
+    return (
+        g.scale(mean, factors.max())
+        if factors.min() == factors.max()
+        else g.op("Mul", mean, g.constant(factors))
+    )
 
 
 def _adaptive_pool(kind: str, axes: int, g: Builder, x: Value, _: object) -> Value:

@@ -1,6 +1,7 @@
 """PyTorch modules and exported programs as sources."""
 
 import copy
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from io import BytesIO
@@ -20,7 +21,7 @@ from ...program import Array
 from ..files import damaged, first_line
 from ..source import GraphSource, InputSpec
 from .builder import Unmapped
-from .copies import copy_module
+from .copies import copy_module, protecting
 from .exported import (
     arguments_of,
     bound_arguments,
@@ -72,6 +73,16 @@ class _TorchSource(GraphSource):
             self.run(inputs)
         return [to_numpy(tensor) for tensor in collector.results if not tensor.is_complex()]
 
+    def run_in_float64(self, inputs: Sequence[Array]) -> list[Array] | None:
+        """The outputs of a copy whose floating-point state and inputs are float64. None if that cannot run."""
+        try:
+            return self._run_widened([_widened(to_torch(array)) for array in inputs])
+        except (InputError, RuntimeError):
+            return None
+
+    @abstractmethod
+    def _run_widened(self, inputs: Sequence[torch.Tensor]) -> list[Array]: ...
+
 
 class ModuleSource(_TorchSource):
     """Works on copies in evaluation mode, so the user's module keeps its mode and its state."""
@@ -99,9 +110,10 @@ class ModuleSource(_TorchSource):
             self.float_dtype = from_torch_dtype(dtypes.pop()).numpy()
 
     def import_graph(self, inputs: Sequence[Array]) -> ir.Model:
-        with suppress(Unmapped):
-            return self._import_recorded(inputs)
-        return self._import_exported(inputs)
+        with protecting(self._module):
+            with suppress(Unmapped):
+                return self._import_recorded(inputs)
+            return self._import_exported(inputs)
 
     def _import_recorded(self, inputs: Sequence[Array]) -> ir.Model:
         trace = record(*copy_module(self._module, "state"), [to_torch(array) for array in inputs])
@@ -110,30 +122,53 @@ class ModuleSource(_TorchSource):
 
     def _import_exported(self, inputs: Sequence[Array]) -> ir.Model:
         tensors = [to_torch(array) for array in inputs]
-        # A scalar that gives an axis, a size or a flag has to be known while tracing.
-        scalars = [x.item() if x.ndim == 0 and not x.is_floating_point() else x for x in tensors]
-        attempts: list[list[Any]] = [tensors]
-        if any(a is not b for a, b in zip(scalars, tensors, strict=True)):
-            attempts.append(scalars)
-        for arguments in attempts:
-            try:
-                # Its tensors have no memory, so torch.export writes to no parameter.
-                program = _export(copy_module(self._module, "parameters")[0], tuple(arguments), {})
-            except UnsupportedModel:
-                if arguments is not attempts[-1]:
-                    continue
-                self.run(inputs)  # If the inputs are at fault, this says so.
-                raise
-            if arguments is attempts[-1] or not _reads_scalars(program):
-                break
+        try:
+            program, fixed = self._export_with_scalars(tensors)
+        except UnsupportedModel:
+            self.run(inputs)  # If the inputs are at fault, this says so.
+            raise
         check_inference(program)
         fed = iter(tensor_inputs(program))
-        nodes = [next(fed) if isinstance(argument, torch.Tensor) else None for argument in arguments]
+        nodes = [None if position in fixed else next(fed) for position in range(len(inputs))]
         return import_program(self.name, program, nodes, inputs)
+
+    def _export_with_scalars(self, tensors: Sequence[torch.Tensor]) -> tuple[ExportedProgram, set[int]]:
+        """A scalar that gives an axis, a size or a flag has to be known while tracing. Others stay inputs.
+
+        Also returns the positions of those that became constants.
+        """
+        scalars = {position for position, x in enumerate(tensors) if not x.ndim and not x.is_floating_point()}
+
+        def export(fixed: set[int]) -> ExportedProgram:
+            arguments = tuple(x.item() if position in fixed else x for position, x in enumerate(tensors))
+            # Its tensors have no memory, so torch.export writes to no parameter.
+            return _export(copy_module(self._module, "parameters")[0], arguments, {})
+
+        def attempt(fixed: set[int]) -> ExportedProgram | None:
+            with suppress(UnsupportedModel):
+                program = export(fixed)
+                return None if _reads_scalar_input(program) else program
+            return None
+
+        if scalars and (found := attempt(set())):
+            return found, set()
+        program, fixed = export(scalars), scalars
+        for position in sorted(scalars):
+            if len(fixed) > 1 and (found := attempt(fixed - {position})):
+                program, fixed = found, fixed - {position}
+        return program, fixed
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         module, _ = copy_module(self._module, "state" if _signature(inputs) == self._read_only else "nothing")
-        return _run(self.name, lambda: module(*map(to_torch, inputs)))
+        with protecting(self._module):
+            return _run(self.name, lambda: module(*map(to_torch, inputs)))
+
+    def _run_widened(self, inputs: Sequence[torch.Tensor]) -> list[Array]:
+        module, tensors = copy_module(self._module, "nothing")
+        for tensor in tensors:
+            tensor.data = _widened(tensor.data)
+        with protecting(self._module):
+            return _run(self.name, lambda: module(*inputs))
 
 
 class ExportedSource(_TorchSource):
@@ -164,6 +199,26 @@ class ExportedSource(_TorchSource):
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         arguments = arguments_of(self._program, map(to_torch, inputs))
         return _run(self.name, lambda: tensor_outputs(self._program, self._program.graph_module(*arguments)))
+
+    def _run_widened(self, inputs: Sequence[torch.Tensor]) -> list[Array]:
+        arguments = pytree.tree_map_only(torch.Tensor, _widened, arguments_of(self._program, inputs))
+        interpreter = _InFloat64(self._program.graph_module)
+        return _run(self.name, lambda: tensor_outputs(self._program, interpreter.run(*arguments)))
+
+
+class _InFloat64(torch.fx.Interpreter):
+    """Tracing has written float32 into the calls that take a tensor's type, as `x.to(y.dtype)` does."""
+
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        args, kwargs = torch.fx.node.map_aggregate(
+            (args, kwargs), lambda x: torch.float64 if x is torch.float32 else x
+        )
+        is_check = target is torch.ops.aten._assert_tensor_metadata.default
+        return None if is_check else super().call_function(target, args, kwargs)
+
+
+def _widened(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.double() if tensor.is_floating_point() else tensor
 
 
 def _signature(inputs: Sequence[Array]) -> list[Any]:
@@ -203,8 +258,19 @@ def _export(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, An
         raise UnsupportedModel("hilt", [Refusal(kind, path or "model", reason)]) from error
 
 
-def _reads_scalars(program: ExportedProgram) -> bool:
-    return any(op_name(node) in ("aten.item", "aten._local_scalar_dense") for node in program.graph.nodes)
+def _reads_scalar_input(program: ExportedProgram) -> bool:
+    """Whether it works a Python number out from its integer scalar inputs alone."""
+    from_scalars, from_data = set(), set()
+    for node in tensor_inputs(program):
+        is_scalar = not node.meta["val"].ndim and not node.meta["val"].is_floating_point()
+        (from_scalars if is_scalar else from_data).add(node)
+    for node in program.graph.nodes:
+        for found in (from_scalars, from_data):
+            if not found.isdisjoint(node.all_input_nodes):
+                found.add(node)
+    return any(
+        op_name(node) in ("aten.item", "aten._local_scalar_dense") for node in from_scalars - from_data
+    )
 
 
 def _spec(node: torch.fx.Node) -> InputSpec:
