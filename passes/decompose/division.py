@@ -28,7 +28,7 @@ def _with_sign_of_divisor(b: Builder, rest: ir.Value, y: ir.Value) -> ir.Value:
 
 
 def _mod(b: Builder, node: ir.Node, x: ir.Value, y: ir.Value) -> ir.Value | None:
-    """The result has the sign of x with `fmod`, and else that of y. The primitive is of floats, with `fmod`."""
+    """It has the sign of x with `fmod`, and else that of y. The primitive is of floats, with `fmod`."""
     if is_float(x):
         return None if attribute(node, "fmod") else b("hilt.FloorMod", x, y)
     rest = b("Sub", x, b("Mul", b("Div", x, y), y))

@@ -42,6 +42,12 @@ def _softplus(b: Builder, node: ir.Node, x: ir.Value) -> ir.Value:
     return b("Add", b("Max", x, 0), _log1p(b, b("Exp", b("Neg", b("Abs", x)))))
 
 
+def _celu(b: Builder, node: ir.Node, x: ir.Value) -> ir.Value:
+    """The standard's definition by Elu holds only for a positive alpha, and gives a scalar an axis."""
+    alpha = attribute(node, "alpha")
+    return b("Where", b("Greater", x, 0), x, b("Mul", b("Sub", b("Exp", b("Div", x, alpha)), 1), alpha))
+
+
 def _sign(b: Builder, node: ir.Node, x: ir.Value) -> ir.Value:
     if is_float(x):
         return b("Where", b("Greater", x, 0), 1, b("Where", b("Greater", 0, x), -1, x))
@@ -120,6 +126,7 @@ RULES: dict[str, Rule] = {
     "Asinh": _asinh,
     "Atan": _atan,
     "Atanh": _atanh,
+    "Celu": _celu,
     "Cosh": lambda b, node, x: b("Add", *_half_exponentials(b, x)),
     "IsInf": _is_inf,
     "IsNaN": lambda b, node, x: b("Not", b("Equal", x, x)),

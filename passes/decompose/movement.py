@@ -128,6 +128,8 @@ def _pad(
     if not amounts.any():
         return x
     if mode != "constant":
+        if 0 in shape_of(x):
+            raise Refused("it crops an axis away, and then has no values left to pad it with")
         for axis, widths in enumerate(amounts.T.tolist()):
             x = take(b, x, axis, np.pad(np.arange(shape_of(x)[axis]), widths, mode).tolist())
         return x

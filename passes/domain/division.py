@@ -1,6 +1,6 @@
 """Divisions of floats that jump at whole quotients.
 
-They stay whole so that the integer lowering can decide each jump exactly, with no rounded quotient on the way.
+They stay whole so that the integer lowering can decide each jump exactly, without a rounded quotient.
 """
 
 _TRUNCATED = """

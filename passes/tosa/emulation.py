@@ -47,7 +47,8 @@ class EmulatingOps(Ops):
         if y.data is not None:
             least_divisor = max(int(np.abs(y.data.astype(np.int64)).min()), 1)
         bits = (min(largest, 2**31 - 1) // least_divisor).bit_length()
-        return _long_division(self, *self.same_rank(x, y), max(bits, 1))
+        x, y = self.same_rank(x, y)
+        return _long_division(self, x, y, max(bits, 1))
 
 
 def _form_of(op: str, inputs: Sequence[Tensor], dtype: DType, attributes: Sequence[Any]) -> str:

@@ -31,6 +31,7 @@ class FencedOps(EmulatingOps):
         super().__init__(writer, capabilities)
         self._makers: dict[str, str] = {}
         self._read: set[str] = set()
+        self._reshaped: set[str] = set()
 
     def write(
         self,
@@ -45,11 +46,16 @@ class FencedOps(EmulatingOps):
         # Vela widens one side of a two-sided broadcast with a copy of its own.
         copies = op in _BINARY and all(x.shape != tuple(shape) for x in tensors[:2])
         reader = "TILE" if copies else op
+        # That copy may get the shape in which another operator reads the same memory.
+        views = self._reshaped if copies else set()
         fenced = [
-            self._fence(x) if isinstance(x, Tensor) and self._is_unsafe(x, reader) else x for x in inputs
+            self._fence(x) if isinstance(x, Tensor) and (x.name in views or self._is_unsafe(x, reader)) else x
+            for x in inputs
         ]
         result = super().write(op, fenced, shape, dtype, attributes)
         first = tensors[0]
+        if op == "RESHAPE":
+            self._reshaped.add(result.name)
         before = self._makers.get(first.name, "")
         is_alias = op in _ALIASES or (op.endswith("POOL2D") and attributes[0] == attributes[1] == [1, 1])
         # A convolution takes in its RESCALE before any copy is folded.

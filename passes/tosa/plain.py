@@ -77,24 +77,23 @@ def _sqrt(t: Ops, node: ir.Node, x: Tensor) -> Tensor:
 
 
 def _power(t: Ops, node: ir.Node, x: Tensor, y: Tensor) -> Tensor:
-    """TOSA's POW is defined for a positive base, so sign and zero are put in afterwards."""
-    is_zero, whole = t.elementwise("EQUAL", x, 0), t.elementwise("EQUAL", t.unary("FLOOR", y), y)
-    half = t.elementwise("MUL", y, 0.5)
-    even = t.elementwise("EQUAL", t.unary("FLOOR", half), half)
-    one = constant(1, x.dtype)
-    sign = t.elementwise(
-        "SELECT",
-        even,
-        one,
-        t.elementwise("SELECT", whole, constant(-1, x.dtype), constant(math.nan, x.dtype)),
-    )
-    magnitude = t.elementwise("POW", t.elementwise("SELECT", is_zero, one, t.unary("ABS", x)), y)
-    signed = t.elementwise(
-        "MUL", magnitude, t.elementwise("SELECT", t.elementwise("GREATER", 0, x), sign, one)
-    )
-    not_positive = t.elementwise("SELECT", t.elementwise("EQUAL", y, 0), one, constant(math.inf, x.dtype))
-    of_zero = t.elementwise("SELECT", t.elementwise("GREATER", y, 0), constant(0, x.dtype), not_positive)
-    return t.elementwise("SELECT", is_zero, of_zero, signed)
+    """TOSA's POW is defined for a positive, finite base, so sign, zero and infinity are put in later."""
+
+    def choose(condition: Tensor, *options: Tensor | float) -> Tensor:
+        tensors = (each if isinstance(each, Tensor) else constant(each, x.dtype) for each in options)
+        return t.elementwise("SELECT", condition, *tensors)
+
+    size, half = t.unary("ABS", x), t.elementwise("MUL", y, 0.5)
+    is_zero = t.elementwise("EQUAL", size, 0)
+    is_limit = t.elementwise("LOGICAL_OR", is_zero, t.elementwise("EQUAL", size, math.inf))
+    is_whole, is_even = (t.elementwise("EQUAL", t.unary("FLOOR", each), each) for each in (y, half))
+    grows = t.elementwise("LOGICAL_XOR", is_zero, t.elementwise("GREATER", y, 0))
+    limit = choose(t.elementwise("EQUAL", y, 0), 1, choose(grows, math.inf, 0))
+    magnitude = choose(is_limit, limit, t.elementwise("POW", choose(is_limit, 1, size), y))
+    sign = choose(is_even, 1, choose(is_whole, -1, choose(is_limit, 1, math.nan)))
+    # The reciprocal tells -0 from 0.
+    is_negative = t.elementwise("GREATER", 0, choose(is_zero, t.unary("RECIPROCAL", x), x))
+    return t.elementwise("MUL", magnitude, choose(is_negative, sign, 1))
 
 
 def clip_bounds(node: ir.Node) -> tuple[float, float]:

@@ -56,3 +56,19 @@ def test_the_npu_is_exact(name, activations):
     proto = model(body, {"x": x}, "y z" if "z =" in body else "y", **CONSTANTS, **constants)
     with connect("corstone-300") as target:
         assert target.check(proto, x, activations=activations).max_steps == 0
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "u = Sub(rows, columns) v = Sub(columns, rows) y = Concat<axis=0>(u, v)",
+        "p = Abs(rows) q = Abs(columns) u = Sub(rows, q) v = Mul(columns, p) y = Add(u, v)",
+        "y, i = TopK<axis=1>(x, five)",
+    ],
+)
+def test_views_of_integers_that_are_broadcast_both_ways(body):
+    x = np.random.default_rng(0).permutation(42).astype(np.int32).reshape(2, 7, 3)
+    views = "rows = Reshape(x, wide) columns = Reshape(x, tall) "
+    proto = model(views + body, {"x": x}, wide=[2, 1, 7, 3], tall=[2, 7, 1, 3], five=[5])
+    with connect("corstone-300") as target:
+        assert target.check(proto, x).max_steps == 0

@@ -6,7 +6,7 @@ import torch
 from torch.fx import Node
 
 from .builder import Unmapped
-from .exported import op_name, schema_of
+from .exported import op_name, quietly, results_of, schema_of
 from .unmapped import is_plain
 
 
@@ -63,7 +63,7 @@ class Aliases:
             if written != schema.arguments[:1] or len(schema.returns) != 1 or not plain:
                 raise NeedsFunctional
             self.add_mapped(node, False)
-        elif _may_return_views(node):
+        elif any(each.alias_info for each in schema.returns) or hides_a_view(node):
             self.share(node, operands)
 
     def _write(self, node: Node, base: Node) -> None:
@@ -73,9 +73,19 @@ class Aliases:
             self._writers[other] = node if is_same else None
 
 
-def _may_return_views(node: Node) -> bool:
-    """Composite ops, such as einsum and meshgrid, do so without declaring it."""
+def hides_a_view(node: Node) -> bool:
+    """Whether it returns an operand's memory without declaring that, as einsum and meshgrid may."""
     op = node.target
-    assert isinstance(op, torch._ops.OpOverload)
-    is_composite = op.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd)
-    return is_composite or any(result.alias_info for result in op._schema.returns)
+    if not isinstance(op, torch._ops.OpOverload) or any(each.alias_info for each in op._schema.returns):
+        return False
+    if not op.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd):
+        return False
+    try:
+        examples = {each: each.meta["val"] for each in node.all_input_nodes}
+        blanks = {each: torch.empty(x.shape, dtype=x.dtype, device="meta") for each, x in examples.items()}
+        args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), blanks.__getitem__)
+        with quietly():
+            results = results_of(op(*args, **kwargs))
+        return any(x is blank or x._base is blank for x in results for blank in blanks.values())
+    except Exception:  # It needs values, which no view does.
+        return False

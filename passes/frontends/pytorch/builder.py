@@ -1,13 +1,14 @@
 """What an ATen op's mapping works with, and the table of those mappings."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 import onnx_ir as ir
 import torch
 from onnx_ir.tensor_adapters import from_torch_dtype
 
+from ...errors import Refusal, UnsupportedModel
 from ...graph import shape_of
 from ...provenance import set_source
 
@@ -128,6 +129,10 @@ class Builder:
 
     def scale(self, value: Value, factor: float) -> Value:
         return value if factor == 1 else self.op("Mul", value, self.constant(factor))
+
+    def refuse(self, reason: str) -> NoReturn:
+        name, op = self._source
+        raise UnsupportedModel("hilt", [Refusal(op, name, reason)])
 
     def new_name(self) -> str:
         self._count += 1

@@ -99,7 +99,8 @@ def protecting(original: Module) -> Iterator[None]:
         finally:
             if reached:  # Even if the model has caught the error.
                 raise InputError(
-                    f"a copy of {type(original).__name__} still calls the original's '{reached[0] or 'forward'}', "
-                    "through an object that the module does not hold, so it would run in the original's mode "
-                    "and write to it; reach it through `self`, or pass torch.export.export(model, inputs)"
+                    f"a copy of {type(original).__name__} still calls the original's "
+                    f"'{reached[0] or 'forward'}', through an object that the module does not hold, so it "
+                    "would run in the original's mode and write to it; reach it through `self`, or pass "
+                    "torch.export.export(model, inputs)"
                 )

@@ -17,8 +17,9 @@ from ...graph import bodies_of
 from ...provenance import set_source, source_of
 from ..files import first_line
 from ..onnx_opset import convert_opset
+from .builder import Builder
 from .exported import op_name, origin, quietly, results_of, schema_of
-from .unmapped import Call, Group
+from .unmapped import Call, Group, is_plain
 from .verify import Seen, disagreement
 
 _NATIVE_OPSET = 18
@@ -103,7 +104,25 @@ def _translations(groups: Sequence[Group]) -> list[ir.Model | list[Refusal]]:
         )
         for group in groups
     ]
+    for group, graph in zip(groups, graphs, strict=True):
+        _conform_results(group, graph)
     return [ir.Model(graph, ir_version=onnx.IR_VERSION) for graph in graphs]
+
+
+def _conform_results(group: Group, graph: ir.Graph) -> None:
+    """torch.onnx declares PyTorch's types and shapes, even where it drops an axis of 1 or a promotion."""
+    for node in graph:
+        for value in node.outputs:
+            value.type = value.shape = None
+    for position, (call, index) in enumerate(group.outputs):
+        example = results_of(call.node.meta["val"])[index]
+        g = Builder(graph, f"result{position}", origin(call.node), example)
+        result = g.op("Cast", graph.outputs[position], to=int(g.dtype))
+        if is_plain(example):
+            result = g.reshape(result, g.shape)
+        result.dtype = g.dtype
+        result.shape = ir.Shape([size if isinstance(size, int) else None for size in g.shape])
+        graph.outputs[position] = result
 
 
 def _export(module: _Groups) -> ir.Model:
@@ -150,9 +169,7 @@ def _splice(group: Group, translation: ir.Graph) -> None:
     for value, operand in inputs.items():
         value.replace_all_uses_with(operand or value)
     for value, (call, index) in zip(outputs, group.outputs, strict=True):
-        call.stand_in.outputs[index].replace_all_uses_with(
-            inputs.get(value) or value, replace_graph_outputs=True
-        )
+        call.stand_in.outputs[index].replace_all_uses_with(value, replace_graph_outputs=True)
 
 
 def _untranslatable(module: _Groups, error: BaseException) -> list[Refusal]:

@@ -17,8 +17,8 @@ from ...graph import OPSET, bodies_of, operands
 from ...program import Array
 from ...provenance import set_source, source_of
 from ..files import first_line
-from . import ops_elementwise, ops_layers, ops_movement, ops_reductions, ops_windows  # noqa: F401
-from .aliases import Aliases, NeedsFunctional
+from . import ops_division, ops_elementwise, ops_layers, ops_movement, ops_reductions, ops_windows  # noqa: F401
+from .aliases import Aliases, NeedsFunctional, hides_a_view
 from .builder import MAPPINGS, Builder, Mapping, Unmapped
 from .exported import (
     Trace,
@@ -67,9 +67,14 @@ def import_trace(name: str, trace: Trace, inputs: Sequence[Array]) -> ir.Model:
 
 
 def _functional(name: str, program: ExportedProgram) -> ExportedProgram:
+    """PyTorch takes an op that declares no view for a copy, unless that op is split into its parts."""
+    calls = [node for node in program.graph.nodes if not mapping_of(node.target) and hides_a_view(node)]
     try:
         with quietly():
-            return program.run_decompositions({})
+            functional: ExportedProgram = program.run_decompositions(
+                {node.target: node.target.decompose for node in calls}
+            )
+            return functional
     except Exception as error:  # PyTorch raises errors of every kind.
         reason = f"torch.export cannot rewrite its in-place ops: {first_line(error)}"
         raise UnsupportedModel("hilt", [Refusal("model", name, reason)]) from error
@@ -208,13 +213,15 @@ class _Importer:
         elif node.target in CONTROL_FLOW:
             arguments = torch.fx.node.map_arg(node.args, self._read)
             results = CONTROL_FLOW[node.target](builder, self._inline, *arguments)
+        elif callable(node.target) and not node.all_input_nodes:  # A constant, such as a window.
+            results = [
+                builder.constant(to_numpy(x)) for x in results_of(node.target(*node.args, **node.kwargs))
+            ]
         else:
             raise Unmapped
         results += [None] * (len(builder.examples) - len(results))
-        if any(
-            user.target is operator.getitem and user.users and not results[user.args[1]]
-            for user in node.users
-        ):
+        wanted = {user.args[1] for user in node.users if user.target is operator.getitem and user.users}
+        if any(value is None and index in wanted for index, value in enumerate(results)):
             raise Unmapped  # A further result, such as a pool's indices, that the mapping leaves out.
         return results
 
@@ -224,6 +231,9 @@ class _Importer:
         return importer.run(body.graph, arguments, results_of(body.graph.output_node().args[0]))
 
     def _stand_in(self, node: Node) -> list[ir.Value | None]:
+        if any(isinstance(each, tuple | list) for each in results_of(node.meta.get("val"))):
+            reason = "it returns lists within a list, which hilt cannot import"
+            raise UnsupportedModel("hilt", [Refusal(op_name(node), origin(node)[0], reason)])
         read = {each: self._read(each) for each in node.all_input_nodes}
         values = {each: value for each, value in read.items() if isinstance(value, ir.Value)}
         name, count = self._prefix + node.name, len(results_of(node.meta.get("val")))

@@ -107,53 +107,6 @@ def rsub(g: Builder, x: Operand, y: Operand, alpha: float) -> Value:
     return sub(g, y, x, alpha)
 
 
-def _truncated_division(g: Builder, x: Operand, y: Operand) -> tuple[Value, Value, Value, Value]:
-    """Of integers: the quotient, the rest, the divisor, and 1 where the quotient is above its floor.
-
-    They are int32 or wider, since runtimes lack some of these ops for narrower types.
-    """
-    dtype = g.dtype if g.dtype.itemsize >= 4 else ir.DataType.INT32
-    x, y = (g.op("Cast", g.cast(operand), to=int(dtype)) for operand in (x, y))
-    quotient, zero = g.op("Div", x, y), g.constant(0, dtype)
-    rest = g.op("Sub", x, g.op("Mul", quotient, y))
-    signs_differ = g.op("Xor", g.op("Less", rest, zero), g.op("Less", y, zero))
-    is_above = g.op("And", signs_differ, g.op("Not", g.op("Equal", rest, zero)))
-    return quotient, rest, y, g.cast(is_above, dtype)
-
-
-@maps("div.Tensor_mode", "div.Scalar_mode", "divide.Tensor_mode", "divide.Scalar_mode")
-def divide(g: Builder, x: Operand, y: Operand, rounding: str | None) -> Value:
-    if not g.dtype.is_floating_point():
-        quotient, _, _, excess = _truncated_division(g, x, y)
-        return g.cast(g.op("Sub", quotient, excess) if rounding == "floor" else quotient)
-    if rounding == "floor":
-        return _apply("hilt.FloorDiv", g, x, y)
-    quotient = _apply("Div", g, x, y)
-    if rounding is None:
-        return quotient
-    # Not by a comparison with 0, which an integer target would make on a rounded quotient.
-    above = g.op("Clip", g.op("Floor", quotient), g.constant(0))
-    return g.op("Add", above, g.op("Clip", g.op("Ceil", quotient), None, g.constant(0)))
-
-
-maps("floor_divide", "floor_divide.Scalar")(lambda g, x, y: divide(g, x, y, "floor"))
-
-
-@maps("remainder.Tensor", "remainder.Scalar", "remainder.Scalar_Tensor")
-def remainder(g: Builder, x: Operand, y: Operand) -> Value:
-    if g.dtype.is_floating_point():
-        return _apply("hilt.FloorMod", g, x, y)
-    _, rest, divisor, excess = _truncated_division(g, x, y)
-    return g.cast(g.op("Add", rest, g.op("Mul", excess, divisor)))
-
-
-@maps("fmod.Tensor", "fmod.Scalar")
-def fmod(g: Builder, x: Operand, y: Operand) -> Value:
-    if g.dtype.is_floating_point():
-        return g.op("Mod", g.cast(x), g.cast(y), fmod=1)
-    return g.cast(_truncated_division(g, x, y)[1])
-
-
 @maps("square")
 def square(g: Builder, x: Value) -> Value:
     x = g.cast(x)
@@ -196,6 +149,7 @@ maps("hardsigmoid")(lambda g, x: g.op("HardSigmoid", x, alpha=1 / 6, beta=0.5))
 maps("gelu")(lambda g, x, approximate: g.op("Gelu", x, approximate=approximate))
 maps("silu")(lambda g, x: g.op("Mul", x, g.op("Sigmoid", x)))
 maps("celu")(lambda g, x, alpha: g.op("Celu", x, alpha=float(alpha)))
+maps("log_sigmoid")(lambda g, x: g.op("Neg", g.op("Softplus", g.op("Neg", x))))
 
 
 @maps("elu")

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 import numpy as np
+import torch
 
 from ...graph import rank_of, shape_of
 from .builder import Builder, Operand, Unmapped, Value, maps
+from .tensors import to_numpy
 
 
 @maps("view", "reshape", "_unsafe_view", "view_as", "reshape_as", "flatten.using_ints", "unflatten.int")
@@ -180,12 +182,23 @@ def _filled(g: Builder, fill: Operand) -> Value:
 
 
 maps("zeros", "zeros_like", "new_zeros", "zero")(lambda g, *_: _filled(g, 0))
+# What these leave in memory is undefined, and must not end up in the graph.
+maps(
+    "empty.memory_format", "empty_like", "new_empty", "empty_strided", "new_empty_strided", "empty_permuted"
+)(lambda g, *_: _filled(g, 0))
 maps("ones", "ones_like", "new_ones")(lambda g, *_: _filled(g, 1))
 maps("full", "full_like", "fill.Scalar", "fill.Tensor")(lambda g, _, fill, *__: _filled(g, fill))
 maps("new_full")(lambda g, _, shape, fill, *__: _filled(g, fill))
 maps("scalar_tensor")(lambda g, fill, *_: _filled(g, fill))
-maps("arange")(lambda g, *_: g.constant(np.arange(g.shape[0])))
-maps("arange.start")(lambda g, start, *_: g.constant(start + np.arange(g.shape[0])))
-maps("arange.start_step")(lambda g, start, _, step, *__: g.constant(start + step * np.arange(g.shape[0])))
 maps("triu")(lambda g, x, diagonal: g.op("Trilu", x, g.ints(diagonal), upper=1))
 maps("tril")(lambda g, x, diagonal: g.op("Trilu", x, g.ints(diagonal), upper=0))
+
+
+def _range(g: Builder, *bounds: float) -> Value:
+    """PyTorch has its own way with fractional bounds for integers."""
+    return g.constant(to_numpy(torch.arange(*bounds, dtype=g.examples[0].dtype)))
+
+
+maps("arange")(lambda g, stop, *_: _range(g, stop))
+maps("arange.start")(lambda g, start, stop, *_: _range(g, start, stop))
+maps("arange.start_step")(lambda g, start, stop, step, *_: _range(g, start, stop, step))

@@ -26,6 +26,13 @@ def _reduce_all(op: str, g: Builder, x: Value, *_: object) -> Value:
     return _reduce(op, g, x)
 
 
+def _truth(op: str, g: Builder, x: Value, axes: _Axes = None, keep: bool = False) -> Value:
+    """The result is a boolean, but for uint8, which keeps its type."""
+    truth = g.op(op, g.cast(x, ir.DataType.BOOL), g.ints(_axes(x, axes)), keepdims=int(keep))
+    truth.dtype = ir.DataType.BOOL
+    return g.cast(truth)
+
+
 def _position(op: str, g: Builder, x: Value, axis: int | None, keep: bool) -> Value:
     if axis is None or not rank_of(x):
         return g.reshape(g.op(op, g.reshape(x, [math.prod(shape_of(x))]), axis=0), g.shape)
@@ -50,11 +57,11 @@ for _op, _over_axes, _over_all in (
     ("ReduceProd", "prod.dim_int", "prod"),
     ("ReduceMax", "amax", "max"),
     ("ReduceMin", "amin", "min"),
-    ("ReduceMax", "any.dim", "any"),
-    ("ReduceMin", "all.dim", "all"),
 ):
     maps(_over_axes)(partial(_reduce, _op))
     maps(_over_all)(partial(_reduce_all, _op))
+maps("any.dim", "any")(partial(_truth, "ReduceMax"))
+maps("all.dim", "all")(partial(_truth, "ReduceMin"))
 maps("logsumexp")(partial(_reduce, "ReduceLogSumExp"))
 maps("argmax")(partial(_position, "ArgMax"))
 maps("argmin")(partial(_position, "ArgMin"))

@@ -164,10 +164,12 @@ def _resize(g: Builder, x: Value, factors: Sequence[float] | None, **attributes:
     if all(size * factor == result for size, factor, result in sizes):
         return g.op("Resize", x, None, None, g.ints(g.shape), **attributes)
     assert factors is not None
-    if any(
-        size == result and factor != 1
-        for size, factor, result in zip(shape_of(x)[2:], factors, g.shape[2:], strict=True)
-    ):
+    kept = [size == result for size, result in zip(shape_of(x)[2:], g.shape[2:], strict=True)]
+    if attributes["mode"] == "linear":  # PyTorch copies an axis that keeps its size.
+        factors = [1 if is_kept else factor for is_kept, factor in zip(kept, factors, strict=True)]
+    elif all(kept):
+        g.refuse("its scale factor changes no size, and kernels disagree on whether it moves the samples")
+    elif any(is_kept and factor != 1 for is_kept, factor in zip(kept, factors, strict=True)):
         raise Unmapped
     return g.op("Resize", x, None, g.constant([1, 1, *factors], ir.DataType.FLOAT), **attributes)
 

@@ -198,7 +198,7 @@ def _content(cell: CellType) -> list[Any]:
 
 def _globals_of(function: FunctionType) -> dict[str, Any]:
     """Those that it names."""
-    scope, found = function.__globals__, {}
+    scope, found = function.__globals__, dict[str, Any]()
     codes = [] if _is_pytorch(scope.get("__name__", "")) else [function.__code__]
     while codes:
         code = codes.pop()

@@ -74,7 +74,7 @@ class _TorchSource(GraphSource):
         return [to_numpy(tensor) for tensor in collector.results if not tensor.is_complex()]
 
     def run_in_float64(self, inputs: Sequence[Array]) -> list[Array] | None:
-        """The outputs of a copy whose floating-point state and inputs are float64. None if that cannot run."""
+        """The outputs of a copy whose float state and inputs are float64. None if that cannot run."""
         try:
             return self._run_widened([_widened(to_torch(array)) for array in inputs])
         except (InputError, RuntimeError):
@@ -260,7 +260,7 @@ def _export(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, An
 
 def _reads_scalar_input(program: ExportedProgram) -> bool:
     """Whether it works a Python number out from its integer scalar inputs alone."""
-    from_scalars, from_data = set(), set()
+    from_scalars, from_data = set[torch.fx.Node](), set[torch.fx.Node]()
     for node in tensor_inputs(program):
         is_scalar = not node.meta["val"].ndim and not node.meta["val"].is_floating_point()
         (from_scalars if is_scalar else from_data).add(node)

@@ -112,4 +112,4 @@ def _difference(got: Array, wanted: Array, rounds: bool, node: Node) -> str | No
     if np.count_nonzero(differs) <= _SHARE_AT_JUMPS * differs.size * rounds:
         return None
     first = np.flatnonzero(differs)[0]
-    return f"{got.flat[first]} where PyTorch gives {wanted.flat[first]}"
+    return f"{got.flat[first]!s} where PyTorch gives {wanted.flat[first]!s}"

@@ -354,6 +354,65 @@ CASES = {
         x.triu(1),
         x.tril(-2),
     ],
+    "divisions": lambda x, y, n, v: [
+        *(
+            op(a, b, rounding_mode=mode)
+            for mode in ("floor", "trunc", None)
+            for op, a, b in (
+                (aten.div.Tensor_mode, x, y),
+                (aten.div.Scalar_mode, n * 100_000_007, -3),
+                (aten.divide.Tensor_mode, n.char(), n.char() * 2 + 1),
+                (aten.divide.Scalar_mode, n, 0.1),
+            )
+        ),
+        *(
+            op(a, b)
+            for op in (torch.floor_divide, torch.remainder, torch.fmod)
+            for a, b in ((x, y), (n, n * 2 - 5))
+        ),
+        *(
+            op.Scalar(a, b)
+            for op in (aten.floor_divide, aten.remainder, aten.fmod)
+            for a, b in ((x, 0.1), (n, -3))
+        ),
+        aten.remainder.Scalar_Tensor(7, y),
+        *(
+            op(a, b)
+            for a in (n * 2**40, n.int(), n.byte())
+            for b in (0, 3, 35, 70)
+            for op in (
+                aten.__lshift__.Scalar,
+                aten.__rshift__.Scalar,
+                aten.bitwise_left_shift.Tensor_Scalar,
+                aten.bitwise_right_shift.Tensor_Scalar,
+            )
+        ),
+        *(
+            op(a, b)
+            for a, b in ((n * 2**40, n.flip(1) * 9), (n.char() * 9, n.flip(1).char()))
+            for op in (aten.__lshift__, aten.__rshift__, torch.bitwise_left_shift, torch.bitwise_right_shift)
+        ),
+        aten.bitwise_left_shift.Scalar_Tensor(-5, n),
+        aten.bitwise_right_shift.Scalar_Tensor(-77, n),
+    ],
+    "rare arguments": lambda x, y, n, v: [
+        aten.elu(x, 0.5, 2.0, 3.0),
+        aten.elu(x, 0.5, 2.0, -0.5),
+        F.logsigmoid(x * 100),
+        *(F.avg_pool2d(x, (3, 2), 2, pad, True, counts, 5) for pad in (0, 1) for counts in (False, True)),
+        F.avg_pool3d(v, 3, 2, 1, True, False, 2),
+        F.interpolate(x, scale_factor=(1.1, 1.7), mode="bilinear"),
+        F.interpolate(x, scale_factor=1.05, mode="bilinear"),
+        n.byte().any(1),
+        n.byte().all(),
+        torch.arange(0.1, -7.9, -4.0, dtype=torch.int64),
+        torch.empty(2, 3).fill_(1),
+        torch.empty_like(x).copy_(y),
+        x.new_empty(2).zero_(),
+        torch.empty_strided((2, 3), (1, 2)).zero_(),
+        x.new_empty_strided((2, 3), (1, 2)).zero_(),
+        torch.empty_permuted((2, 3), (1, 0)).zero_(),
+    ],
     "constants": lambda x, y, n, v: [
         torch.zeros(2, 3),
         torch.ones(3),
