@@ -10,9 +10,13 @@ from .annotate import annotate
 from .calibrate import calibrate
 from .grids import choose_grids
 from .insert import insert_quantizers
+from .tables import note_arguments
 
 
 def quantize(model: ir.Model, calibration: Sequence[Sequence[Array]], dtype: DType) -> None:
     annotation = annotate(model.graph, dtype)
     statistics = calibrate(model, [group[-1] for group in annotation.groups], calibration)
+    for node, argument in annotation.tabulated.items():
+        if seen := statistics.get(argument):
+            note_arguments(node, seen.least, seen.greatest)
     insert_quantizers(model, annotation, choose_grids(annotation, statistics, dtype))

@@ -1,5 +1,6 @@
 """Measure the ranges of tensors by running the float graph on samples."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -55,10 +56,15 @@ class Statistics:
     is_whole: bool = True
     """Whether all were whole numbers."""
 
+    least: float = math.inf
+    greatest: float = -math.inf
+
     def add(self, array: Array) -> "Statistics":
-        low, high = min(float(array.min()), 0.0), max(float(array.max()), 0.0)
+        least, greatest = float(array.min()), float(array.max())
+        low, high = min(least, 0.0), max(greatest, 0.0)
         if is_enormous(np.array([low, high])).any():
             return self.add(np.where(is_enormous(array), 0, array))
+        self.least, self.greatest = min(self.least, least), max(self.greatest, greatest)
         self._below.add(-array[array < low / 2], -low)
         self._above.add(array[array > high / 2], high)
         self._nonzero += int(np.count_nonzero(array != 0))

@@ -15,6 +15,8 @@ from ..primitives import ELEMENTWISE, ROUNDING, SELECTING
 from ..program import Array
 from ..storage import INT8, INT16, DType
 
+_ARGUMENTS = "hilt.calibrated_arguments"
+
 
 def is_fused_activation(node: ir.Node) -> bool:
     """Whether `node` is a Clip that the op before it can apply as it rounds its own result."""
@@ -66,11 +68,22 @@ def tabulated_nodes(graph: ir.Graph, activations: DType = INT8) -> dict[ir.Node,
         excluded |= escaping
 
 
+def note_arguments(node: ir.Node, least: float, greatest: float) -> None:
+    """Record on a node of a table which arguments calibration saw. Unlike a grid's range, they may lack 0."""
+    node.metadata_props[_ARGUMENTS] = f"{least} {greatest}"
+
+
 @dataclass(frozen=True)
 class Table:
     argument: ir.Value
     nodes: list[ir.Node]
     """In an order in which they can be run."""
+
+    @property
+    def likely_arguments(self) -> tuple[float, float]:
+        """Those within a factor of two of what calibration saw."""
+        least, greatest = map(float, self.nodes[0].metadata_props.get(_ARGUMENTS, "-inf inf").split())
+        return min(least / 2, least * 2), max(greatest / 2, greatest * 2)
 
     def evaluate(self, points: Array) -> Array:
         arrays = {self.argument: points}

@@ -142,7 +142,7 @@ class _Emitter:
             return requantize(self._ops, self._tensor(value), grid)
         self.writer.source = source_of(node)[0]
         if table := table_ending_at(value):
-            result = tabulate(self._ops, self._tensor(table.argument), table.evaluate, grid)
+            result = tabulate(self._ops, self._tensor(table.argument), table, grid)
             return self._ops.reshape(result, shape_of(value))
         if op_name(node) == "Clip":
             return quantized.clamp(self._ops, node, self._on_grid(operands(node)[0], grid))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..program import Array
+from ..quantization.tables import Table
 from ..storage import INT8, INT16, INT32, Grid
 from .fixed_point import centred, on_grid, requantize, rescale
 from .ops import Ops
@@ -22,6 +23,8 @@ _ALL_INPUTS = np.arange(-32768, 32769)
 # In steps of the int16 result. With its headroom, that is the rounding error of an int8 one.
 _LARGEST_ERROR = 64
 _MOST_CORRECTIONS = 4
+# Calibration fills half of an int16 grid.
+_CALIBRATED = 20_000
 _ZOOMS = (128, 32, 8)
 
 
@@ -40,8 +43,9 @@ def _look_up(t: Ops, x: Tensor, entries: Array) -> Tensor:
     return t.emit("TABLE", [x, constant(entries, INT16)], x.shape, INT32)
 
 
-def tabulate(t: Ops, x: Tensor, function: Function, grid: Grid) -> Tensor:
-    """`function` of the real values of `x`, on `grid`. For an int8 `x` each result is rounded just once."""
+def tabulate(t: Ops, x: Tensor, table: Table, grid: Grid) -> Tensor:
+    """`table` of the real values of `x`, on `grid`. For an int8 `x` each result is rounded just once."""
+    function = table.evaluate
     if x.dtype == grid.dtype == INT8:
         entries = grid.quantize(_values_at_int8_steps(function, x.grid))
         return on_grid(t.emit("TABLE", [x, constant(entries, INT8)], x.shape, INT8), grid)
@@ -50,11 +54,13 @@ def tabulate(t: Ops, x: Tensor, function: Function, grid: Grid) -> Tensor:
         entries = np.pad(fine.quantize(_values_at_int8_steps(function, x.grid)), (128, 129), "edge")
         result = table16(t, rescale(t, replace(x, zero_point=0), _STEP, INT16), lambda _: entries)
     else:
-        values = function(x.grid.quantization.dequantize(_ALL_INPUTS))
-        # Beyond `grid`, a result has left the calibrated range.
-        limits = np.iinfo(grid.dtype)
-        low, high = grid.quantization.dequantize(np.array([limits.min, limits.max]))
-        result = _corrected_table(t, x, fine.quantize(_extended(values)), (low <= values) & (values <= high))
+        arguments = x.grid.quantization.dequantize(_ALL_INPUTS)
+        values = function(arguments)
+        # A correction costs several passes, so it is only for what is near the calibrated ranges.
+        ends = [-_CALIBRATED, _CALIBRATED] if grid.dtype == INT16 else [-128, 127]
+        (low, high), (first, last) = grid.quantization.dequantize(np.array(ends)), table.likely_arguments
+        matters = (low <= values) & (values <= high) & (first <= arguments) & (arguments <= last)
+        result = _corrected_table(t, x, fine.quantize(_extended(values)), matters)
     return requantize(t, on_grid(result, fine), grid)
 
 

@@ -166,3 +166,11 @@ def test_16_bit_tables_follow_a_steep_function_at_every_step(reference, name):
     expected = function(x.astype(float))
     # The ends lie between two steps.
     assert np.abs(actual - expected)[1:-1].max() < np.abs(expected).max() / 200
+
+
+def test_an_edge_that_calibration_keeps_clear_of_costs_nothing(npu):
+    def cycles(body, low):
+        x = np.linspace(low, 9, 64, dtype=np.float32)
+        return npu.check(model(body, {"x": x}), x, activations="int16").metrics["estimated_cycles"]
+
+    assert cycles("y = Log(x)", 1) == cycles("y = Tanh(x)", 1) < cycles("y = Log(x)", 0.01)

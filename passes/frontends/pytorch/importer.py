@@ -68,11 +68,12 @@ def import_trace(name: str, trace: Trace, inputs: Sequence[Array]) -> ir.Model:
 
 def _functional(name: str, program: ExportedProgram) -> ExportedProgram:
     """PyTorch takes an op that declares no view for a copy, unless that op is split into its parts."""
-    calls = [node for node in program.graph.nodes if not mapping_of(node.target) and hides_a_view(node)]
+    ops = {node.target for node in program.graph.nodes if not mapping_of(node.target) and hides_a_view(node)}
     try:
         with quietly():
+            parts = torch.export.default_decompositions() if ops else {}
             functional: ExportedProgram = program.run_decompositions(
-                {node.target: node.target.decompose for node in calls}
+                {op: parts[op] for op in ops if op in parts}
             )
             return functional
     except Exception as error:  # PyTorch raises errors of every kind.
