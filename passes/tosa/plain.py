@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from ..graph import axis_of, dtype_of, integers_of, operands, optional_input, scalar_of, shape_of
+from ..graph import axis_of, dtype_of, integers_of, operands, optional_input, produced_by, scalar_of, shape_of
 from ..storage import BOOL, FP16, FP32, INT8, INT32
 from . import movement, norms, windows
 from .ops import Ops
@@ -59,8 +59,17 @@ def _negate(t: Ops, node: ir.Node, x: Tensor) -> Tensor:
 
 def _divide(t: Ops, node: ir.Node, x: Tensor, y: Tensor) -> Tensor:
     if x.dtype.kind != "f":
-        return _arithmetic("INTDIV", t, node, x, y)
+        quotient = t.divide(_widened(t, x), _widened(t, y), _largest_magnitude(operands(node)[0]))
+        return _narrowed(t, quotient, node.outputs[0])
     return t.elementwise("MUL", x, t.unary("RECIPROCAL", y))
+
+
+def _largest_magnitude(value: ir.Value) -> int:
+    """Of integers, by their type, or by the narrower one that they were cast from."""
+    dtype, cast = dtype_of(value), produced_by(value, "Cast")
+    if cast and (source := dtype_of(operands(cast)[0])).kind in "iu" and np.can_cast(source, dtype):
+        dtype = source
+    return max(np.iinfo(dtype).max, -np.iinfo(dtype).min)
 
 
 def _sqrt(t: Ops, node: ir.Node, x: Tensor) -> Tensor:
@@ -68,24 +77,23 @@ def _sqrt(t: Ops, node: ir.Node, x: Tensor) -> Tensor:
 
 
 def _power(t: Ops, node: ir.Node, x: Tensor, y: Tensor) -> Tensor:
-    """TOSA's POW is defined for a positive base, so sign and zero are put in afterwards."""
-    is_zero, whole = t.elementwise("EQUAL", x, 0), t.elementwise("EQUAL", t.unary("FLOOR", y), y)
-    half = t.elementwise("MUL", y, 0.5)
-    even = t.elementwise("EQUAL", t.unary("FLOOR", half), half)
-    one = constant(1, x.dtype)
-    sign = t.elementwise(
-        "SELECT",
-        even,
-        one,
-        t.elementwise("SELECT", whole, constant(-1, x.dtype), constant(math.nan, x.dtype)),
-    )
-    magnitude = t.elementwise("POW", t.elementwise("SELECT", is_zero, one, t.unary("ABS", x)), y)
-    signed = t.elementwise(
-        "MUL", magnitude, t.elementwise("SELECT", t.elementwise("GREATER", 0, x), sign, one)
-    )
-    not_positive = t.elementwise("SELECT", t.elementwise("EQUAL", y, 0), one, constant(math.inf, x.dtype))
-    of_zero = t.elementwise("SELECT", t.elementwise("GREATER", y, 0), constant(0, x.dtype), not_positive)
-    return t.elementwise("SELECT", is_zero, of_zero, signed)
+    """TOSA's POW is defined for a positive, finite base, so sign, zero and infinity are put in later."""
+
+    def choose(condition: Tensor, *options: Tensor | float) -> Tensor:
+        tensors = (each if isinstance(each, Tensor) else constant(each, x.dtype) for each in options)
+        return t.elementwise("SELECT", condition, *tensors)
+
+    size, half = t.unary("ABS", x), t.elementwise("MUL", y, 0.5)
+    is_zero = t.elementwise("EQUAL", size, 0)
+    is_limit = t.elementwise("LOGICAL_OR", is_zero, t.elementwise("EQUAL", size, math.inf))
+    is_whole, is_even = (t.elementwise("EQUAL", t.unary("FLOOR", each), each) for each in (y, half))
+    grows = t.elementwise("LOGICAL_XOR", is_zero, t.elementwise("GREATER", y, 0))
+    limit = choose(t.elementwise("EQUAL", y, 0), 1, choose(grows, math.inf, 0))
+    magnitude = choose(is_limit, limit, t.elementwise("POW", choose(is_limit, 1, size), y))
+    sign = choose(is_even, 1, choose(is_whole, -1, choose(is_limit, 1, math.nan)))
+    # The reciprocal tells -0 from 0.
+    is_negative = t.elementwise("GREATER", 0, choose(is_zero, t.unary("RECIPROCAL", x), x))
+    return t.elementwise("MUL", magnitude, choose(is_negative, sign, 1))
 
 
 def clip_bounds(node: ir.Node) -> tuple[float, float]:
@@ -130,7 +138,7 @@ def _mean(t: Ops, node: ir.Node, x: Tensor, axes: Tensor) -> Tensor:
     count = math.prod(x.shape[axis] for axis in _axes(node))
     if x.dtype.kind != "f":
         total = t.reduce("REDUCE_SUM", _widened(t, x), _axes(node))
-        return _narrowed(t, t.elementwise("INTDIV", total, count), node.outputs[0])
+        return _narrowed(t, t.divide(total, constant(count, INT32)), node.outputs[0])
     # A float16 sum could overflow where the mean does not.
     total = t.reduce("REDUCE_SUM", t.cast(x, FP32), _axes(node))
     return t.cast(t.elementwise("MUL", total, 1 / count), x.dtype)

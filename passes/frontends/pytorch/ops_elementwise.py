@@ -149,13 +149,16 @@ maps("hardsigmoid")(lambda g, x: g.op("HardSigmoid", x, alpha=1 / 6, beta=0.5))
 maps("gelu")(lambda g, x, approximate: g.op("Gelu", x, approximate=approximate))
 maps("silu")(lambda g, x: g.op("Mul", x, g.op("Sigmoid", x)))
 maps("celu")(lambda g, x, alpha: g.op("Celu", x, alpha=float(alpha)))
+maps("log_sigmoid")(lambda g, x: g.op("Neg", g.op("Softplus", g.op("Neg", x))))
 
 
 @maps("elu")
 def elu(g: Builder, x: Value, alpha: float, scale: float, input_scale: float) -> Value:
-    if input_scale != 1:
-        raise Unmapped
-    return g.scale(g.op("Elu", x, alpha=float(alpha)), scale)
+    curve = g.op("Elu", x, alpha=float(alpha))
+    if input_scale != 1:  # It scales only the negative inputs.
+        negative = g.scale(g.op("Sub", g.op("Exp", g.scale(x, input_scale)), g.constant(1)), alpha)
+        curve = g.op("Where", g.op("Greater", x, g.constant(0)), x, negative)
+    return g.scale(curve, scale)
 
 
 @maps("softplus")
