@@ -128,6 +128,7 @@ class Gatherer:
         execution = self._execute(job.program, job.device_inputs())
         if finding := unwritten_outputs(self.engine.name, job.program.outputs, execution.unwritten):
             raise Mismatch(finding.message())
+        job.require_float32_range(execution.outputs)
         return execution
 
     def _gather_whole(self, job: Job, tolerance: Tolerance, expected: Any) -> Gathered:

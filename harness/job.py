@@ -57,6 +57,18 @@ class Job:
 
             require_int32_range(self.graphs.wide_integers, self.inputs, self.request.capabilities.target)
 
+    def require_float32_range(self, stored: Sequence[Array]) -> None:
+        """Raise an InputError if a float64 output is not finite only because the device has float32."""
+        for index, (port, array) in enumerate(zip(self.program.outputs, stored, strict=True)):
+            is_narrowed = port.dtype == np.float64 and array.dtype == np.float32
+            if is_narrowed and not np.isfinite(array).all() and (source := self.run_source()):
+                right = source.outputs[index]
+                if right.shape == array.shape and (lost := np.isfinite(right) & ~np.isfinite(array)).any():
+                    raise InputError(
+                        f"output '{port.name}' is {array[lost][0]} where {source.name} gives "
+                        f"{right[lost][0]:.3g}, since float64 is computed in float32; use smaller values"
+                    )
+
     def run_source(self) -> Expected | None:
         """The untouched model's outputs, one per port. None for a model that is deployed as it is."""
         if not isinstance(self.source, GraphSource):

@@ -19,11 +19,11 @@ from .graph import (
     rank_of,
     shape_of,
 )
+from .limits import MAX_NODES
 from .rewrite import Rule
 
 MOST_STEPS = 1024
 # Nested loops multiply, so the steps of each alone do not bound the work.
-_MOST_NODES = 100_000
 
 Scope = Mapping[ir.Value, ir.Value]
 """What stands for each value of the enclosing bodies."""
@@ -41,8 +41,8 @@ def _written_out(b: Builder, body: ir.Graph, arguments: Sequence[ir.Value], oute
 
     for node in body:
         b.graph.meta["nodes_written_out"] = b.graph.meta.get("nodes_written_out", 0) + 1
-        if b.graph.meta["nodes_written_out"] > _MOST_NODES:
-            raise Refused(f"written out, the model's loops have over {_MOST_NODES:,} nodes")
+        if b.graph.meta["nodes_written_out"] > MAX_NODES:
+            raise Refused(f"written out, the model's loops have over {MAX_NODES:,} nodes")
         op, inputs = op_name(node), [value and resolved(value) for value in node.inputs]
         if op in _BODIES:
             results: Sequence[ir.Value] = _BODIES[op](b, node, scope, *inputs)

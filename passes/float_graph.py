@@ -8,7 +8,7 @@ from onnx_ir.passes.common import NameFixPass
 
 from .graph import attribute, axis_of, dtype_of, is_constant, is_float, op_name, operands, rank_of, shape_of
 from .host import to_proto
-from .primitives import PRIMITIVES
+from .primitives import DIVISIONS, PRIMITIVES
 from .program import Port, Program, Signature
 from .provenance import source_of
 
@@ -42,7 +42,7 @@ KEPT_WHOLE: dict[str, Callable[[ir.Node], bool]] = {
 }
 """Ops on floats that TOSA lacks and these engines have, each with the condition for leaving it alone."""
 
-OPS = (PRIMITIVES - {"DequantizeLinear", "QuantizeLinear"}) | KEPT_WHOLE.keys()
+OPS = (PRIMITIVES - DIVISIONS - {"DequantizeLinear", "QuantizeLinear"}) | KEPT_WHOLE.keys()
 """All that a program can hold."""
 
 TYPES = frozenset(

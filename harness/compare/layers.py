@@ -13,6 +13,7 @@ import onnx_ir as ir
 from hilt.passes.cutting.graph import GraphCutter
 from hilt.passes.graph import axis_of, dtype_of, is_float, op_name, operands, produced_by, shape_of
 from hilt.passes.host import HostRunner, in_graph_types
+from hilt.passes.primitives import ROUNDING
 from hilt.passes.program import Array, Program
 from hilt.passes.quantization.given import grid_of, quantization_of
 from hilt.passes.quantization.tables import table_ending_at
@@ -96,12 +97,14 @@ def _fault(stored: ir.Value, actual: Array, graph: Mapping[str, Array]) -> str |
     error, peak = np.abs(actual - steps), np.abs(steps - scaling.zero_point).max()
     allowed, off = _STEPS[actual.itemsize], error.max()
     if table := table_ending_at(result):
-        if _stored_bytes(table.argument) > 1:
-            # It interpolates, and can be far off between two entries where its function bends or jumps.
+        if _stored_bytes(table.argument) > 1 or any(op_name(node) in ROUNDING for node in table.nodes):
+            # It can be far off between two entries, or just where its function jumps.
             allowed, off = allowed + _APPROXIMATION * peak, np.median(error)
     else:
         while clip := produced_by(result, "Clip"):
             result = operands(clip)[0]
+        if produced_by(result, *ROUNDING):  # in float, the graph itself misses the jump at a whole quotient
+            return None
         if node := produced_by(result, "Softmax"):  # each term of its sum is rounded to 16 bits
             allowed += (_APPROXIMATION + shape_of(result)[axis_of(node)] * 2.0**-16) * peak
         elif produced_by(result, "hilt.Normalize"):

@@ -35,7 +35,7 @@ class _Score:
 
 def is_decision(node: ir.Node) -> bool:
     op, inputs = op_name(node), operands(node)
-    jumps = op in COMPARISONS or op in ("ArgMax", "Ceil", "Floor")
+    jumps = op in COMPARISONS or op in ("ArgMax", "Ceil", "Floor", "hilt.FloorDiv", "hilt.RoundedDiv")
     return (jumps or (op == "Cast" and not is_float(node.outputs[0]))) and any(map(is_float, inputs))
 
 

@@ -79,6 +79,8 @@ DECISIONS = {
     "two scores": "r = Conv(x, v) y = Less(s, r)",
     "mask in floats": "p = Sigmoid(s) m = Greater(p, level) y = Cast<to=1>(m)",
     "band": "a = Greater(s, level) n = Neg(s) b = Greater(n, low) y = And(a, b)",
+    "rounded": "p = Sigmoid(s) y = Round(p)",
+    "whole quotient": "q = Div(s, level) y = Floor(q)",
     "truncated": "y = Cast<to=6>(s)",
 }
 
@@ -90,7 +92,8 @@ def decider(name):
 @pytest.mark.parametrize("name", DECISIONS)
 def test_flips_at_near_ties_pass(name):
     result = connect("corstone-300:model").check(decider(name), IMAGE)
-    assert 0 < np.mean(result.outputs[0] != run(decider(name), [IMAGE])[0]) < 0.05
+    errors = result.outputs[0].astype(float) - run(decider(name), [IMAGE])[0]
+    assert 0 < np.mean(np.abs(errors) > 0.5) < 0.05
 
 
 def test_near_ties_in_expected_outputs_and_in_a_split_model():

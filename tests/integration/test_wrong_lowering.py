@@ -149,6 +149,14 @@ def test_integer_beyond_32_bits_is_an_error(target, body, x, value):
             call(proto, x)
 
 
+def test_float64_beyond_float32_is_an_error_under_run():
+    x = np.float64([[1e25, np.inf]])
+    proto = model("y = Mul(x, x)", {"x": x})
+    with pytest.raises(InputError, match=r"is inf where ONNX Runtime gives 1e\+50"):
+        connect("tosa-fp").run(proto, x)
+    assert connect("tosa-fp").run(proto, x / 1e25)[0].tolist() == [[1, np.inf]]
+
+
 def test_integer_within_32_bits_is_exact():
     x = np.int64([[46_340, -3]])
     np.testing.assert_array_equal(connect("tosa-int").run(model("y = Mul(x, x)", {"x": x}), x)[0], x * x)

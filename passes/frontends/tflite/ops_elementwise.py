@@ -90,16 +90,13 @@ def _add_n(b: Call, *inputs: Value) -> Value:
 @maps("FLOOR_DIV")
 def _floor_div(b: Call, x: Value, y: Value) -> Value:
     if dtype_of(x).kind == "f":
-        return b("Floor", b("Div", x, y))
+        return b("hilt.FloorDiv", x, y)
     return b("Div", b("Sub", x, b("Mod", x, y)), y)
 
 
 @maps("FLOOR_MOD")
 def _floor_mod(b: Call, x: Value, y: Value) -> Value:
-    if dtype_of(x).kind != "f":
-        return b("Mod", x, y)
-    rest = b("Mod", x, y, fmod=1)
-    return b("Where", b("Less", b("Mul", rest, b("Sign", y)), 0), b("Add", rest, y), rest)
+    return b("hilt.FloorMod" if dtype_of(x).kind == "f" else "Mod", x, y)
 
 
 @maps("NOT_EQUAL")
