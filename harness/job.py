@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from hilt.passes.capabilities import Capabilities
-from hilt.passes.errors import ConfigError, LoweringError, Refusal, UnsupportedModel
+from hilt.passes.errors import ConfigError, InputError, LoweringError, Refusal, UnsupportedModel
 from hilt.passes.frontends.inputs import conform_calibration, conform_inputs
 from hilt.passes.frontends.load import load
 from hilt.passes.frontends.source import GraphSource, ProgramSource, Source
