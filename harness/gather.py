@@ -62,6 +62,7 @@ class Gathered:
     evidence: Evidence
     """The model's; or a segment's, if the device failed on that."""
 
+    finding: Finding | None
     metrics: Mapping[str, float]
     subjects: Sequence[Subject]
     """One for each segment."""
@@ -138,14 +139,17 @@ class Gatherer:
         subject = self._try(job, self._reference(job, has_expected=given is not None))
         evidence = replace(subject.trial.evidence, source=job.run_source(), given=given)
         if job.request:
-            evidence = _settled(evidence, job, tolerance, judge)
-        elif subject.reference is TFLITE_MICRO:
-            evidence, believed = ask_litert(
-                evidence, self.history, job.program, subject.trial.inputs, tolerance
-            )
-            subject = replace(subject, reference=believed)
-        evidence = with_output_sizes(evidence, job.program)
-        return Gathered(evidence, subject.metrics, [subject.with_evidence(evidence)], doubts=subject.doubts)
+            evidence, finding = _settled(evidence, job, tolerance, judge)
+        else:
+            if subject.reference is TFLITE_MICRO:
+                evidence, believed = ask_litert(
+                    evidence, self.history, job.program, subject.trial.inputs, tolerance
+                )
+                subject = replace(subject, reference=believed)
+            finding = judge(evidence := with_output_sizes(evidence, job.program), tolerance)
+        return Gathered(
+            evidence, finding, subject.metrics, [subject.with_evidence(evidence)], doubts=subject.doubts
+        )
 
     def _gather_split(self, request: Request, tolerance: Tolerance, expected: Any) -> Gathered:
         """Each segment meets its reference at once, so that a fault is not blamed on what comes after it."""
@@ -156,16 +160,17 @@ class Gatherer:
         def run_segment(job: Job) -> SegmentRun:
             subject = self._try(job, self._reference(job), is_segment=True)
             seen = replace(subject.trial.evidence, source=job.run_source())
-            subjects.append(subject.with_evidence(seen := _settled(seen, job, tolerance, _judge_segment)))
-            if _judge_segment(seen, tolerance):
-                raise _SegmentFailed
+            seen, finding = _settled(seen, job, tolerance, _judge_segment)
+            subjects.append(subject.with_evidence(seen))
+            if finding:
+                raise _SegmentFailed(finding)
             reference = seen.reference.outputs if seen.reference else seen.device
             return SegmentRun(seen.ports, seen.device, reference, subjects[-1].metrics)
 
         try:
             split = run_split(request, run_segment)
-        except _SegmentFailed:
-            return Gathered(subjects[-1].trial.evidence, {}, subjects[-1:])
+        except _SegmentFailed as failed:
+            return Gathered(subjects[-1].trial.evidence, failed.args[0], {}, subjects[-1:])
         segments = [subject.trial.evidence for subject in subjects]
         first = segments[0]
         evidence = replace(
@@ -177,12 +182,21 @@ class Gatherer:
             after_quantization=split.after_quantization,
             is_segment=False,
         )
-        evidence = _settled_split(evidence, request, split, [subject.job for subject in subjects], tolerance)
+        evidence, finding = _settled_split(
+            evidence, request, split, [subject.job for subject in subjects], tolerance
+        )
         steps = max((measure(segment).max_steps for segment in segments if segment.reference), default=0)
         weak = all(weakness(*pair) for each in segments for pair in zip(each.ports, each.device, strict=True))
         doubt = f"all that {self.engine.name} computed is constant or saturated, so this check shows little"
         return Gathered(
-            evidence, split.whole.metrics, subjects, request, split.host_nodes, steps, [doubt] if weak else []
+            evidence,
+            finding,
+            split.whole.metrics,
+            subjects,
+            request,
+            split.host_nodes,
+            steps,
+            [doubt] if weak else [],
         )
 
     def _try(self, job: Job, reference: Reference | None, *, is_segment: bool = False) -> Subject:
@@ -242,10 +256,12 @@ def _judge_segment(evidence: Evidence, tolerance: Tolerance) -> Finding | None:
     return judge_device(evidence, tolerance) or judge_lowering(evidence)
 
 
-def _settled(evidence: Evidence, job: Job, tolerance: Tolerance, verdict: Verdict) -> Evidence:
-    """With all that the verdict on a lowered model needs."""
+def _settled(
+    evidence: Evidence, job: Job, tolerance: Tolerance, verdict: Verdict
+) -> tuple[Evidence, Finding | None]:
+    """The verdict on a lowered model, with all the evidence that it took."""
     if not verdict(evidence := with_lowering(evidence, job), tolerance):
-        return evidence
+        return evidence, None
     from .second_look import near_ties_of, second_look
 
     assert job.request is not None
@@ -256,7 +272,7 @@ def _settled(evidence: Evidence, job: Job, tolerance: Tolerance, verdict: Verdic
 
 def _settled_split(
     evidence: Evidence, request: Request, split: "SplitRun", jobs: Sequence[Job], tolerance: Tolerance
-) -> Evidence:
+) -> tuple[Evidence, Finding | None]:
     from hilt.passes.output_parts import parts_graph
 
     parts = parts_graph(split.canonical)
@@ -264,7 +280,7 @@ def _settled_split(
         with_parts(evidence, parts, request.inputs), split.canonical, request.inputs
     )
     if not judge(evidence, tolerance):
-        return evidence
+        return evidence, None
     from .second_look import near_ties_of_segments, second_look
 
     return second_look(

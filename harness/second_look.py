@@ -14,7 +14,7 @@ import onnx_ir as ir
 from hilt.passes.canonicalise import canonicalise
 from hilt.passes.capabilities import Precision
 from hilt.passes.cutting.graph import GraphCutter
-from hilt.passes.errors import HiltError, InputError
+from hilt.passes.errors import HiltError
 from hilt.passes.expand_qlinear import expand_qlinear
 from hilt.passes.host import deserialized
 from hilt.passes.program import Array, Port
@@ -49,16 +49,22 @@ def second_look(
     at_near_ties: AtNearTies,
     tolerance: Tolerance,
     verdict: Verdict,
-) -> Evidence:
+) -> tuple[Evidence, Finding | None]:
     look = _SecondLook(request, parts, at_near_ties, lambda each: verdict(each, tolerance))
     questions = [look.rounding, look.ranges, look.near_ties, look.float64]
     while finding := verdict(evidence, tolerance):
-        answers = ((question, question(evidence, finding)) for question in questions)
-        if not (answered := next((each for each in answers if each[1]), None)):
+        for question in questions:
+            try:
+                answer = question(evidence, finding)
+            except Exception:  # whatever broke, the mismatch stands and matters more
+                answer = evidence
+            if answer:
+                questions.remove(question)
+                evidence = answer
+                break
+        else:
             break
-        questions.remove(answered[0])
-        evidence = answered[1] or evidence
-    return evidence
+    return evidence, finding
 
 
 def near_ties_of(job: Job) -> Callable[[Sequence[Array]], tuple[Sequence[Array], int]]:
@@ -79,16 +85,11 @@ def near_ties_of_segments(
     counts = []
 
     def compute(job: Job, inputs: Sequence[Array]) -> Sequence[Array]:
-        if [array.shape for array in inputs] != [array.shape for array in job.inputs]:
-            raise InputError("a shape that depends on the data is not the device's")
         outputs, count = near_ties_of(job)(inputs)
         counts.append(count)
         return outputs
 
-    try:
-        return rerun([partial(compute, job) for job in jobs]), sum(counts)
-    except HiltError:
-        return (), 0
+    return rerun([partial(compute, job) for job in jobs]), sum(counts)
 
 
 class _SecondLook:

@@ -13,7 +13,6 @@ from hilt.targets.engine import Engine
 from hilt.targets.registry import DEFAULT_TARGET, TargetSpec, resolve
 
 from .activity import Activity
-from .compare import judge
 from .doubts import doubts
 from .errors import Mismatch, WeakCheckWarning, failure_of, mismatch, naming_target
 from .failure import Failure
@@ -112,7 +111,7 @@ class Target:
             opened = self._open(model, inputs, calibration, activations, fallback, signature)
             gathered = self._gatherer.gather(opened, fallback, limits, expected)
             evidence, name = gathered.evidence, opened.source.name
-            if finding := judge(evidence, limits):
+            if finding := gathered.finding:
                 self._record(self._activity(name, gathered, passed=False))
                 raise self._explained(name, gathered, finding, limits)
             agreement = gathered.agreement

@@ -11,7 +11,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from .deadline import run_session
 from .domain import DOMAIN, VERSION, definition
-from .graph import OPSET, dtype_of
+from .graph import OPSET, bodies_of, dtype_of
 from .program import Array
 
 # Or ONNX Runtime reports on each model to Microsoft. It reads this when it is imported.
@@ -73,12 +73,17 @@ class HostRunner:
         self._inputs = [value.name for value in model.graph.inputs]
         self._outputs = [value.name for value in (model.graph.outputs if values is None else values)]
         proto.graph.output.extend(onnx.ValueInfoProto(name=n) for n in self._outputs if n not in declared)
+        # Without a loop the limits bound a run, and a timer would cost more than a small graph.
+        self._may_loop = bool(model.functions) or any(map(bodies_of, model.graph))
         data = proto.SerializeToString()
         del proto  # a copy of the weights, of which the session makes two more
         self._session = open_session(data)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        return run_session(self._session, self._outputs, dict(zip(self._inputs, inputs, strict=True)))
+        feeds = dict(zip(self._inputs, inputs, strict=True))
+        if self._may_loop:
+            return run_session(self._session, self._outputs, feeds)
+        return list(self._session.run(self._outputs, feeds))
 
 
 def runner_for(model: ir.Model) -> Callable[[Sequence[Array]], Sequence[Any]]:
