@@ -81,8 +81,10 @@ def _parameter(node: ir.Node, value: ir.Value) -> ir.TensorProtocol | None:
 def _output_types(node: ir.Node) -> list[onnx.TypeProto | None]:
     proto = bare_proto(node)
     inputs = {name: value for name, value in zip(proto.input, node.inputs, strict=True) if value}
+    # Runtimes take a vector of one element for each of Range's scalars, and ONNX's own AffineGrid has such.
+    scalars = [name for name, value in inputs.items() if node.op_type == "Range" and shape_of(value) == (1,)]
     types = {
-        name: onnx.helper.make_tensor_type_proto(value.dtype or 0, shape_of(value))
+        name: onnx.helper.make_tensor_type_proto(value.dtype or 0, () if name in scalars else shape_of(value))
         for name, value in inputs.items()
     }
     if node.domain == DOMAIN and (function := definition(node.op_type)):
@@ -97,6 +99,8 @@ def _output_types(node: ir.Node) -> list[onnx.TypeProto | None]:
         for name, value in inputs.items()
         if (tensor := _parameter(node, value)) is not None
     }
+    for name in parameters.keys() & scalars:
+        parameters[name].ClearField("dims")
     found = onnx.shape_inference.infer_node_outputs(
         schema, proto, types, parameters, opset_imports=[onnx.helper.make_opsetid("", OPSET)]
     )

@@ -7,7 +7,6 @@ import onnx_ir as ir
 
 from . import fold_constants
 from .errors import Refusal, UnsupportedModel
-from .graph import attribute, op_name
 from .program import Array
 from .rewrite import rewrite
 
@@ -16,20 +15,30 @@ _FLOAT32 = ir.DataType.FLOAT
 
 def narrow_floats(model: ir.Model, types: Collection[ir.DataType]) -> None:
     """Turn every tensor of one of `types` into float32. The program's ports convert at the edges."""
-    graph = model.graph
-    values = [*graph.inputs, *graph.initializers.values(), *(v for node in graph for v in node.outputs)]
-    for value in values:
-        if value.dtype in types:
-            value.type = ir.TensorType(_FLOAT32)
-            if value.const_value is not None:
-                with np.errstate(over="ignore"):
-                    value.const_value = ir.Tensor(
-                        value.const_value.numpy().astype(np.float32), name=value.name
-                    )
-    for node in graph:
-        if op_name(node) == "Cast" and attribute(node, "to") in types:
-            node.attributes["to"] = ir.AttrInt64("to", _FLOAT32)
+    for graph in model.graphs():
+        values = [*graph.inputs, *graph.initializers.values(), *(v for node in graph for v in node.outputs)]
+        for value in values:
+            if value.dtype in types:
+                value.type = ir.TensorType(_FLOAT32)
+                if value.const_value is not None:
+                    value.const_value = _narrowed(value.const_value, value.name)
+        for node in graph:
+            _narrow_attributes(node, types)
     rewrite(model, {"Cast": fold_constants.RULES["Cast"]})
+
+
+def _narrow_attributes(node: ir.Node, types: Collection[ir.DataType]) -> None:
+    """Also those of a node that will be refused, or the graph would not be valid until then."""
+    for name, each in list(node.attributes.items()):
+        if name in ("to", "dtype") and each.type == ir.AttributeType.INT and each.value in types:
+            node.attributes[name] = ir.AttrInt64(name, _FLOAT32)
+        elif each.type == ir.AttributeType.TENSOR and each.value.dtype in types:
+            node.attributes[name] = ir.AttrTensor(name, _narrowed(each.value, each.value.name))
+
+
+def _narrowed(tensor: ir.TensorProtocol, name: str | None) -> ir.Tensor[Array]:
+    with np.errstate(over="ignore"):
+        return ir.Tensor(tensor.numpy().astype(np.float32), name=name)
 
 
 def refuse_beyond_float32(graph: ir.Graph, inputs: Sequence[Array], target: str) -> None:

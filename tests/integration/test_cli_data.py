@@ -1,7 +1,6 @@
 """The data files of `hilt check` and `hilt lower`: calibration, expected outputs and their raw types."""
 
 import re
-from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -10,7 +9,6 @@ import pytest
 from onnx import helper
 
 from hilt.harness import cli
-from hilt.harness.cli import commands
 from support.small_models import SHAPE, conv, make_model, sample
 
 SAMPLES = sample(1, (4, *SHAPE)) * 1.5
@@ -123,8 +121,7 @@ def test_made_up_inputs_are_said_to_calibrate(command):
 
 
 @pytest.mark.parametrize("on_inputs", [True, False])
-def test_a_result_that_was_calibrated_on_its_inputs_says_so(on_inputs):
-    result = SimpleNamespace(
-        compared_with=("x",), sqnr_db=30, device="", host_nodes=(), metrics={}, calibrated_on_inputs=on_inputs
-    )
-    assert any("--calibration" in line for line in commands._passed(result, True)) == on_inputs
+def test_a_result_that_was_calibrated_on_its_inputs_says_so(command, on_inputs):
+    status, text = command("check conv.onnx --input x.npy" + ("" if on_inputs else " --calibration all.npy"))
+    assert status == 0, text
+    assert ("--calibration" in text) == on_inputs

@@ -24,7 +24,6 @@ _REFUSED_BECAUSE = {
     "the data decides a shape": "compress_* nonmaxsuppression_* nonzero_* unique_*",
     "training, or random": "adagrad* adam* momentum* nesterov_* batchnorm_*_training_* bernoulli* training_*",
     "an opset that hilt does not read": "bitcast_* cumprod_* scan_sum",
-    "its Range has inputs that are not scalars": "affine_grid_*_expanded",
     "runtimes disagree on it": "resize_downsample_scales_*_align_corners",
     "no lowering": """
         ai_onnx_ml_* col2im* *deform_conv_* det_* dft* gridsample_bicubic* image_decoder_* maxunpool_*
@@ -90,6 +89,8 @@ def data_inputs(name, model):
     }
     if fnmatchcase(name, "node/center_crop_pad_*_expanded"):
         data.remove("shape")  # the pads are worked out from it
+    if fnmatchcase(name, "node/affine_grid_*_expanded"):
+        data.remove("size")
     return {value.name for value in model.graph.input} & data - weights
 
 

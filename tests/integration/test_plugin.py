@@ -149,10 +149,12 @@ def test_fails(hilt): hilt.check(conv(), sample(), tolerance=Tolerance(min_sqnr_
             "  1 check passed, 1 mismatch, 1 run without comparison",
             "  compared with ONNX Runtime, the TOSA reference model",
             "  passed with at most 0 steps from the reference; lowest SQNR against the source ??.? dB",
+            "  1 passed on inputs that were also the calibration; other data may fare worse",
             "tosa-int (the TOSA reference model, integer profile)",
             "  1 check passed, 1 mismatch, 1 run without comparison",
             "  compared with ONNX Runtime",
             "  passed with lowest SQNR against the source ??.? dB",
+            "  1 passed on inputs that were also the calibration; other data may fare worse",
         ],
         consecutive=True,
     )
