@@ -27,6 +27,9 @@ class Execution:
     device: str = ""
     """Its name in the lab file, or a GPU's name and driver, with "software" or "CPU" where it was no GPU."""
 
+    resets: int = 0
+    """How often the device reset itself on the way, so that the inference started over."""
+
 
 def require_inputs(program: Program, inputs: Sequence[Array]) -> None:
     """Devices read the bytes whatever their type, so a slip would pass unseen."""

@@ -106,14 +106,17 @@ class FirmwareEntry(EthosUEntry):
     """Seconds that one inference may take on the NPU."""
 
 
-class QemuEntry(FirmwareEntry):
+class SimulatorEntry(FirmwareEntry):
+    executable: Text | None = None
+    link: Literal["semihosting", "uart"] = "semihosting"
+
+
+class QemuEntry(SimulatorEntry):
     engine: Literal["qemu"]
-    executable: Text | None = None
 
 
-class FvpEntry(FirmwareEntry):
+class FvpEntry(SimulatorEntry):
     engine: Literal["fvp"]
-    executable: Text | None = None
     count_cycles: bool = False
     parameters: dict[str, str | int] = Field(default_factory=dict)
     """Passed with -C, after hilt's own."""
@@ -136,6 +139,9 @@ class BoardEntry(FirmwareEntry, SharedEntry):
     """Instead of the drive. `{elf}` and `{bin}` in an argument stand for the firmware's files."""
 
     power_cycle: Command | None = None
+    mount: Command | None = None
+    unmount: Command | None = None
+    """Run before and after a write to the drive."""
 
 
 class GpuEntry(SharedEntry):

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -38,6 +38,7 @@ class _Inference:
 
     state: State
     cycles: int
+    resets: int = 0
 
 
 class CorstoneEngine(Engine):
@@ -76,10 +77,10 @@ class CorstoneEngine(Engine):
 
         with device.redactor:
             result = self._infer(compiled, placement, contents, FILL)
-            unwritten = {}
+            unwritten, resets = {}, result.resets
             if any(map(_looks_unwritten, result.outputs)):
                 again = self._infer(compiled, placement, contents, FILL ^ 0xFF)
-                unwritten = _unwritten(program, result, again)
+                unwritten, resets = _unwritten(program, result, again), resets + again.resets
         if compiled.variables:
             self._states[program.data] = result.state
 
@@ -89,7 +90,7 @@ class CorstoneEngine(Engine):
         ]
         unchanged = {index for index, data in enumerate(result.outputs) if data == result.before[index]}
         measured = {"cycles": result.cycles} if device.counts_cycles else {}
-        return Execution(outputs, measured | compiled.metrics, unwritten, frozenset(unchanged))
+        return Execution(outputs, measured | compiled.metrics, unwritten, frozenset(unchanged), resets=resets)
 
     def take_log(self) -> str:
         return self._connection.device.take_log()
@@ -110,7 +111,8 @@ class CorstoneEngine(Engine):
                     if attempt:
                         monitor.greet(_GREETING_S)
                     self._require_npu(monitor, compiled)
-                    return _infer_once(monitor, compiled, placement, contents, fill, self._timeout_s)
+                    result = _infer_once(monitor, compiled, placement, contents, fill, self._timeout_s)
+                    return replace(result, resets=attempt)
                 except Restarted:
                     continue
             label = self._connection.device.label

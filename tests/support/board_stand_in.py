@@ -18,9 +18,9 @@ import tty
 from contextlib import suppress
 from pathlib import Path
 
-from hilt.targets.corstone.firmware.build import build_firmware
-from hilt.targets.corstone.systems import CORSTONE_300, CORSTONE_320_MPS4
 from hilt.targets.ethosu.npu import Npu
+from support.corstone_maps import MPS3_AN552, MPS4_FI101
+from support.firmware_images import flashed_image
 from support.unicorn_machine import Machine
 
 USERS_IMAGE_LIST = b"TITLE: the user's own\r\n\r\n[IMAGES]\r\nTOTALIMAGES: 0 ;Number of Images (Max: 32)\r\n"
@@ -89,7 +89,7 @@ class BoardStandIn:
         self.folder, self.npu = Path(folder), npu
         self.is_mps4 = npu.family == "u85"
         self.name = name or ("mps4-a" if self.is_mps4 else "mps3-a")
-        self.system = CORSTONE_320_MPS4 if self.is_mps4 else CORSTONE_300
+        self.system = MPS4_FI101 if self.is_mps4 else MPS3_AN552
         self.uart = _Port(self.folder / "usb-if01-port0")
         self.mcc = _Port(self.folder / "usb-if00-port0")
         self.drive = self.folder / "the drive"
@@ -123,7 +123,7 @@ class BoardStandIn:
     def __enter__(self):
         self._fill_drive()
         if self._flashed:
-            self.install(build_firmware(self.system).bin.read_bytes())
+            self.install(flashed_image("MPS4" if self.is_mps4 else "MPS3"))
         self._plug()
         for serve in (self._serve_uart, self._serve_mcc):
             self._threads.append(threading.Thread(target=self._keep_serving, args=(serve,), daemon=True))
@@ -360,7 +360,7 @@ class BoardStandIn:
                 if place != ((2, 0x1100_0000, "RAM") if self.is_mps4 else (None, 0, "AUTO")):
                     raise ValueError(f"the CPU does not start from {place}")
                 binary = self._on_drive(file).read_bytes()
-                if len(binary) > self.system.code.size:
+                if len(binary) > self.system.memories["boot"][1]:
                     raise ValueError(f"{file} is too large")
                 self._memory = binary
                 self._print(f"Image loaded from {file}")

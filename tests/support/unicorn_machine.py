@@ -1,6 +1,6 @@
 """A Corstone under unicorn: the unmodified firmware, with the UART and the NPU at their real addresses.
 
-    machine = Machine(firmware.elf, CORSTONE_300, Npu("u55", 128))
+    machine = Machine(firmware.elf, MPS3_AN552, Npu("u55", 128))
     banner = machine.feed(b"")
     reply = machine.feed(request)
 
@@ -19,9 +19,8 @@ import numpy as np
 import unicorn
 from unicorn import arm_const as arm
 
-from hilt.targets.corstone import npu_registers
-from hilt.targets.corstone.npu_registers import NpuRegisters
-from support.unicorn_machine_u85 import replay_golden_vector
+from support.npu_stand_in import NpuStandIn
+from support.unicorn_machine_u85 import answer_job
 
 NPU_BEHAVIOURS = ("work", "fault", "hang", "no_output")
 
@@ -35,6 +34,11 @@ _HANDLER_RETURN = 0xE010_0000
 _STACKED = [
     getattr(arm, f"UC_ARM_REG_{name}") for name in ("R0", "R1", "R2", "R3", "R12", "LR", "PC", "XPSR")
 ]
+_BKPT, _SEMIHOSTING = 7, b"\xab\xbe"
+_FVP_FILL = 0xCFDF_DFDF_DFDF_DFCF
+_CYCLES_PER_ACCESS = 12
+"""Of the firmware to the NPU's registers."""
+
 _IDLE_POLLS = 8
 _SLICE = 200_000_000
 """Instructions. Counting them also makes unicorn keep PC exact, which stopping and faults need."""
@@ -45,10 +49,16 @@ class Lockup(Exception):
 
 
 class Machine:
-    """`image` is the path of an ELF, or a flat binary for the start of `system.code`."""
+    """`image` is the path of an ELF, or a flat binary for the boot memory. `system` is of `corstone_maps`."""
 
-    def __init__(self, image, system, npu, log=None):
+    def __init__(self, image, system, npu, log=None, *, ddr_works=True):
         self.system = system
+        self.ddr_works = ddr_works
+        """If not, from the next reset on DDR reads as zeros and keeps nothing."""
+
+        self.semihosting = None
+        """A SemihostingHost. Without one, a semihosting call is a fault, as on a board."""
+
         self.log = []
         """Why the NPU faulted, unless `log` takes those lines."""
 
@@ -61,39 +71,55 @@ class Machine:
         self.jobs = 0
         self.cycles_per_job = 1000
         self._npu, self._log = npu, log or self.log.append
-        self._segments = [(system.code.base, image)] if isinstance(image, bytes) else _segments(Path(image))
-        banks = (system.code, system.data, system.sram, system.ddr)
-        self.memory = {bank: np.frombuffer(mmap.mmap(-1, bank.size), np.uint8) for bank in banks}
-        self.memory[system.data][:] = 0xCD  # real RAM does not start as zeros
+        self._boot = system.memories["boot"][0]
+        self._segments = [(self._boot, image)] if isinstance(image, bytes) else _segments(Path(image))
+        self.memory = {name: _zeros(size) for name, (_, size) in system.memories.items()}
+        self.memory["dtcm"][:] = 0xCD  # real RAM does not start as zeros
         self.reset()
+
+    def fill_as_an_fvp(self):
+        for name in ("sram", "ddr"):
+            self.memory[name].view("<u8")[:] = _FVP_FILL
 
     def reset(self):
         """As the reset button: input on its way is lost, and RAM keeps its contents."""
         cpu = self._cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB | unicorn.UC_MODE_MCLASS)
         cpu.ctl_set_cpu_model(arm.UC_CPU_ARM_CORTEX_M33)
-        for bank, data in self.memory.items():
-            cpu.mem_map_ptr(bank.base, bank.size, unicorn.UC_PROT_ALL, data.ctypes.data)
+        banks = {}
+        for name, (base, size) in self.system.memories.items():
+            if name == "ddr" and not self.ddr_works:
+                cpu.mmio_map(base, size, lambda *_: 0, None, lambda *_: None, None)
+                banks[name] = base, _zeros(size)
+            else:
+                cpu.mem_map_ptr(base, size, unicorn.UC_PROT_ALL, self.memory[name].ctypes.data)
+                banks[name] = base, self.memory[name]
+        for base in self.system.stubs:
+            cpu.mmio_map(base, 0x1000, self._read_stub, None, self._write_stub, None)
         for address, data in self._segments:
             cpu.mem_write(address, data)
-        npu_size = npu_registers.SPAN if self._npu.family == "u85" else 0x1000
-        cpu.mmio_map(self.system.uart, 0x1000, self._read_uart, None, self._write_uart, None)
-        cpu.mmio_map(self.system.npu, npu_size, self._read_npu, None, self._write_npu, None)
+        self.npu = NpuStandIn(self._npu, banks, self._log)
+        if self._npu.family == "u85":
+            self.npu.runner = answer_job
+        cpu.mmio_map(self.system.uart0, 0x1000, self._read_uart, None, self._write_uart, None)
+        cpu.mmio_map(self.system.npu, self.npu.span, self._read_npu, None, self._write_npu, None)
         cpu.mmio_map(_SCS, 0x1000, self._read_scs, None, self._write_scs, None)
         cpu.hook_add(unicorn.UC_HOOK_MEM_UNMAPPED, self._note_bad_address)
+        cpu.hook_add(unicorn.UC_HOOK_INTR, self._note_trap)
 
-        self.npu = NpuRegisters(self._npu, self.system, self.memory, self._log)
-        if self._npu.family == "u85":
-            self.npu.runner = replay_golden_vector
         self._input, self._output = deque(), bytearray()
         self._received = None
-        self._uart, self._scs = {}, {}
+        self._uart, self._scs, self._stub = {}, {}, {}
+        self._trap = None
         self._polls = self._bad_address = 0
         self._in_handler = self._job_waits = False
         cpu.reg_write(arm.UC_ARM_REG_SP, self._vector(0))
         cpu.reg_write(arm.UC_ARM_REG_PC, self._vector(4))
 
     def feed(self, data):
-        """Give `data` to the UART, run until the firmware only waits, and return what it has sent."""
+        """Give `data` to the UART, run until the firmware only waits, and return what it has sent.
+
+        A semihosted firmware waits inside a call, so then this does not return.
+        """
         self._input.extend(data)
         self._polls = 0
         while self._polls < _IDLE_POLLS:
@@ -103,7 +129,9 @@ class Machine:
             except unicorn.UcError as error:
                 self._take_exception(error)
                 continue
-            if self._job_waits:
+            if self._trap is not None:
+                self._take_trap()
+            elif self._job_waits:
                 self._do_job()
             elif self._polls < _IDLE_POLLS and len(self._input) == waiting:
                 raise Lockup(f"the firmware is stuck at {self._cpu.reg_read(arm.UC_ARM_REG_PC):#x}")
@@ -111,10 +139,25 @@ class Machine:
         return output
 
     def _vector(self, offset):
-        return int.from_bytes(self._cpu.mem_read(self.system.code.base + offset, 4), "little")
+        return int.from_bytes(self._cpu.mem_read(self._boot + offset, 4), "little")
 
     def _uart_is_on(self, direction):
-        return self._uart.get(_CTRL, 0) & direction and self._uart.get(_BAUDDIV, 0) >= 16
+        divisor, clock = self._uart.get(_BAUDDIV, 0), self.system.uart_clock_hz
+        is_in_step = divisor >= 16 and (not clock or abs(clock / divisor / 115200 - 1) < 0.03)
+        return self._uart.get(_CTRL, 0) & direction and is_in_step
+
+    def _count_idle_poll(self, cpu):
+        self._polls += 1
+        if self._polls >= _IDLE_POLLS:
+            cpu.emu_stop()
+
+    def _read_stub(self, cpu, offset, size, _):
+        if offset == _STATE and self._stub.get(_DATA) == 0:  # past the banner, which ends with a zero
+            self._count_idle_poll(cpu)
+        return self._stub.get(offset, 0)
+
+    def _write_stub(self, cpu, offset, size, value, _):
+        self._stub[offset] = value
 
     def _read_uart(self, cpu, offset, size, _):
         if offset == _STATE:
@@ -123,9 +166,7 @@ class Machine:
                 self._received = self._input.popleft()
             if self._received is not None:
                 return _RX_FULL
-            self._polls += 1
-            if self._polls >= _IDLE_POLLS:
-                cpu.emu_stop()
+            self._count_idle_poll(cpu)
             return 0
         if offset == _DATA:
             byte, self._received = self._received, None
@@ -140,13 +181,17 @@ class Machine:
             self._polls = 0
 
     def _read_npu(self, cpu, offset, size, _):
+        self.npu.wait(_CYCLES_PER_ACCESS)
+        if self._job_waits and self.semihosting:  # which has no UART to poll meanwhile
+            self._count_idle_poll(cpu)
         return self.npu.read(offset)
 
     def _write_npu(self, cpu, offset, size, value, _):
+        self.npu.wait(_CYCLES_PER_ACCESS)
+        was_running = self.npu.running
         self.npu.write(offset, value)
         self._polls = 0
-        if offset == npu_registers.CMD and value & npu_registers.START:
-            self._job_waits = True
+        self._job_waits |= self.npu.running and not was_running
 
     def _do_job(self):
         """Only once the firmware has polled the running NPU for a while."""
@@ -159,9 +204,9 @@ class Machine:
             case "work":
                 self.npu.finish(self.cycles_per_job)
             case "fault":
-                self.npu.stop(npu_registers.BUS_FAULT | 1 << 11 | 2 << 12, 64)  # weights, through AXI1
+                self.npu.stop(0x2804, 64)  # a bus fault on AXI1, while it reads weights
             case "no_output":
-                self.npu.stop(npu_registers.END_OF_STREAM, self.npu.read(npu_registers.QSIZE))
+                self.npu.stop(0x20, self.npu.read(0x20))
             case other:
                 assert other == "hang", other
 
@@ -174,6 +219,20 @@ class Machine:
     def _note_bad_address(self, cpu, access, address, size, value, _):
         self._bad_address = address
         return False
+
+    def _note_trap(self, cpu, number, _):
+        self._trap = number
+        cpu.emu_stop()
+
+    def _take_trap(self):
+        cpu, number, self._trap, self._polls = self._cpu, self._trap, None, 0
+        pc = cpu.reg_read(arm.UC_ARM_REG_PC)
+        if not (self.semihosting and number == _BKPT and cpu.mem_read(pc, 2) == _SEMIHOSTING):
+            self._take_exception(unicorn.UcError(unicorn.UC_ERR_EXCEPTION))
+            return
+        result = self.semihosting.call(cpu, cpu.reg_read(arm.UC_ARM_REG_R0), cpu.reg_read(arm.UC_ARM_REG_R1))
+        cpu.reg_write(arm.UC_ARM_REG_R0, result)
+        cpu.reg_write(arm.UC_ARM_REG_PC, pc + 2 | 1)
 
     def _take_exception(self, error):
         cpu = self._cpu
@@ -203,6 +262,10 @@ class Machine:
         self._in_handler = not self._in_handler
 
 
+def _zeros(size):
+    return np.frombuffer(mmap.mmap(-1, size), np.uint8)
+
+
 def _segments(elf):
     """The load address and bytes of each PT_LOAD of a little-endian ELF32."""
     data = elf.read_bytes()
@@ -212,13 +275,13 @@ def _segments(elf):
     return [(address, data[at : at + size]) for kind, at, _, address, size in headers if kind == 1 and size]
 
 
-def serve(machine, end, stop=None, on_output=lambda data: None):
+def serve(machine, end, stop=None, on_output=lambda data: None, heard=lambda data: data):
     """Be the UART at `end`, a socket or file descriptor, until it closes or the Event `stop` is set."""
     descriptor = end if isinstance(end, int) else end.fileno()
     data = b""
     with suppress(OSError):
         while True:
-            output = machine.feed(data)
+            output = machine.feed(heard(data))
             on_output(output)
             while output:
                 if not _ready([], [descriptor], stop):

@@ -10,6 +10,7 @@ from hilt.targets.corstone import link, monitor
 from hilt.targets.corstone.device import Device
 from hilt.targets.corstone.firmware.build import build_firmware
 from hilt.targets.corstone.ports import READ_TIMEOUT_S
+from support.corstone_maps import MPS3_AN552
 from support.unicorn_machine import Machine
 
 
@@ -132,8 +133,8 @@ class WiredDevice(Device):
 
 
 @contextmanager
-def wired_device(system, npu, **wire_options):
-    """Meanwhile the link keeps the wire's time."""
-    wire = Wire(Machine(build_firmware(system).elf, system, npu), **wire_options)
+def wired_device(system, npu, hardware=MPS3_AN552, **wire_options):
+    """hilt's firmware for `system`, on `hardware`. Meanwhile the link keeps the wire's time."""
+    wire = Wire(Machine(build_firmware(system).elf, hardware, npu), **wire_options)
     with patch.object(link, "time", wire), patch.object(monitor, "time", wire):
         yield WiredDevice(system, wire)

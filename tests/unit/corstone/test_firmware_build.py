@@ -13,6 +13,7 @@ from hilt.targets.corstone.firmware.build import build_firmware
 from hilt.targets.corstone.systems import CORSTONE_300, CORSTONE_320_FVP, CORSTONE_320_MPS4, Bank
 from hilt.targets.errors import ToolError
 from hilt.targets.ethosu.npu import Npu
+from support.corstone_maps import FVP_320_11_27, MPS3_AN552, MPS4_FI101
 from support.unicorn_machine import Machine
 from support.wire import wired_device
 
@@ -24,13 +25,14 @@ def cache(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "system", [CORSTONE_300, CORSTONE_320_FVP, CORSTONE_320_MPS4], ids=lambda system: system.name
+    ("system", "hardware"),
+    [(CORSTONE_300, MPS3_AN552), (CORSTONE_320_FVP, FVP_320_11_27), (CORSTONE_320_MPS4, MPS4_FI101)],
 )
-def test_the_flat_image_boots_and_the_elf_enters_at_its_reset_vector(system):
+def test_the_flat_image_boots_and_the_elf_enters_at_its_reset_vector(system, hardware):
     firmware = build_firmware(system)
     image = firmware.bin.read_bytes()
     assert struct.unpack_from("<I", firmware.elf.read_bytes(), 24) == struct.unpack_from("<I", image, 4)
-    banner = Machine(image, system, Npu("u55", 128)).feed(b"")
+    banner = Machine(image, hardware, Npu("u55", 128)).feed(b"")
     assert f"hilt firmware {firmware.build} for {system.name}".encode() in banner
 
 

@@ -15,6 +15,7 @@ from hilt.targets.corstone.monitor import Monitor, NpuJob, Restarted, Silent
 from hilt.targets.corstone.systems import CORSTONE_300, CORSTONE_320_FVP, CORSTONE_320_MPS4
 from hilt.targets.errors import DeviceError
 from hilt.targets.ethosu.npu import Npu
+from support.corstone_maps import FVP_300, FVP_320_11_27, MPS3_AN552, MPS4_FI101
 from support.wire import wired_device
 
 U55 = Npu("u55", 128)
@@ -39,16 +40,16 @@ def noise(size):
 
 
 @pytest.mark.parametrize(
-    ("system", "npu", "config"),
+    ("system", "hardware", "npu", "config"),
     [
-        (CORSTONE_300, U55, 0x1807),
-        (CORSTONE_300, Npu("u65", 256), 0x1000_3008),
-        (CORSTONE_320_FVP, Npu("u85", 256), 0x2000_0118),
-        (CORSTONE_320_MPS4, Npu("u85", 1024), 0x2000_251A),
+        (CORSTONE_300, MPS3_AN552, U55, 0x1807),
+        (CORSTONE_300, FVP_300, Npu("u65", 256), 0x1000_3008),
+        (CORSTONE_320_FVP, FVP_320_11_27, Npu("u85", 256), 0x2000_0118),
+        (CORSTONE_320_MPS4, MPS4_FI101, Npu("u85", 1024), 0x2000_251A),
     ],
 )
-def test_each_npu_is_identified_and_driven_in_the_drivers_order(attach, system, npu, config):
-    monitor, wire = attach(system, npu)
+def test_each_npu_is_identified_and_driven_in_the_drivers_order(attach, system, hardware, npu, config):
+    monitor, wire = attach(system, npu, hardware=hardware)
     assert (monitor.identity.build, monitor.identity.npu_config) == (build_firmware(system).build, config)
     wire.machine.npu.runner = lambda stream, memory: None
     wire.machine.cycles_per_job = 0x1234_5678_9ABC
@@ -59,7 +60,7 @@ def test_each_npu_is_identified_and_driven_in_the_drivers_order(attach, system, 
 def test_any_bytes_arrive_whole(attach, data):
     monitor, wire = attach()
     monitor.write(SRAM.base + 1, data)
-    assert wire.machine.memory[SRAM][1 : 1 + len(data)].tobytes() == data
+    assert wire.machine.memory["sram"][1 : 1 + len(data)].tobytes() == data
     assert monitor.read(SRAM.base + 1, len(data)) == data
 
 
@@ -92,10 +93,10 @@ def test_greeting_after_a_missed_banner_and_among_old_bytes(attach, lingering):
 
 def test_valid_replies_of_an_earlier_run_are_rejected(attach):
     earlier, wire = attach()
-    wire.machine.memory[DDR][:4] = 1
+    wire.machine.memory["ddr"][:4] = 1
     assert earlier.read(DDR.base, 4) == b"\1" * 4
     stale = bytes(wire.transcript)
-    wire.machine.memory[DDR][:4] = 2
+    wire.machine.memory["ddr"][:4] = 2
 
     wire.edit_output = lambda data: stale + data if data else b""
     later = Monitor(wire, "later")
@@ -122,7 +123,7 @@ def test_a_request_that_comes_again_after_a_later_one_is_ignored(attach):
     ]
     wire.machine.feed(b"".join(sent))
     assert wire.machine.feed(sent[1]) == b""
-    assert wire.machine.memory[DDR][0] == 2
+    assert wire.machine.memory["ddr"][0] == 2
 
 
 def test_a_reset_is_reported_until_the_next_greeting(attach):
@@ -179,7 +180,7 @@ def test_cpu_faults_are_decoded_and_the_next_command_works(attach):
 
 def test_a_late_npu_in_plain_memory_is_not_taken_for_done(attach):
     monitor, wire = attach()
-    page = wire.machine.memory[DDR][0x1000:0x2000].view("<u4")
+    page = wire.machine.memory["ddr"][0x1000:0x2000].view("<u4")
     page[[0, 1, 9, 10]] = 0x1010_4201, 0x22, 1, 0x1807  # ID, the last job's STATUS, PROT, CONFIG
     monitor.greet(5, npu_base=DDR.base + 0x1000)
     with pytest.raises(DeviceError, match="did not come out of reset"):
