@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .corstone.board import BoardDevice
     from .corstone.connection import Connection
     from .corstone.device import Device
+    from .corstone.fvp import FvpDevice
     from .engine import Engine
     from .lab_entries import CudaEntry, Entry, OnnxRuntimeEntry
     from .registry import TargetSpec
@@ -69,6 +70,10 @@ class Kind(ABC):
 
     def require_tools(self, spec: TargetSpec) -> None:  # noqa: B027  (most need none)
         """Raise a ConfigError, with the cure, for a missing program."""
+
+    def examine(self, spec: TargetSpec) -> str | None:
+        """What its simulator says of itself, for `hilt doctor`. Raises if that shows something missing."""
+        return None
 
 
 def _npu(spec: TargetSpec) -> Npu:
@@ -167,7 +172,7 @@ class _Qemu(_Firmware):
 
 class _Fvp(_Firmware):
     def _describe(self, spec: TargetSpec) -> str:
-        from .corstone.fvp import find_fvp
+        from .corstone.fvp_install import find_fvp
         from .lab_entries import FvpEntry
 
         entry = _entry(spec, FvpEntry)
@@ -178,19 +183,23 @@ class _Fvp(_Firmware):
         return Fidelity.FVP
 
     def is_installed(self, spec: TargetSpec) -> bool:
-        from .corstone.fvp import find_fvp
+        from .corstone.fvp_install import find_fvp
         from .lab_entries import FvpEntry
 
         return find_fvp(_npu(spec), _entry(spec, FvpEntry)) is not None
 
     def require_tools(self, spec: TargetSpec) -> None:
-        from .corstone.fvp import HOW_TO_GET_AN_FVP
+        from .corstone.fvp_install import HOW_TO_GET_AN_FVP
 
         if not self.is_installed(spec):
             raise ConfigError(f"{spec.name} needs Arm's FVP, and none was found. {HOW_TO_GET_AN_FVP}")
         super().require_tools(spec)
 
-    def device(self, spec: TargetSpec) -> Device:
+    def examine(self, spec: TargetSpec) -> str:
+        with spec.redactor:
+            return self.device(spec).examine()
+
+    def device(self, spec: TargetSpec) -> FvpDevice:
         from .corstone.fvp import FvpDevice
         from .lab_entries import FvpEntry
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from hilt.passes.errors import ConfigError
 from hilt.targets.cache.settings import OFF_VARIABLE, is_off, turned_off
 from hilt.targets.cache.store import open_store
+from hilt.targets.engine_kinds import KINDS
 from hilt.targets.platforms import PLATFORMS
 from hilt.targets.registry import TargetSpec, resolve, resolve_all
 
@@ -42,6 +43,9 @@ def examine(specs: Sequence[TargetSpec] | None, lab: "Lab | None") -> bool:
     for spec in specs or [*resolve_all(_TRIED_BY_DEFAULT), *_installed_simulators()]:
         print(f"  {spec.name} ({spec.description})", flush=True)
         try:
+            for member in spec.members:
+                if found := KINDS[member.engine].examine(member):
+                    print(f"    {member.device}: {found}" if spec.members[1:] else f"    {found}", flush=True)
             print(f"    ok: {_try(spec)}")
         except Exception as error:  # a broken install can raise anything
             healthy = False

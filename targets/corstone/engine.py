@@ -1,6 +1,5 @@
 """The engine behind boards, FVPs and QEMU: Vela's stream, run by the resident firmware."""
 
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -37,7 +36,7 @@ class _Inference:
     """What lay under each output when the NPU started."""
 
     state: State
-    cycles: int
+    counts: dict[str, int]
     resets: int = 0
 
 
@@ -89,7 +88,7 @@ class CorstoneEngine(Engine):
             for port, data in zip(program.outputs, result.outputs, strict=True)
         ]
         unchanged = {index for index, data in enumerate(result.outputs) if data == result.before[index]}
-        measured = {"cycles": result.cycles} if device.counts_cycles else {}
+        measured = result.counts if device.counts_cycles else {}
         return Execution(outputs, measured | compiled.metrics, unwritten, frozenset(unchanged), resets=resets)
 
     def take_log(self) -> str:
@@ -139,15 +138,13 @@ def _infer_once(
     fill: int,
     timeout_s: float,
 ) -> _Inference:
-    # Asking the device holds across resets, other programs and other processes, as no record here would.
-    if monitor.checksum(placement.image_address, len(placement.image)) != zlib.crc32(placement.image):
-        monitor.write(placement.image_address, placement.image)
+    monitor.ensure(placement.image_address, placement.image)
     arena = bytearray([fill]) * compiled.arena_size
     monitor.fill(placement.arena_address, len(arena), fill)
     for slot, data in contents:
         arena[slot.span] = data
         monitor.write(placement.arena_address + slot.offset, data)
-    cycles = monitor.run(placement.job, timeout_s)
+    counts = monitor.run(placement.job, timeout_s)
 
     def read(slot: Slot) -> bytes:
         return monitor.read(placement.arena_address + slot.offset, slot.size)
@@ -156,7 +153,7 @@ def _infer_once(
         outputs=[read(slot) for slot in compiled.outputs],
         before=[bytes(arena[slot.span]) for slot in compiled.outputs],
         state={variable.slot: read(variable.slot) for variable in compiled.variables},
-        cycles=cycles,
+        counts=counts,
     )
 
 

@@ -5,7 +5,7 @@ import zlib
 from dataclasses import dataclass
 from enum import IntEnum
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 MAX_DATA = 4096
 REQUEST_MARK, REPLY_MARK = b"\xa5", b"\x5a"
 
@@ -25,6 +25,8 @@ class Command(IntEnum):
     START_JOB = 6
     POLL_JOB = 7
     ABORT_JOB = 8
+    LOAD = 9
+    STORE = 10
 
 
 class Status(IntEnum):
@@ -36,6 +38,7 @@ class Status(IntEnum):
     OUT_OF_RANGE = 5
     NO_NPU = 6
     CPU_FAULT = 7
+    NO_FILE = 8
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,9 @@
 
 import struct
 import time
+import zlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
@@ -14,11 +16,20 @@ from .faults import describe_cpu_fault, describe_npu_fault
 from .frames import PROTOCOL_VERSION, Command, Frame, Status
 from .link import FrameTooLong, Link, Silent
 from .progress import progress_bar
+from .semihosting import SemihostedPort
 
 __all__ = ["Identity", "Monitor", "NpuJob", "Restarted", "Silent"]
 
 _BUILD_SIZE = 16
-_LONGEST_POLL_GAP_S = 0.1
+_FILE_PIECE = 1 << 20
+_FILE_CURE = "Make room in the temporary folder, or set TMPDIR"
+_EVENTS = (
+    "active_cycles",
+    "sram_read_beats",
+    "sram_write_beats",
+    "external_read_beats",
+    "external_write_beats",
+)
 
 # The firmware is deaf while it fills or sums memory, so it is given a little at a time.
 _WORK_SIZE = 64 * 1024
@@ -61,6 +72,15 @@ class _Report(NamedTuple):
     prot: int
     cycles_low: int
     cycles_high: int
+    counted: int
+    """A bit for each of the events that has a true count."""
+
+    events: tuple[int, ...]
+
+    @property
+    def counts(self) -> dict[str, int]:
+        events = {name: self.events[n] for n, name in enumerate(_EVENTS) if self.counted >> n & 1}
+        return {"cycles": self.cycles_high << 32 | self.cycles_low, **events}
 
 
 class Monitor:
@@ -72,12 +92,15 @@ class Monitor:
     patience_s = 10.0
     """How long a request may go unanswered. A link that is known to be slow gets longer."""
 
+    longest_poll_gap_s = 0.1
+
     def __init__(self, port: SerialBase, label: str, check_alive: Callable[[], None] = lambda: None) -> None:
         self.label = label
         self.payload_sent = self.payload_received = 0
         """Bytes of memory written and read, each counted once."""
 
-        self._link = Link(port, label, check_alive)
+        self._link, self._check_alive = Link(port, label, check_alive), check_alive
+        self._data_file = port.data if isinstance(port, SemihostedPort) else None
         self._npu_base = 0
 
     @property
@@ -103,16 +126,32 @@ class Monitor:
 
     def write(self, address: int, data: bytes) -> None:
         def write_piece(offset: int, size: int) -> None:
-            payload = _words(address + offset) + data[offset : offset + size]
-            self._ask(Command.WRITE, payload, doing, data_size=size)
+            piece = data[offset : offset + size]
+            if self._data_file:
+                with self._file_errors():
+                    self._data_file.write_bytes(piece)
+                self._ask(Command.LOAD, _words(address + offset, size), doing)
+            else:
+                self._ask(Command.WRITE, _words(address + offset) + piece, doing, data_size=size)
             self.payload_sent += size
 
         doing = self._describe("writing", address, len(data))
         self._transfer("sending", len(data), write_piece)
 
+    def ensure(self, address: int, data: bytes) -> None:
+        """Write what may be there already. Asking holds across resets and other users, as no record would."""
+        # A simulator reads a file faster than its CPU computes anything.
+        if self._data_file or self.checksum(address, len(data)) != zlib.crc32(data):
+            self.write(address, data)
+
     def read(self, address: int, size: int) -> bytes:
         def read_piece(offset: int, size: int) -> None:
-            piece = self._ask(Command.READ, _words(address + offset, size), doing, data_size=size)
+            if self._data_file:
+                self._ask(Command.STORE, _words(address + offset, size), doing)
+                with self._file_errors():
+                    piece = self._data_file.read_bytes()
+            else:
+                piece = self._ask(Command.READ, _words(address + offset, size), doing, data_size=size)
             data.extend(self._sized(piece, size))
             self.payload_received += size
 
@@ -123,6 +162,9 @@ class Monitor:
 
     def fill(self, address: int, size: int, byte: int) -> None:
         doing = self._describe("filling", address, size)
+        if self._data_file:
+            self.write(address, bytes([byte]) * size)
+            return
         for start, length in _work_pieces(address, size):
             self._ask(Command.FILL, _words(start, length, byte), doing, work=length // _WORK_PER_COST)
 
@@ -137,18 +179,19 @@ class Monitor:
             (crc,) = self._unpack(answer, 1)
         return crc
 
-    def run(self, job: NpuJob, timeout_s: float) -> int:
-        """The NPU's cycles. A job that passes its deadline is stopped."""
+    def run(self, job: NpuJob, timeout_s: float) -> dict[str, int]:
+        """What the NPU has counted, by the names of `metrics`. A job that passes its deadline is stopped."""
         began = time.monotonic()
         deadline = began + timeout_s
         words = _words(job.stream_address, job.stream_size, job.qconfig, job.regioncfg, *job.bases)
         self._ask_about_job(Command.START_JOB, words, deadline)
         while (report := self._report(Command.POLL_JOB, deadline)).phase != _Phase.ENDED:
+            self._check_alive()  # QEMU's NPU is a process of its own
             now = time.monotonic()
             if now >= deadline:
                 report = self._report(Command.ABORT_JOB, deadline)
                 break
-            time.sleep(min((now - began) / 4, _LONGEST_POLL_GAP_S, deadline - now))
+            time.sleep(min((now - began) / 4, self.longest_poll_gap_s, deadline - now))
 
         where = f"STATUS {report.status:#010x}, at byte {report.qread} of {job.stream_size} of the stream"
         if report.phase == _Phase.RESETTING:
@@ -163,7 +206,7 @@ class Monitor:
             )
         if fault := describe_npu_fault(report.status, self.identity.npu_config):
             raise ProgramFault(f"{self.label}: NPU fault: {fault} ({where}).")
-        return report.cycles_high << 32 | report.cycles_low
+        return report.counts
 
     def close(self) -> None:
         self._link.close()
@@ -172,7 +215,7 @@ class Monitor:
         with progress_bar(f"{self.label}: {verb}", size) as advance:
             offset = 0
             while offset < size:
-                length = min(size - offset, self._link.pacing.data_limit)
+                length = min(size - offset, _FILE_PIECE if self._data_file else self._link.pacing.data_limit)
                 try:
                     move_piece(offset, length)
                 except FrameTooLong:
@@ -180,8 +223,16 @@ class Monitor:
                 offset += length
                 advance(length)
 
+    @contextmanager
+    def _file_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise DeviceError(f"{self.label}: cannot use the link's file: {error}. {_FILE_CURE}.") from error
+
     def _report(self, command: Command, deadline: float) -> _Report:
-        return _Report(*self._unpack(self._ask_about_job(command, b"", deadline), len(_Report._fields)))
+        words = self._unpack(self._ask_about_job(command, b"", deadline), 7 + len(_EVENTS))
+        return _Report._make([*words[:7], words[7:]])
 
     def _ask_about_job(self, command: Command, payload: bytes, deadline: float) -> bytes:
         # A simulator may stop its CPU for as long as it computes the NPU's job.
@@ -220,6 +271,8 @@ class Monitor:
                     f"no Ethos-U55, U65 or U85 is there (ID {self.identity.npu_id:#010x}, "
                     f"CONFIG {self.identity.npu_config:#010x})"
                 )
+            case Status.NO_FILE:
+                cause = f"the simulator cannot read or write the link's file. {_FILE_CURE}"
             case _:
                 cause = f"the firmware refused the request as malformed (status {reply.code})"
         raise DeviceError(f"{self.label}, while {doing}: {cause}.")

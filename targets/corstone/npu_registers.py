@@ -1,4 +1,4 @@
-"""The registers of an Ethos-U55, U65 or U85, in front of the functional model.
+"""The registers of an Ethos-U55, U65 or U85, in front of the functional model. There are no counters.
 
 Stricter than the hardware: it takes only the order of writes that Arm's core driver uses, so that firmware
 which passes here has not relied on luck. The model can end its process, so keep this out of pytest's.
@@ -29,8 +29,6 @@ RUNNING, IRQ, BUS_FAULT, IN_RESET, PARSE_ERROR, END_OF_STREAM = (1 << bit for bi
 START, CLEAR_IRQ, ALLOW_GATING = 0x1, 0x2, 0xC
 SECURE_AND_PRIVILEGED = 1
 
-_PMCR, _PMCNTENSET, _PMCNTENCLR, _PMCCNTR, _PMU_END = 0x180, 0x184, 0x188, 0x1A0, 0x400
-_CYCLE_COUNTER = 1 << 31
 _COMMAND_CHANNEL, _IFM_CHANNEL, _OFM_CHANNEL = 0, 1, 8
 _REGIONS = 8
 _ALIGNMENT = 16
@@ -41,9 +39,6 @@ _CONFIGS = {
     "u65": {256: 0x1000_3008, 512: 0x1000_6009},
     "u85": {128: 0x2000_0117, 256: 0x2000_0118, 512: 0x2000_1119, 1024: 0x2000_251A, 2048: 0x2000_261B},
 }
-
-Runner = Callable[[bytes, Memory], None]
-"""Carries out a command stream, or raises a StreamError."""
 
 
 class SequenceError(DeviceError):
@@ -57,9 +52,7 @@ class NpuRegisters:
         self, npu: Npu, system: System, memory: Mapping[Bank, Array], log: Callable[[str], None]
     ) -> None:
         self.npu = npu
-        self.runner: Runner = lambda stream, regions: run_stream(stream, npu, regions)
         self._system, self._memory, self._log = system, memory, log
-        self._pmu = 0x1000 if npu.family == "u85" else 0
 
         limits = [AXI_LIMIT + 4 * index for index in range(4)]
         if npu.family == "u85":
@@ -90,8 +83,6 @@ class NpuRegisters:
             self._status &= ~IN_RESET  # a reset lasts until it has been seen
             return status
         self._check_out_of_reset(offset)
-        if offset - self._pmu in (_PMCCNTR, _PMCCNTR + 4):
-            return self._cycles >> 8 * (offset - self._pmu - _PMCCNTR) & 0xFFFF_FFFF
         return self._values.get(offset, 0)
 
     def write(self, offset: int, value: int) -> None:
@@ -101,25 +92,21 @@ class NpuRegisters:
         self._check_out_of_reset(offset)
         if offset == CMD:
             self._command(value)
-        elif _PMCR <= offset - self._pmu < _PMU_END:
-            self._write_pmu(offset - self._pmu, value)
         else:
             self._take_step(offset)
             self._values[offset] = value
 
-    def finish(self, cycles: int = 0) -> None:
-        """Run the started job. The model has no timing, so the caller says what the cycle counter gains."""
+    def finish(self) -> None:
+        """Run the started job."""
         bus = _Bus(self.npu, self._system, self._memory, self._values)
         try:
-            self.runner(bus.fetch_stream(), bus)
+            run_stream(bus.fetch_stream(), self.npu, bus)
         except StreamError as error:
             self._log(f"{self.npu.name}: {error}")
             place = re.search(r"at offset (\d+)", str(error))
             self.stop(bus.fault or PARSE_ERROR, int(place[1]) if place else 0)
         else:
             self.stop(END_OF_STREAM, self._values[QSIZE])
-        if self._values.get(self._pmu + _PMCR, 0) & 1 and self._counters & _CYCLE_COUNTER:
-            self._cycles += cycles
 
     def stop(self, status: int, stream_offset: int = 0) -> None:
         """End the started job with these bits of STATUS."""
@@ -132,7 +119,6 @@ class NpuRegisters:
         self._status = IN_RESET
         self._written: set[int] = set()
         self._ready = True
-        self._counters = self._cycles = 0
 
     def _check_out_of_reset(self, offset: int) -> None:
         if self._status & IN_RESET:
@@ -181,18 +167,6 @@ class NpuRegisters:
             raise SequenceError(f"QSIZE is {self._values[QSIZE]}, which is no whole number of words")
         self._ready = False
         self._status = RUNNING
-
-    def _write_pmu(self, offset: int, value: int) -> None:
-        if offset == _PMCNTENSET:
-            self._counters |= value
-        elif offset == _PMCNTENCLR:
-            self._counters &= ~value
-        elif offset == _PMCR:
-            self._values[self._pmu + _PMCR] = value & 1
-            if value & 4:
-                self._cycles = 0
-        else:
-            self._values[self._pmu + offset] = value
 
 
 class _Bus(Memory):

@@ -1,10 +1,12 @@
 """A simulator's process: its output is kept, and neither it nor its children outlive hilt's."""
 
+import os
 import re
 import signal
 import subprocess
 import sys
 import threading
+import tty
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -20,15 +22,16 @@ _STOP_WAIT_S = 12
 class Log:
     """The latest output of a device's processes."""
 
-    def __init__(self) -> None:
+    def __init__(self, kept_bytes: int = _KEPT_BYTES) -> None:
+        self._kept_bytes = kept_bytes
         self._lock = threading.Lock()
         self._untaken = b""
         self._dropped = 0
 
     def add(self, data: bytes) -> None:
         with self._lock:
-            self._dropped += max(0, len(self._untaken) + len(data) - _KEPT_BYTES)
-            self._untaken = (self._untaken + data)[-_KEPT_BYTES:]
+            self._dropped += max(0, len(self._untaken) + len(data) - self._kept_bytes)
+            self._untaken = (self._untaken + data)[-self._kept_bytes :]
 
     def take(self) -> str:
         with self._lock:
@@ -46,21 +49,36 @@ class Process:
         *,
         environment: Mapping[str, str] | None = None,
         descriptors: Sequence[int] = (),
+        stdin: int | None = None,
+        own_folder: Path | None = None,
+        cwd: Path | None = None,
     ) -> None:
+        """`own_folder` is removed when the process has ended, even if hilt's was killed."""
         self._log = log
         self._first = self._last = b""
         self._output_ended = False
         self._printed = threading.Condition()
-        self._supervisor = subprocess.Popen(
-            [sys.executable, "-I", "-S", str(_SUPERVISOR), *command],
-            bufsize=0,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            env=environment,
-            pass_fds=descriptors,
-            start_new_session=True,  # a signal to pytest's whole group must leave the supervisor its work
-        )
+        settings = [str(subprocess.DEVNULL if stdin is None else stdin), str(own_folder or "")]
+        # A terminal, since on a pipe the C library would hold an FVP's lines back.
+        self._output, terminal = os.openpty()
+        try:
+            tty.setraw(terminal)
+            self._supervisor = subprocess.Popen(
+                [sys.executable, "-I", "-S", str(_SUPERVISOR), *settings, *command],
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=terminal,
+                stderr=terminal,
+                env={**(os.environ if environment is None else environment), "NO_COLOR": "1"},
+                cwd=cwd,
+                pass_fds=[*descriptors] if stdin is None else [*descriptors, stdin],
+                start_new_session=True,  # a signal to pytest's whole group must leave the supervisor its work
+            )
+        except BaseException:
+            os.close(self._output)
+            raise
+        finally:
+            os.close(terminal)
         self._reader = threading.Thread(target=self._read, name="hilt simulator log", daemon=True)
         self._reader.start()
 
@@ -78,6 +96,10 @@ class Process:
             return None
         self._reader.join(1)
         return f"exited with status {status}" if status >= 0 else f"crashed ({signal.strsignal(-status)})"
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self._supervisor.returncode)
 
     def last_lines(self) -> list[str]:
         lines = whole_words(
@@ -100,10 +122,12 @@ class Process:
         self._reader.join(1)
 
     def _read(self) -> None:
-        assert self._supervisor.stdout is not None
-        with self._supervisor.stdout as output:
+        with os.fdopen(self._output, "rb", buffering=0) as output:
             while not self._output_ended:
-                data = output.read(_KEPT_BYTES)
+                try:
+                    data = output.read(_KEPT_BYTES)
+                except OSError:  # which is how a terminal ends
+                    data = b""
                 self._log.add(data)
                 with self._printed:
                     self._first += data[: _KEPT_BYTES - len(self._first)]

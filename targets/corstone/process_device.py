@@ -1,24 +1,27 @@
-"""What QEMU and an FVP have in common: hilt starts them, and reaches UART0 over TCP on loopback."""
+"""What QEMU and an FVP have in common: hilt starts them, and reaches them by semihosting or UART0."""
 
 import os
 import shutil
+import tempfile
 import time
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hilt.passes.errors import ConfigError
 
 from ..errors import DeviceError
-from ..redaction import Redactor
 from .device import Device
 from .process import Log, Process
+from .systems import System
 
 if TYPE_CHECKING:
     from serial import SerialBase
 
+    from ..lab_entries import SimulatorEntry
     from .monitor import Monitor
 
 _EXIT_WAIT_S = 2.0
@@ -37,12 +40,22 @@ def named_executable(name: str, what: str) -> Path:
     raise ConfigError(f"the lab file's {what}, {name}, {problem}. Correct `executable`, or leave it out.")
 
 
+@dataclass(frozen=True)
+class Semihosting:
+    folder: Path
+    stdin: int
+    """The simulator's."""
+
+    port: "SerialBase"
+
+
 class SimulatorDevice(Device):
     start_timeout_s = 60.0
     """For each of the simulator's start and the firmware's first answer."""
 
-    def __init__(self, label: str, redactor: Redactor) -> None:
-        self.label, self.redactor = label, redactor
+    def __init__(self, label: str, entry: "SimulatorEntry") -> None:
+        self.label, self.redactor = label, entry.redactor
+        self._is_semihosted = entry.link == "semihosting"
         self._log = Log()
         self._held = ExitStack()
         self._processes: dict[str, Process] = {}
@@ -105,6 +118,9 @@ class SimulatorDevice(Device):
     def _explain_ending(self, lines: list[str]) -> str:
         return ""
 
+    def _linked(self, system: System) -> System:
+        return replace(system, name=f"{system.name}-semihosted", uart=None) if self._is_semihosted else system
+
     def _launch(
         self,
         name: str,
@@ -112,11 +128,32 @@ class SimulatorDevice(Device):
         *,
         environment: Mapping[str, str] | None = None,
         descriptors: Sequence[int] = (),
+        semihosting: Semihosting | None = None,
+        cwd: Path | None = None,
     ) -> Process:
-        process = Process(command, self._log, environment=environment, descriptors=descriptors)
+        process = Process(
+            command,
+            self._log,
+            environment=environment,
+            descriptors=descriptors,
+            stdin=semihosting.stdin if semihosting else None,
+            own_folder=semihosting.folder if semihosting else None,
+            cwd=cwd,
+        )
         self._held.callback(process.stop)
         self._processes[name] = process
         return process
+
+    def _open_semihosting(self) -> Semihosting:
+        from .semihosting import SemihostedPort
+
+        folder = Path(self._held.enter_context(tempfile.TemporaryDirectory(prefix="hilt-link-")))
+        stdin, console = os.pipe()
+        for end in (stdin, console):
+            self._held.callback(os.close, end)
+        port = SemihostedPort(folder, console)
+        self._held.callback(port.close)
+        return Semihosting(folder, stdin, port)
 
     def _open_port(self, number: int) -> "SerialBase":
         from .ports import open_port
@@ -126,7 +163,15 @@ class SimulatorDevice(Device):
         return port
 
     def _greet(self, monitor: "Monitor", build: str, npu_base: int | None = None) -> "Monitor":
-        found = monitor.greet(self.start_timeout_s, npu_base).build
+        from .monitor import Silent
+
+        try:
+            found = monitor.greet(self.start_timeout_s, npu_base).build
+        except Silent as error:
+            other = "uart" if self._is_semihosted else "semihosting"
+            cause, newline, logs = str(error).partition("\n")
+            error.args = (f'{cause} Try link = "{other}" in the lab file.{newline}{logs}',)
+            raise
         if found != build:
             raise DeviceError(
                 f"{self.label} answers as firmware build {found}, but was started with {build}."

@@ -33,7 +33,7 @@ class SimulatorMonitor(Monitor):
         with self._exchanging():
             return super().checksum(address, size)
 
-    def run(self, job: NpuJob, timeout_s: float) -> int:
+    def run(self, job: NpuJob, timeout_s: float) -> dict[str, int]:
         with self._exchanging():
             return super().run(job, timeout_s)
 

@@ -2,12 +2,16 @@
 
 Stdin closes however hilt's process ends, SIGKILL included. The script exits as the command did. A byte on
 stdin is the number of a signal for the command.
+
+Its arguments are the command's stdin as `subprocess` takes it, a folder to remove at the end or "", and
+the command.
 """
 
 import ctypes
 import os
 import resource
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -25,7 +29,7 @@ def _prctl(option: int, value: int) -> None:
         ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value))
 
 
-def _supervise(command: list[str]) -> int:
+def _supervise(stdin: int, command: list[str]) -> int:
     parent = os.getppid()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # no core files in the user's project
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # orphans come here, even those that left the process group
@@ -37,7 +41,7 @@ def _supervise(command: list[str]) -> int:
     try:
         child = subprocess.Popen(
             command,
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             close_fds=False,
             process_group=0,
             preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
@@ -80,7 +84,11 @@ def _kill_orphans() -> None:
 
 
 if __name__ == "__main__":
-    status = _supervise(sys.argv[1:])
+    try:
+        status = _supervise(int(sys.argv[1]), sys.argv[3:])
+    finally:
+        if sys.argv[2]:
+            shutil.rmtree(sys.argv[2], ignore_errors=True)
     if status < 0:
         with suppress(OSError):  # SIGKILL has no handler to undo
             signal.signal(-status, signal.SIG_DFL)

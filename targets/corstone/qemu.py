@@ -16,6 +16,8 @@ from .qemu_memory import NPU_PAGE, SIZE, SYSTEM
 from .systems import CORSTONE_300
 
 if TYPE_CHECKING:
+    from serial import SerialBase
+
     from ..lab_entries import QemuEntry
     from .monitor import Monitor
 
@@ -32,26 +34,25 @@ def find_qemu(entry: "QemuEntry") -> Path:
 
 
 class QemuDevice(SimulatorDevice):
-    system = SYSTEM
     counts_cycles = False
     runs_npu_model = True
 
     def __init__(self, label: str, npu: Npu, entry: "QemuEntry") -> None:
-        super().__init__(label, entry.redactor)
-        self._npu, self._entry = npu, entry
+        super().__init__(label, entry)
+        self._npu, self._entry, self.system = npu, entry, self._linked(SYSTEM)
 
     def _start(self) -> "Monitor":
         from .firmware.build import build_firmware
         from .qemu_monitor import QemuMonitor
 
         executable = find_qemu(self._entry)
-        firmware = build_firmware(CORSTONE_300)
+        firmware = build_firmware(self._linked(CORSTONE_300))
         # Sparse, and without a name, so that nothing can leave it behind.
         memory = self._held.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         memory.truncate(SIZE)
         npu = self._start_npu(memory.fileno())
         qemu, port = self._start_qemu(executable, firmware.elf, memory.fileno())
-        monitor = QemuMonitor(self._open_port(port), self, qemu, memory.fileno(), npu)
+        monitor = QemuMonitor(port, self, qemu, npu)
         monitor.prepare_npu()  # the greeting reads its ID
         return self._greet(monitor, firmware.build, NPU_PAGE)
 
@@ -68,19 +69,24 @@ class QemuDevice(SimulatorDevice):
             )
         return ours
 
-    def _start_qemu(self, executable: Path, elf: Path, memory: int) -> tuple[Process, int]:
-        """With UART0's port. It gets a socket that listens already, so nothing can take the port first."""
+    def _start_qemu(self, executable: Path, elf: Path, memory: int) -> tuple[Process, "SerialBase"]:
+        command = [
+            str(executable),
+            "-kernel",
+            str(elf.absolute()),
+            "-machine",
+            "mps3-an547,memory-backend=ddr",
+        ]
+        command += ["-object", f"memory-backend-file,id=ddr,size={SIZE},mem-path=/dev/fd/{memory},share=on"]
+        command += ["-nic", "none", "-display", "none", "-monitor", "none"]
+        if self._is_semihosted:
+            link = self._open_semihosting()
+            command += ["-serial", "null", "-semihosting-config", "enable=on,target=native"]
+            qemu = self._launch("QEMU", command, descriptors=[memory], semihosting=link, cwd=link.folder)
+            return qemu, link.port
+        # It gets a socket that listens already, so nothing can take the port first.
         with socket.create_server(("127.0.0.1", 0)) as uart:
-            options = {
-                "-machine": "mps3-an547,memory-backend=ddr",
-                "-object": f"memory-backend-file,id=ddr,size={SIZE},mem-path=/dev/fd/{memory},share=on",
-                "-chardev": f"socket,id=uart0,fd={uart.fileno()},server=on,wait=off,nodelay=on",
-                "-serial": "chardev:uart0",
-                "-nic": "none",
-                "-display": "none",
-                "-monitor": "none",
-                "-kernel": str(elf),
-            }
-            command = [str(executable), *(word for option in options.items() for word in option)]
+            command += ["-chardev", f"socket,id=uart0,fd={uart.fileno()},server=on,wait=off,nodelay=on"]
+            command += ["-serial", "chardev:uart0"]
             qemu = self._launch("QEMU", command, descriptors=[memory, uart.fileno()])
-            return qemu, int(uart.getsockname()[1])
+            return qemu, self._open_port(uart.getsockname()[1])

@@ -1,9 +1,7 @@
-"""The firmware's commands on QEMU, where the host shares DDR with the guest and must wake the NPU."""
+"""The firmware's commands on QEMU, where the host must wake the NPU."""
 
-import os
 import signal
 import socket
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,36 +12,14 @@ from .monitor import NpuJob
 from .process import Process
 from .process_device import SimulatorDevice
 from .process_monitor import SimulatorMonitor
-from .qemu_memory import offset_of
-from .systems import CORSTONE_300
-
-_LONGEST_WRITE_ON_THE_UART = 8 * 1024
 
 
 class QemuMonitor(SimulatorMonitor):
-    def __init__(
-        self, port: SerialBase, device: SimulatorDevice, qemu: Process, memory: int, npu: socket.socket
-    ) -> None:
+    def __init__(self, port: SerialBase, device: SimulatorDevice, qemu: Process, npu: socket.socket) -> None:
         super().__init__(port, device)
-        self._qemu, self._memory, self._npu = qemu, memory, npu
+        self._qemu, self._npu = qemu, npu
 
-    def write(self, address: int, data: bytes) -> None:
-        """QEMU's UART would take minutes over a network's weights, so long writes go straight to DDR."""
-        ddr = CORSTONE_300.ddr
-        if len(data) <= _LONGEST_WRITE_ON_THE_UART or not 0 <= address - ddr.base <= ddr.size - len(data):
-            super().write(address, data)
-            return
-        self.checksum(address, 1)  # the file is only open while QEMU answers
-        try:
-            os.pwrite(self._memory, data, offset_of(address))
-        except OSError as error:
-            raise DeviceError(
-                f"{self.label}: cannot write to its memory's temporary file: {error}"
-            ) from error
-        if self.checksum(address, len(data)) != zlib.crc32(data):
-            raise DeviceError(f"{self.label}: the firmware does not see what was written at {address:#010x}.")
-
-    def run(self, job: NpuJob, timeout_s: float) -> int:
+    def run(self, job: NpuJob, timeout_s: float) -> dict[str, int]:
         self.prepare_npu()
         return super().run(job, timeout_s)
 
@@ -60,10 +36,11 @@ class QemuMonitor(SimulatorMonitor):
 
     @contextmanager
     def _exchanging(self) -> Iterator[None]:
-        """Between commands QEMU is paused, or the firmware's polling would take a whole core."""
+        """Between commands QEMU is paused, or the firmware's polling of a UART would take a whole core."""
         self._qemu.send_signal(signal.SIGCONT)
         try:
             with self._device.explaining():
                 yield
         finally:
-            self._qemu.send_signal(signal.SIGSTOP)
+            if not self._data_file:
+                self._qemu.send_signal(signal.SIGSTOP)

@@ -5,7 +5,7 @@ when the firmware sets the start bit, what it has left in the page is handed to 
 """
 
 import mmap
-import select
+import selectors
 import socket
 
 import numpy as np
@@ -54,11 +54,12 @@ class _Page:
 def serve(family: str, macs: str, memory: str, announcements: str) -> None:
     """Takes a command line's words. Each byte that announces a job is sent back once the page is clean."""
     page = _Page(Npu(family, int(macs)), int(memory))
-    with socket.socket(fileno=int(announcements)) as host:
+    with socket.socket(fileno=int(announcements)) as host, selectors.DefaultSelector() as selector:
+        selector.register(host, selectors.EVENT_READ)
         while announcement := host.recv(1):
             page.clean()
             host.sendall(announcement)
-            while not select.select([host], [], [], _POLL_S)[0]:
+            while not selector.select(_POLL_S):
                 if page.started():
                     page.run()
                     break

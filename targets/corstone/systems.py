@@ -13,16 +13,23 @@ class Bank:
 
 
 @dataclass(frozen=True)
+class Uart:
+    base: int
+    clock_hz: int
+
+
+@dataclass(frozen=True)
 class System:
-    """One firmware image runs on each: Corstone-320's UART is not at the same place on FVP and board."""
+    """One firmware image runs on each."""
 
     name: str
     code: Bank
     """Where the CPU looks for its vector table at reset. The whole image goes there."""
 
     data: Bank
-    uart: int
-    uart_clock_hz: int
+    uart: Uart | None
+    """None if the firmware reaches the host through semihosting."""
+
     npu: int
     sram: Bank
     ddr: Bank
@@ -36,8 +43,7 @@ CORSTONE_300 = System(
     name="corstone-300",
     code=Bank("ITCM", 0x1000_0000, 512 * _KIB),
     data=Bank("DTCM", 0x3000_0000, 512 * _KIB),
-    uart=0x5930_3000,
-    uart_clock_hz=25_000_000,
+    uart=Uart(0x5930_3000, 25_000_000),
     npu=0x5810_2000,
     sram=Bank("SRAM", 0x3100_0000, 2 * _MIB),
     ddr=_DDR,
@@ -46,12 +52,12 @@ CORSTONE_320_FVP = System(
     name="corstone-320-fvp",
     code=Bank("boot ROM", 0x1100_0000, 64 * _KIB),
     data=Bank("DTCM", 0x3000_0000, 32 * _KIB),
-    uart=0x5820_3000,
-    uart_clock_hz=25_000_000,
+    uart=Uart(0x5930_3000, 25_000_000),
     npu=0x5000_4000,
     sram=Bank("SRAM", 0x3100_0000, 4 * _MIB),
     ddr=_DDR,
 )
-CORSTONE_320_MPS4 = replace(
-    CORSTONE_320_FVP, name="corstone-320-mps4", uart=0x5930_3000, uart_clock_hz=50_000_000
+CORSTONE_320_OLD_FVP = replace(
+    CORSTONE_320_FVP, name="corstone-320-fvp-11.27", uart=Uart(0x5820_3000, 25_000_000)
 )
+CORSTONE_320_MPS4 = replace(CORSTONE_320_FVP, name="corstone-320-mps4", uart=Uart(0x5930_3000, 50_000_000))

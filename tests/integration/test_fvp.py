@@ -6,14 +6,18 @@ import socket
 import subprocess
 import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from hilt.harness.cli import main
 from hilt.harness.target import connect
 from hilt.passes.errors import ConfigError
 from hilt.passes.frontends.load import load
-from hilt.targets.corstone.fvp import FvpDevice, find_fvp
+from hilt.targets.cache.settings import cache_folder
+from hilt.targets.corstone.fvp import FvpDevice
+from hilt.targets.corstone.fvp_install import find_fvp
 from hilt.targets.errors import DeviceError
 from hilt.targets.ethosu.npu import Npu
 from hilt.targets.lab_entries import FvpEntry
@@ -36,7 +40,7 @@ def fvps(tmp_path):
 def make_device(fvps):
     with ExitStack() as stack:
 
-        def make_device(npu=U55, **keys):
+        def make_device(npu=U55, fvps=fvps, **keys):
             device = FvpDevice("sim", npu, entry(executable=str(fvps.executable(npu.family)), **keys))
             stack.callback(device.disconnect)
             return device
@@ -48,7 +52,7 @@ def test_fast_by_default_and_cycles_on_request(fvps, make_device):
     fast, counting = make_device(), make_device(count_cycles=True)
     assert (fast.counts_cycles, counting.counts_cycles) == (False, True)
     fast.connect()
-    assert assert_copies(counting.connect(), counting.system) == fvp_stand_in.CYCLES
+    assert assert_copies(counting.connect(), counting.system)["cycles"] == fvp_stand_in.CYCLES
     assert ["ethosu.extra_args=--fast" in arguments for _, arguments in fvps.starts()] == [True, False]
     assert not make_device(count_cycles=True, parameters={"ethosu.extra_args": "--fast"}).counts_cycles
 
@@ -56,7 +60,7 @@ def test_fast_by_default_and_cycles_on_request(fvps, make_device):
 def test_port_comes_from_the_start_up_line(make_device):
     with socket.create_server(("127.0.0.1", 0)) as busy:
         port = busy.getsockname()[1]
-        device = make_device(parameters={"mps3_board.telnetterminal0.start_port": port})
+        device = make_device(link="uart", parameters={"mps3_board.telnetterminal0.start_port": port})
         assert_copies(device.connect(), device.system)
     assert int(re.search(r"telnetterminal0: .* port (\d+)", device.take_log())[1]) > port
 
@@ -71,17 +75,21 @@ def test_port_comes_from_the_start_up_line(make_device):
     ],
 )
 def test_parameter_that_breaks_it_is_reported_with_the_log(make_device, parameters, complaint):
-    device = make_device(parameters=parameters)
+    device = make_device(link="uart", parameters=parameters)
     with pytest.raises(DeviceError, match=f"(?s){complaint}"):
         assert_copies(device.connect(), device.system)
 
 
 @pytest.mark.parametrize(
-    ("how", "complaint"),
-    [("hang_at_start", "did not answer HELLO.*Ethos-U rev"), ("never_listen", "did not name UART0's port")],
+    ("link", "how", "complaint"),
+    [
+        ("semihosting", "hang_at_start", 'did not answer HELLO.*Try link = "uart".*Ethos-U rev'),
+        ("uart", "hang_at_start", 'did not answer HELLO.*Try link = "semihosting".*Ethos-U rev'),
+        ("uart", "never_listen", "did not name UART0's port"),
+    ],
 )
-def test_banner_then_a_child_and_a_hang(fvps, make_device, how, complaint):
-    device, others = make_device(), descendants(os.getpid())
+def test_banner_then_a_child_and_a_hang(fvps, make_device, link, how, complaint):
+    device, others = make_device(link=link), descendants(os.getpid())
     device.start_timeout_s = 2
     fvps.misbehave(how)
     with pytest.raises(DeviceError, match=f"(?s){complaint}.*started child") as failure:
@@ -138,8 +146,95 @@ def test_u85_stand_in_replays_nothing_for_another_input(test_data, fvps, tmp_pat
         target.run(model, np.zeros(port.shape, port.device_dtype))
 
 
-def test_corstone_320_gets_its_own_libpython(fvps, make_device, monkeypatch):
-    libraries = fvps.folder.parents[1] / "python" / "lib"
+def assert_holds(monitor, system):
+    data = bytes(range(256)) * 8
+    monitor.write(system.ddr.base + 4, data)
+    assert monitor.read(system.ddr.base, 4 + len(data)) == bytes.fromhex("cfdfdfdf") + data
+
+
+@pytest.mark.parametrize("link", ["semihosting", "uart"])
+@pytest.mark.parametrize("version", fvp_stand_in.VERSIONS)
+def test_corstone_320_answers_at_the_first_start(make_device, tmp_path, version, link):
+    fvps = fvp_stand_in.install_package(tmp_path / "package", version)
+    device = make_device(U85, fvps, link=link)
+    assert_holds(device.connect(), device.system)
+    assert len(fvps.starts()) == 1
+
+
+@pytest.mark.parametrize(
+    ("version", "reports", "starts"), [("11.27", "11.28.32", 3), ("11.32", "no number", 2)]
+)
+def test_both_uarts_are_tried_where_the_version_does_not_tell(
+    make_device, tmp_path, version, reports, starts
+):
+    fvps = fvp_stand_in.install(tmp_path / "other", version=version, reports=reports)
+    device = make_device(U85, fvps, link="uart")
+    device.start_timeout_s = 8
+    for _ in range(2):
+        assert_holds(device.connect(), device.system)
+    assert len(fvps.starts()) == starts
+
+
+def test_console_that_never_blocks(fvps, make_device):
+    fvps.misbehave("console_never_blocks")
+    device = make_device()
+    monitor = device.connect()
+    for _ in range(5):
+        assert_copies(monitor, device.system)
+
+
+def test_the_firmwares_folder_is_private_and_cannot_be_moved(fvps, make_device, tmp_path):
+    device = make_device()
+    assert_copies(device.connect(), device.system)
+    (folder,) = (Path(word.partition("=")[2]) for word in fvps.starts()[0][1] if "semihosting-cwd" in word)
+    assert folder.stat().st_mode & 0o777 == 0o700
+    assert {path.name for path in folder.iterdir()} == {"request", "reply", "data"}
+    device.disconnect()
+    assert not folder.exists()
+    with pytest.raises(ConfigError, match=r"remove cpu0\.semihosting-cwd"):
+        make_device(parameters={"cpu0.semihosting-cwd": str(tmp_path)}).connect()
+
+
+@pytest.mark.parametrize(
+    ("without", "keys", "status", "finding"),
+    [
+        ((), {}, 0, "Fast Models 11.32.23, which has all the parameters"),
+        (("cpu0.semihosting-cwd",), {}, 4, 'lacks cpu0.semihosting-cwd, which hilt sets.*link = "uart"'),
+        (("cpu0.semihosting-cwd",), {"link": "uart"}, 0, "has all the parameters"),
+        (
+            ("ethosu.num_macs", "ethosu.extra_args"),
+            {},
+            4,
+            "lacks ethosu.extra_args, ethosu.num_macs.*right FVP",
+        ),
+    ],
+)
+def test_doctor_names_the_version_and_what_is_missing(tmp_path, capsys, without, keys, status, finding):
+    fvps = fvp_stand_in.install(tmp_path / "bin", version="11.32", without=without)
+    lab = write_lab(tmp_path, "corstone-300", "fvp", executable=str(fvps.executable("u55")), **keys)
+    assert main(["doctor", "--lab", str(lab), "--target", "sim"]) == status
+    assert re.search(finding, capsys.readouterr().out)
+
+
+def test_a_misspelt_parameter_and_an_fvp_that_cannot_answer(fvps, make_device):
+    with pytest.raises(
+        ConfigError, match=r"11\.27\.42 lacks ethosu\.macs; correct the lab file's `parameters`"
+    ):
+        make_device(parameters={"ethosu.macs": 128}).examine()
+    fvps.executable("u55").write_text("#!/bin/sh\necho 'no licence'; exit 3\n")
+    with pytest.raises(DeviceError, match=r"--version` exited with status 3\.\s+no licence"):
+        make_device().examine()
+
+
+@pytest.mark.parametrize("version", fvp_stand_in.VERSIONS)
+def test_each_layout_is_found_and_gets_its_own_libpython(tmp_path, monkeypatch, version):
+    def make_device(npu):
+        return FvpDevice("sim", npu, entry())
+
+    monkeypatch.setenv("HILT_CACHE_DIR", str(cache_folder()))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    fvps = fvp_stand_in.install_package(tmp_path / "FVP_Corstone_SSE-320", version)
+    libraries = tmp_path / "FVP_Corstone_SSE-320" / "python" / "lib"
     fvps.executable("u85").write_text(
         '#!/bin/sh\necho "[$LD_LIBRARY_PATH] libpython3.9.so.1.0: cannot open shared object file"; exit 127\n'
     )

@@ -1,10 +1,14 @@
 """What holds on both simulators. The FVP is the stand-in."""
 
 import os
+import random
+import resource
 import signal
 import subprocess
 import sys
 import time
+import zlib
+from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
@@ -47,16 +51,16 @@ def engine(request):
     return request.param
 
 
-def make_device(engine):
+def make_device(engine, link="semihosting"):
     if engine == "qemu":
-        return QemuDevice("sim", U55, QemuEntry(platform="corstone-300", engine="qemu"))
-    return FvpDevice("sim", U55, FvpEntry(platform="corstone-300", engine="fvp"))
+        return QemuDevice("sim", U55, QemuEntry(platform="corstone-300", engine="qemu", link=link))
+    return FvpDevice("sim", U55, FvpEntry(platform="corstone-300", engine="fvp", link=link))
 
 
-@pytest.fixture(scope="module")
-def running(engine):
+@pytest.fixture(scope="module", params=["semihosting", "uart"])
+def running(engine, request):
     """One simulator for several tests, so each also shows that the one before has left it usable."""
-    device = make_device(engine)
+    device = make_device(engine, request.param)
     yield device, device.connect()
     device.disconnect()
 
@@ -92,6 +96,35 @@ def test_raw_stream(test_data, running):
 def test_all_byte_values_arrive_whole(running):
     device, monitor = running
     assert_copies(monitor, device.system)
+
+
+def test_long_transfers_take_few_requests_and_stay_in_the_banks(engine):
+    device, data = make_device(engine), random.Random(5).randbytes(2_500_001)
+    try:
+        monitor, start = device.connect(), device.system.ddr.base + 3
+        monitor.write(start, data)
+        monitor.fill(start + 7, 1_100_000, 0x04)
+        expected = data[:7] + b"\x04" * 1_100_000 + data[1_100_007:]
+        assert monitor.read(start, len(data)) == expected
+        assert monitor.bytes_sent + monitor.bytes_received < 1000
+        assert monitor.checksum(start, len(data)) == zlib.crc32(expected)
+        for call, argument in ((monitor.write, b"abcd"), (monitor.read, 4)):
+            with pytest.raises(DeviceError, match="outside SRAM"):
+                call(0x1000_0000, argument)  # where the firmware keeps the names of its files
+    finally:
+        device.disconnect()
+
+
+def test_with_many_open_files(engine):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    device = make_device(engine)
+    with ExitStack() as stack:
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, (soft, hard))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2048), hard))
+        for _ in range(1100):
+            stack.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+        stack.callback(device.disconnect)
+        assert_copies(device.connect(), device.system)
 
 
 def test_cpu_fault_is_decoded(running):

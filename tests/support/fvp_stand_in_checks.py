@@ -30,9 +30,9 @@ def assert_copies(monitor, system):
     """All 256 byte values go over the link, through the NPU and back."""
     monitor.write(system.ddr.base, bytes(range(256)))
     monitor.fill(system.sram.base, 256, 0)
-    cycles = monitor.run(copy_job(monitor, system), 30)
+    counts = monitor.run(copy_job(monitor, system), 30)
     assert monitor.read(system.sram.base, 256) == bytes(range(256))
-    return cycles
+    return counts
 
 
 def _processes():

@@ -1,13 +1,18 @@
-"""Counts the bytes of two inferences on a clean wire. `ci/bench-link` prints them."""
+"""The bytes of two inferences on a clean wire, and the speed of QEMU's links. `ci/bench-link` prints them."""
 
+import random
+import statistics
+import time
 from dataclasses import dataclass
 
 import numpy as np
 
 from hilt.targets.corstone.engine import CorstoneEngine
+from hilt.targets.corstone.qemu import QemuDevice
 from hilt.targets.corstone.systems import CORSTONE_300
 from hilt.targets.ethosu.npu import Npu
 from hilt.targets.ethosu.settings import default_settings
+from hilt.targets.lab_entries import QemuEntry
 from hilt.targets.tosa_reference import run_tosa
 from support.tosa_builder import Builder
 from support.tosa_cases import weighted
@@ -59,6 +64,30 @@ def measure():
         return infer(x), infer(~x), x.nbytes
 
 
+def speeds_on_qemu(link, size, repeats=3):
+    """The median bytes a second to the device, and from it."""
+    device = QemuDevice("QEMU", NPU, QemuEntry(platform="corstone-300", engine="qemu", link=link))
+    try:
+        monitor, seconds = device.connect(), []
+        for seed in range(repeats):
+            data, began = random.Random(seed).randbytes(size), time.perf_counter()
+            monitor.write(device.system.ddr.base, data)
+            written = time.perf_counter()
+            assert monitor.read(device.system.ddr.base, size) == data
+            seconds.append((written - began, time.perf_counter() - written))
+    finally:
+        device.disconnect()
+    return [size / statistics.median(each) for each in zip(*seconds, strict=True)]
+
+
+def print_speeds():
+    print("\n| Bytes | Direction | UART, kB/s | Semihosting, kB/s | Ratio |\n|---|---|---|---|---|")
+    for size in (16 << 10, 256 << 10):
+        speeds = zip(speeds_on_qemu("uart", size), speeds_on_qemu("semihosting", size), strict=True)
+        for direction, (slow, fast) in zip(("To the device", "From the device"), speeds, strict=True):
+            print(f"| {size:,} | {direction} | {slow / 1e3:,.0f} | {fast / 1e3:,.0f} | {fast / slow:,.0f} |")
+
+
 if __name__ == "__main__":
     first, second, input_size = measure()
     print(f"The input has {input_size:,} bytes.\n")
@@ -67,3 +96,4 @@ if __name__ == "__main__":
     for name, t in (("First", first), ("Second", second)):
         counts = f"{t.payload_sent:,} | {t.payload_received:,} | {t.wire_bytes:,}"
         print(f"| {name} | {counts} | {t.payload_share:.1%} | {t.seconds:.1f} s |")
+    print_speeds()

@@ -7,7 +7,7 @@ import math
 import re
 from collections import Counter
 
-from hilt.targets.ethosu.model import Memory, run_stream
+from hilt.targets.ethosu.model import Fault, Memory, run_stream
 from hilt.targets.ethosu.payload import StreamError
 
 # Product, ID after reset, bytes in a beat of its buses, offset of the PMU, and event counters.
@@ -133,7 +133,7 @@ class NpuStandIn:
         bus = _Bus(self.npu.family, self.words, self._memories)
         try:
             self.runner(bus.stream(), bus)
-        except StreamError as error:
+        except (Fault, StreamError) as error:
             self._log(f"{self.npu.name}: {error}")
             place = re.search(r"at offset (\d+)", str(error))
             self.stop(bus.status or 0x10, int(place[1]) if place else 0)
@@ -237,4 +237,4 @@ class _Bus(Memory):
         return self._fail(f"port {port} reaches no memory at {address:#x}")
 
     def _fail(self, reason):
-        raise StreamError(reason)
+        raise Fault(reason)

@@ -81,14 +81,14 @@ def _build_id(system: System) -> str:
 def definitions(system: System, build: str) -> list[str]:
     """The compiler's flags that tell the sources about the system."""
     numbers = {
-        "UART_BASE": system.uart,
-        "UART_CLOCK_HZ": system.uart_clock_hz,
         "NPU_BASE": system.npu,
         "SRAM_BASE": system.sram.base,
         "SRAM_SIZE": system.sram.size,
         "DDR_BASE": system.ddr.base,
         "DDR_SIZE": system.ddr.size,
     }
+    if system.uart:
+        numbers |= {"UART_BASE": system.uart.base, "UART_CLOCK_HZ": system.uart.clock_hz}
     texts = [f'-DBUILD_ID="{build}"', f'-DSYSTEM_NAME="{system.name}"']
     return texts + [f"-D{name}={value:#x}u" for name, value in numbers.items()]
 
@@ -100,7 +100,8 @@ def _compile(compiler: list[str], system: System, build: str, scratch: Path) -> 
         f"    DATA (rw) : ORIGIN = {system.data.base:#x}, LENGTH = {system.data.size:#x}\n"
         "}\n" + (_SOURCES / "firmware.ld").read_text(encoding="utf-8")
     )
-    sources = sorted(str(path) for path in _SOURCES.glob("*.c"))
+    other_link = "semihosting.c" if system.uart else "uart.c"
+    sources = sorted(str(path) for path in _SOURCES.glob("*.c") if path.name != other_link)
     flags = [
         *_FLAGS,
         *definitions(system, build),

@@ -2,6 +2,7 @@
 
 #include "bytes.h"
 #include "crc.h"
+#include "link.h"
 #include "npu.h"
 
 enum { JOB_WORDS = 4 }; /* Before the bases. */
@@ -83,6 +84,17 @@ static Status read_memory(const Frame *request, Answer *answer)
     return OK;
 }
 
+static Status move_file(const Frame *request, Answer *answer)
+{
+    if (request->size != 8)
+        return BAD_REQUEST;
+    uint32_t size = argument(request, 1);
+    uint8_t *at = memory(argument(request, 0), size);
+    if (!at)
+        return refuse_range(answer);
+    return (request->code == LOAD ? link_load(at, size) : link_store(at, size)) ? OK : NO_FILE;
+}
+
 static Status fill_memory(const Frame *request, Answer *answer)
 {
     if (request->size != 12)
@@ -132,6 +144,9 @@ static Status report_job(Answer *answer)
     answer_word(answer, report->prot);
     answer_word(answer, report->cycles_low);
     answer_word(answer, report->cycles_high);
+    answer_word(answer, report->counted);
+    for (uint32_t n = 0; n < NPU_EVENTS; n++)
+        answer_word(answer, report->events[n]);
     return OK;
 }
 
@@ -146,6 +161,9 @@ Status execute(const Frame *request, Answer *answer)
         return write_memory(request, answer);
     case READ:
         return read_memory(request, answer);
+    case LOAD:
+    case STORE:
+        return move_file(request, answer);
     case FILL:
         return fill_memory(request, answer);
     case CHECKSUM:
@@ -153,7 +171,8 @@ Status execute(const Frame *request, Answer *answer)
     case START_JOB:
         return start_job(request);
     case POLL_JOB:
-        npu_step(); /* A host that polls without a pause may leave no idle time. */
+        for (uint32_t steps = link_steps_per_poll; steps && npu_step(); steps--) {
+        }
         return report_job(answer);
     case ABORT_JOB:
         npu_abort();

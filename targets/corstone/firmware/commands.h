@@ -2,7 +2,7 @@
 #pragma once
 #include "frame.h"
 
-typedef enum { HELLO = 1, WRITE, READ, FILL, CHECKSUM, START_JOB, POLL_JOB, ABORT_JOB } Command;
+typedef enum { HELLO = 1, WRITE, READ, FILL, CHECKSUM, START_JOB, POLL_JOB, ABORT_JOB, LOAD, STORE } Command;
 
 typedef enum {
     OK,
@@ -13,6 +13,7 @@ typedef enum {
     OUT_OF_RANGE,
     NO_NPU,
     CPU_FAULT,
+    NO_FILE,
 } Status;
 
 typedef struct {

@@ -4,7 +4,7 @@
 
 #include "bytes.h"
 #include "crc.h"
-#include "uart.h"
+#include "link.h"
 
 enum {
     REQUEST_MARK = 0xA5,
@@ -83,9 +83,9 @@ static void send_stuffed(const uint8_t *data, const uint8_t *end)
         uint32_t block = 0;
         while (block < MAX_BLOCK && data + block < end && data[block])
             block++;
-        uart_put((uint8_t)(block + 1));
+        link_put((uint8_t)(block + 1));
         for (uint32_t i = 0; i < block; i++)
-            uart_put(*data++);
+            link_put(*data++);
         if (block == MAX_BLOCK)
             continue;
         if (data == end)
@@ -105,8 +105,9 @@ void frame_send(const Frame *reply)
         outgoing[HEADER_SIZE + i] = reply->payload[i];
     put32(outgoing + checked, crc32(0, outgoing, checked));
 
-    uart_put(0);
-    uart_put(REPLY_MARK);
+    link_put(0);
+    link_put(REPLY_MARK);
     send_stuffed(outgoing, outgoing + checked + CRC_SIZE);
-    uart_put(0);
+    link_put(0);
+    link_flush();
 }

@@ -3,7 +3,7 @@
 #include <stdint.h>
 
 enum {
-    PROTOCOL_VERSION = 1,
+    PROTOCOL_VERSION = 2,
     MAX_DATA = 4096,
     MAX_PAYLOAD = 4 + MAX_DATA, /* An address, then the data. */
 };

@@ -1,14 +1,14 @@
 #include "main.h"
 
 #include "crc.h"
+#include "link.h"
 #include "npu.h"
-#include "uart.h"
 
 static _Noreturn void serve(void)
 {
     for (;;) {
         uint8_t byte;
-        if (uart_take(&byte))
+        if (link_take(&byte))
             session_receive(byte);
         else
             npu_step();
@@ -17,13 +17,8 @@ static _Noreturn void serve(void)
 
 void boot(void)
 {
-    /* For a person at a terminal. Its final zero also tells a waiting host to ask again. */
-    static const char banner[] = "\r\nhilt firmware " BUILD_ID " for " SYSTEM_NAME "\r\n";
-
     crc_init();
-    uart_init();
-    for (uint32_t i = 0; i < sizeof banner; i++)
-        uart_put((uint8_t)banner[i]);
+    link_open("\r\nhilt firmware " BUILD_ID " for " SYSTEM_NAME "\r\n");
     serve();
 }
 

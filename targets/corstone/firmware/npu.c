@@ -28,7 +28,12 @@ enum {
     BASEP = 0x80,
     PMCR = 0x180,
     PMCNTENSET = 0x184,
+    PMOVSSET = 0x18C,
+    PMOVSCLR = 0x190,
     PMCCNTR = 0x1A0,
+    PMCCNTR_CFG = 0x1A8,
+    PMEVCNTR = 0x300,
+    PMEVTYPER = 0x380,
     U85_PMU_SHIFT = 0x1000,
 };
 
@@ -37,8 +42,12 @@ enum { RUNNING = 1, IRQ_RAISED = 2, BUS_FAULT = 4, IN_RESET = 8, PARSE_ERROR = 1
 enum { U55_U65_FAULTS = 0x194, U85_FAULTS = 0x314 };
 enum { START = 1, CLEAR_IRQ = 2, ALLOW_GATING = 0xC };
 enum { SECURE_PRIVILEGED = 1, PROT_LEVELS = 3 };
-enum { PMU_ENABLE = 1, PMU_ZERO_CYCLES = 4 };
+enum { PMU_ENABLE = 1, PMU_ZERO_EVENTS = 2, PMU_ZERO_CYCLES = 4 };
+enum { IDLE = 32, ACTIVE = 35, SRAM_READ = 130, SRAM_WRITE = 135, EXT_READ = 386, EXT_WRITE = 391 };
 enum { MAX_RESET_POLLS = 100000 };
+
+/* A U55 or U65 has counters for the first four. */
+static const uint16_t EVENTS[NPU_EVENTS] = {ACTIVE, SRAM_READ, SRAM_WRITE, EXT_READ, EXT_WRITE};
 
 static uint32_t base, product;
 static const NpuJob *job; /* Null when there is none to move on. */
@@ -92,14 +101,38 @@ static void set_up_buses(void)
     }
 }
 
+static uint32_t event_count(void)
+{
+    return product == U85 ? NPU_EVENTS : 4;
+}
+
+/* The counters keep their state only while the power is held on. */
+static void start_counters(void)
+{
+    uint32_t counters = 1u << 31 | ((1u << event_count()) - 1);
+    NPU(pmu(PMCR)) = PMU_ENABLE;
+    NPU(pmu(PMCCNTR_CFG)) = IDLE << 16 | ACTIVE; /* Or it would count the set-up and the polling too. */
+    for (uint32_t n = 0; n < event_count(); n++)
+        NPU(pmu(PMEVTYPER) + 4 * n) = EVENTS[n];
+    NPU(pmu(PMOVSCLR)) = counters;
+    NPU(pmu(PMCNTENSET)) = counters;
+    NPU(pmu(PMCR)) = PMU_ENABLE | PMU_ZERO_EVENTS | PMU_ZERO_CYCLES;
+}
+
+static void read_counters(void)
+{
+    report.cycles_low = NPU(pmu(PMCCNTR));
+    report.cycles_high = NPU(pmu(PMCCNTR) + 4) & 0xFFFF;
+    for (uint32_t n = 0; n < event_count(); n++)
+        report.events[n] = NPU(pmu(PMEVCNTR) + 4 * n);
+    report.counted = ~NPU(pmu(PMOVSSET)) & ((1u << event_count()) - 1);
+}
+
 static void launch(void)
 {
     set_up_buses();
     NPU(CMD) = 0; /* Holds clock and power on. */
-
-    NPU(pmu(PMCR)) = PMU_ENABLE;
-    NPU(pmu(PMCNTENSET)) = 1u << 31;
-    NPU(pmu(PMCR)) = PMU_ENABLE | PMU_ZERO_CYCLES;
+    start_counters();
 
     set_address(QBASE, job->stream_address);
     NPU(QSIZE) = job->stream_size;
@@ -126,8 +159,7 @@ static void finish(void)
     command(CLEAR_IRQ);
     report.status = NPU(STATUS);
     report.qread = NPU(QREAD);
-    report.cycles_low = NPU(pmu(PMCCNTR));
-    report.cycles_high = NPU(pmu(PMCCNTR) + 4) & 0xFFFF;
+    read_counters();
     report.phase = NPU_ENDED;
     job = 0;
     NPU(CMD) = ALLOW_GATING;
@@ -144,15 +176,15 @@ bool npu_start(const NpuJob *new_job)
         return false;
     job = new_job;
     report.phase = NPU_RESETTING;
-    report.status = report.qread = report.prot = report.cycles_low = report.cycles_high = 0;
+    report.status = report.qread = report.prot = report.cycles_low = report.cycles_high = report.counted = 0;
     NPU(RESET) = SECURE_PRIVILEGED;
     return true;
 }
 
-void npu_step(void)
+bool npu_step(void)
 {
     if (!job)
-        return;
+        return false;
     report.status = NPU(STATUS);
     if (report.phase == NPU_RUNNING) {
         if (report.status & IRQ_RAISED)
@@ -162,6 +194,7 @@ void npu_step(void)
         if ((report.prot & PROT_LEVELS) == SECURE_PRIVILEGED)
             launch();
     }
+    return true;
 }
 
 const NpuReport *npu_report(void)

@@ -3,7 +3,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { NPU_REGIONS = 8 };
+enum { NPU_REGIONS = 8, NPU_EVENTS = 5 };
 
 typedef struct {
     uint32_t stream_address, stream_size, qconfig, regioncfg;
@@ -15,6 +15,8 @@ typedef enum { NPU_IDLE, NPU_RESETTING, NPU_RUNNING, NPU_ENDED } NpuPhase;
 typedef struct {
     NpuPhase phase;
     uint32_t status, qread, prot, cycles_low, cycles_high;
+    uint32_t counted; /* A bit for each event that had a counter, and did not overflow it. */
+    uint32_t events[NPU_EVENTS];
 } NpuReport;
 
 void npu_attach(uint32_t base);
@@ -24,8 +26,8 @@ uint32_t npu_config(void);
 /* False if no known NPU is there. `job` must stay as it is until the job ends. */
 bool npu_start(const NpuJob *job);
 
-/* Moves the job on, in less time than the UART takes for a byte. */
-void npu_step(void);
+/* Moves the job on, in less time than the UART takes for a byte. False if there is none. */
+bool npu_step(void);
 const NpuReport *npu_report(void);
 
 /* Resets the NPU if it has a job. The report keeps the phase and registers that it was stopped in. */

@@ -4,6 +4,7 @@ Vela's weight decoder ends the process on damaged weights, so run streams in the
 """
 
 from .memory import Memory
+from .registers import Fault
 from .stream import CommandStream, run_stream
 
-__all__ = ["CommandStream", "Memory", "run_stream"]
+__all__ = ["CommandStream", "Fault", "Memory", "run_stream"]

@@ -5,22 +5,28 @@
 #define _GNU_SOURCE
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "crc.h"
 #include "frame.h"
+#include "link.h"
 #include "npu.h"
 #include "session.h"
-#include "uart.h"
 
 static NpuReport report;
 
-void uart_put(uint8_t byte) { putchar(byte); }
+const uint32_t link_steps_per_poll = 1;
+
+void link_put(uint8_t byte) { putchar(byte); }
+void link_flush(void) {}
+bool link_load(uint8_t *to, uint32_t size) { return memset(to, 1, size); }
+bool link_store(const uint8_t *from, uint32_t size) { return crc32(0, from, size) || true; }
 void npu_attach(uint32_t base) { (void)base; }
 uint32_t npu_id(void) { return 1; }
 uint32_t npu_config(void) { return 0; }
 bool npu_start(const NpuJob *job) { return job->base_count <= NPU_REGIONS; }
-void npu_step(void) {}
+bool npu_step(void) { return false; }
 const NpuReport *npu_report(void) { return &report; }
 void npu_abort(void) {}
 

@@ -13,7 +13,7 @@ from hilt.targets.corstone.firmware.build import build_firmware
 from hilt.targets.corstone.systems import CORSTONE_300, CORSTONE_320_FVP, CORSTONE_320_MPS4, Bank
 from hilt.targets.errors import ToolError
 from hilt.targets.ethosu.npu import Npu
-from support.corstone_maps import FVP_320_11_27, MPS3_AN552, MPS4_FI101
+from support.corstone_maps import FVP_320_11_32, MPS3_AN552, MPS4_FI101
 from support.unicorn_machine import Machine
 from support.wire import wired_device
 
@@ -26,7 +26,7 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("system", "hardware"),
-    [(CORSTONE_300, MPS3_AN552), (CORSTONE_320_FVP, FVP_320_11_27), (CORSTONE_320_MPS4, MPS4_FI101)],
+    [(CORSTONE_300, MPS3_AN552), (CORSTONE_320_FVP, FVP_320_11_32), (CORSTONE_320_MPS4, MPS4_FI101)],
 )
 def test_the_flat_image_boots_and_the_elf_enters_at_its_reset_vector(system, hardware):
     firmware = build_firmware(system)
@@ -45,7 +45,7 @@ def test_builds_may_race_and_then_need_no_compiler(cache, monkeypatch):
     monkeypatch.setenv("PATH", "")
     assert build_firmware(CORSTONE_300) == firmware
     with pytest.raises(ConfigError, match=r"pytest-hilt\[firmware\].*arm-none-eabi-gcc"):
-        build_firmware(replace(CORSTONE_300, uart_clock_hz=32_000_000))
+        build_firmware(replace(CORSTONE_300, uart=None))
 
 
 def test_a_failed_build_has_the_compilers_words_and_leaves_nothing(cache):

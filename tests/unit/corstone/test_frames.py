@@ -94,7 +94,7 @@ def fuzz(seed, mark):
 def test_a_frame_is_laid_out_as_documented():
     crc = zlib.crc32(bytes.fromhex("01 03 0201 78563412 110022")).to_bytes(4, "little")
     expected = bytes.fromhex("00 a5 0a 01 03 0201 78563412 11 06 22") + crc + b"\0"
-    assert encode(Frame(Command.READ, 0x0102, 0x1234_5678, b"\x11\0\x22"), REQUEST_MARK) == expected
+    assert encode(Frame(Command.READ, 0x0102, 0x1234_5678, b"\x11\0\x22", 1), REQUEST_MARK) == expected
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -123,7 +123,7 @@ def test_firmware_answers_any_request_and_stays_in_its_banks(on_host, seed):
     for sequence in range(1, 20_000):
         words = [(rng.choice(edges) + rng.randint(-2, 2)) % (1 << 32) for _ in range(14)]
         size = rng.choice([4, 8, 12, rng.randrange(57)])
-        requests.append(Frame(rng.randrange(10), sequence, 7, struct.pack("<14I", *words)[:size]))
+        requests.append(Frame(rng.randrange(12), sequence, 7, struct.pack("<14I", *words)[:size]))
     replies = on_host(b"".join(encode(request, REQUEST_MARK) for request in requests))
     assert [reply.sequence for reply in replies] == list(range(len(requests)))
     assert {reply.code for reply in replies} == {Status.OK, Status.BAD_REQUEST, Status.OUT_OF_RANGE}

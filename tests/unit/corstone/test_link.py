@@ -12,10 +12,16 @@ from hilt.targets.corstone.faults import describe_npu_fault
 from hilt.targets.corstone.firmware.build import build_firmware
 from hilt.targets.corstone.frames import REPLY_MARK, REQUEST_MARK, Command, Frame, Parser, Status, encode
 from hilt.targets.corstone.monitor import Monitor, NpuJob, Restarted, Silent
-from hilt.targets.corstone.systems import CORSTONE_300, CORSTONE_320_FVP, CORSTONE_320_MPS4
+from hilt.targets.corstone.systems import (
+    CORSTONE_300,
+    CORSTONE_320_FVP,
+    CORSTONE_320_MPS4,
+    CORSTONE_320_OLD_FVP,
+)
 from hilt.targets.errors import DeviceError
+from hilt.targets.ethosu.model.memory import Access
 from hilt.targets.ethosu.npu import Npu
-from support.corstone_maps import FVP_300, FVP_320_11_27, MPS3_AN552, MPS4_FI101
+from support.corstone_maps import FVP_300, FVP_320_11_27, FVP_320_11_32, MPS3_AN552, MPS4_FI101
 from support.wire import wired_device
 
 U55 = Npu("u55", 128)
@@ -44,7 +50,8 @@ def noise(size):
     [
         (CORSTONE_300, MPS3_AN552, U55, 0x1807),
         (CORSTONE_300, FVP_300, Npu("u65", 256), 0x1000_3008),
-        (CORSTONE_320_FVP, FVP_320_11_27, Npu("u85", 256), 0x2000_0118),
+        (CORSTONE_320_OLD_FVP, FVP_320_11_27, Npu("u85", 256), 0x2000_0118),
+        (CORSTONE_320_FVP, FVP_320_11_32, Npu("u85", 256), 0x2000_0118),
         (CORSTONE_320_MPS4, MPS4_FI101, Npu("u85", 1024), 0x2000_251A),
     ],
 )
@@ -53,7 +60,34 @@ def test_each_npu_is_identified_and_driven_in_the_drivers_order(attach, system, 
     assert (monitor.identity.build, monitor.identity.npu_config) == (build_firmware(system).build, config)
     wire.machine.npu.runner = lambda stream, memory: None
     wire.machine.cycles_per_job = 0x1234_5678_9ABC
-    assert [monitor.run(JOB, 5), monitor.run(JOB, 5)] == [0x1234_5678_9ABC] * 2
+    counts = monitor.run(JOB, 5)
+    assert counts["cycles"] == 0x1234_5678_9ABC
+    assert "active_cycles" not in counts  # its counter has 32 bits
+    assert monitor.run(JOB, 5) == counts
+
+
+@pytest.mark.parametrize(
+    ("system", "hardware", "npu", "beat"),
+    [
+        (CORSTONE_300, MPS3_AN552, U55, 8),
+        (CORSTONE_300, MPS3_AN552, Npu("u65", 256), 16),
+        (CORSTONE_320_MPS4, MPS4_FI101, Npu("u85", 1024), 16),
+    ],
+)
+def test_counts_are_the_jobs_alone(attach, system, hardware, npu, beat):
+    def move_bytes(stream, memory):
+        memory.read(Access(0, 0, (1600 - len(stream),)))
+        memory.read(Access(1, 0, (320,)))
+        memory.write(Access(1, 0, (4800,)), 1)
+        if npu.family == "u85":
+            memory.write(Access(0, 0, (64,)), 1)
+
+    monitor, wire = attach(system, npu, hardware=hardware)
+    wire.machine.npu.runner, wire.machine.cycles_per_job = move_bytes, 6000
+    moved = {"external_read": 1600, "sram_read": 320, "sram_write": 4800}
+    moved |= {"external_write": 64} if npu.family == "u85" else {}
+    beats = {f"{name}_beats": size // beat for name, size in moved.items()}
+    assert monitor.run(JOB, 5) == {"cycles": 6000, "active_cycles": 6000, **beats}
 
 
 @pytest.mark.parametrize("data", [bytes(range(256)) * 9, bytes(3000), b"\xff" * 3000, b""], ids=len)
@@ -152,7 +186,7 @@ def test_npu_trouble_is_decoded_and_the_next_job_runs(attach, behaviour, message
     assert wire.now < 6
     assert not wire.machine.npu.running
     wire.machine.npu_behaviour = "work"
-    assert monitor.run(JOB, 5) == wire.machine.cycles_per_job
+    assert monitor.run(JOB, 5)["cycles"] == wire.machine.cycles_per_job
 
 
 @pytest.mark.parametrize(

@@ -125,14 +125,3 @@ def test_unknown_command_is_a_parse_error_at_its_offset():
     assert bench.run() == 0x12
     assert bench.npu.read(0x18) == len(COPY)
     assert "unknown command 0x03ff" in bench.log[0]
-
-
-@pytest.mark.parametrize(("counters", "expected"), [(1 << 31, (7, 5)), (1, (0, 0))])
-def test_cycle_counter_counts_once_enabled(counters, expected):
-    bench = Bench()
-    bench.reset()
-    bench.npu.write(0x180, 1)
-    bench.npu.write(0x184, counters)
-    bench.start()
-    bench.npu.finish(cycles=5 << 32 | 7)
-    assert (bench.npu.read(0x1A0), bench.npu.read(0x1A4)) == expected
