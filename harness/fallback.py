@@ -186,8 +186,12 @@ class _Splitter:
 
 
 def _combined(metrics: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    """Segments run one after another, so they share their SRAM and all else adds up."""
+    """Segments run one after another, so they share their SRAM and all else adds up.
+
+    A figure that one of them lacks, such as a count that overflowed, is left out.
+    """
     return {
-        name: (max if name == "sram_bytes" else sum)(each.get(name, 0) for each in metrics)
+        name: (max if name == "sram_bytes" else sum)(each[name] for each in metrics)
         for name in dict.fromkeys(name for each in metrics for name in each)
+        if all(name in each for each in metrics)
     }

@@ -13,6 +13,7 @@ from hilt.harness.summary import Totals
 from hilt.passes.errors import Refusal
 from hilt.targets.engine import Engine
 from hilt.targets.registry import resolve
+from hilt.targets.tosa_reference import ReferenceEngine
 from support.graphs import model, normal, run, sqnr_db
 
 TARGETS = ["tosa-fp", "tosa-int", "corstone-300"]
@@ -63,6 +64,12 @@ def test_the_result_names_only_the_references_that_ran():
     result = connect("corstone-300").check(sandwich(), X, fallback="host")
     assert result.compared_with == ("the TOSA reference model", "ONNX Runtime")
     assert result.metrics["estimated_cycles"] > 0
+
+
+def test_a_count_that_one_segment_lacks_is_not_summed(monkeypatch):
+    counts, run = iter([{"cycles": 5, "active_cycles": 4}, {"cycles": 7}]), ReferenceEngine.run
+    monkeypatch.setattr(ReferenceEngine, "run", lambda *given: replace(run(*given), metrics=next(counts)))
+    assert connect("tosa-int").check(sandwich(), X, fallback="host").metrics == {"cycles": 12}
 
 
 def test_a_model_that_fits_is_not_split():
