@@ -64,3 +64,15 @@ install_programs() {
     "${as_root[@]}" apt-get update -qq
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
+
+# Makes a lab host's environment in build/, with that ONNX Runtime: install_old_onnxruntime 1.18.0.
+install_old_onnxruntime() {
+    local folder=build/onnxruntime-$1
+    [[ ! -e $folder/hilt-installed || ! -x $folder/bin/python ]] || return 0
+    echo "Installing ONNX Runtime $1 in $PWD/$folder"
+    venv_module venv --clear --without-pip "$folder"
+    # These versions cannot use NumPy 2, and only their tools import their other dependencies.
+    venv_module pip --python "$folder/bin/python" install --quiet --no-compile --no-deps --only-binary=:all: \
+        "onnxruntime==$1" numpy==1.26.4
+    touch "$folder/hilt-installed"
+}

@@ -12,9 +12,8 @@ from .primitives import DIVISIONS, PRIMITIVES
 from .program import Port, Program, Signature
 from .provenance import source_of
 
-# A host's runtime may be older than hilt's, and its GPU kernels lag behind new opsets. No op of the
-# graph has changed its meaning since these.
-_OPSET = 18
+# No op of the graph has changed its meaning since these. portable_graph.py does without the later two.
+PORTABLE_OPSET = 18
 _OPSET_WITH_BOOLEAN_EXTREMES = 20
 _OPSET_WITH_RMS_NORM = 23
 _NEWER_ATTRIBUTES = {"AveragePool": ("dilations",), "Cast": ("saturate", "round_mode")}
@@ -70,7 +69,7 @@ def emit_graph(model: ir.Model, inputs: Signature, outputs: Signature) -> Progra
         kept = [a for a in written.attribute if a.name not in _NEWER_ATTRIBUTES.get(node.op_type, ())]
         written.ClearField("attribute")
         written.attribute.extend(kept)
-    _set_opset(proto, max(map(_opset_for, graph), default=_OPSET))
+    set_opset(proto, max(map(_opset_for, graph), default=PORTABLE_OPSET))
 
     def port(position: int, value: ir.Value, signature: Signature) -> Port:
         name, dtype = signature[position]
@@ -87,10 +86,10 @@ def emit_graph(model: ir.Model, inputs: Signature, outputs: Signature) -> Progra
 def _opset_for(node: ir.Node) -> int:
     if node.op_type in ("ReduceMax", "ReduceMin") and node.outputs[0].dtype == ir.DataType.BOOL:
         return _OPSET_WITH_BOOLEAN_EXTREMES
-    return _OPSET_WITH_RMS_NORM if node.op_type == "RMSNormalization" else _OPSET
+    return _OPSET_WITH_RMS_NORM if node.op_type == "RMSNormalization" else PORTABLE_OPSET
 
 
-def _set_opset(proto: onnx.ModelProto, version: int) -> None:
+def set_opset(proto: onnx.ModelProto, version: int) -> None:
     standard = onnx.helper.make_opsetid("", version)
     used = {node.domain for node in proto.graph.node} - {""}
     for owner in (proto, *proto.functions):

@@ -10,6 +10,7 @@ import numpy as np
 
 from hilt.passes.capabilities import Capabilities
 from hilt.passes.errors import InputError, Refusal, UnsupportedModel
+from hilt.passes.portable_graph import portable
 from hilt.passes.program import WHOLE_GRAPH, Array, Program
 
 from ..engine import Engine, Execution, require_inputs
@@ -67,7 +68,7 @@ class FloatEngine(Engine):
         return Execution(outputs, {"latency_ms": reply["latency_ms"]}, device=device)
 
     def _file(self, program: Program) -> bytes:
-        return describe(program.data) if isinstance(self._entry, CudaEntry) else program.data
+        return describe(program.data) if isinstance(self._entry, CudaEntry) else portable(program.data)
 
     def _error(self, blame: str, message: str) -> Exception:
         if blame == "model":

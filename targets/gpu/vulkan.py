@@ -16,7 +16,8 @@ from ..errors import DeviceError, ProgramFault
 from ..lab_entries import VulkanEntry
 from ..remote.session import Agent, agent_for
 from .vulkan_convert import Converted, convert, log_tail
-from .vulkan_device import VulkanDevice, choose
+from .vulkan_device import FLOAT64, VulkanDevice, choose
+from .vulkan_float64 import refuse_float64
 
 _SURVEY_TIMEOUT_S = 120
 _GRACE_S = 60
@@ -52,6 +53,9 @@ class VulkanEngine(Engine):
         converted = convert(program, self.name, self._entry.timeout)
         before = [_noise(port) for port in program.outputs]
         try:
+            device, _ = self._device(agent_for(self._entry.ssh, self._entry.python))
+            if FLOAT64 in device.lacks:
+                refuse_float64(program, self.name, self._entry.redactor(str(device)))
             execution = self._dispatch(converted, inputs, before)
             kept = [_same(*pair) for pair in zip(execution.outputs, before, strict=True)]
             if not any(map(_beyond_chance, kept, before)):
@@ -76,9 +80,14 @@ class VulkanEngine(Engine):
             survey = agent.call("vulkan.survey", timeout_s=_SURVEY_TIMEOUT_S)
             if "problem" in survey:
                 raise DeviceError(f"{self.name} cannot run on {self._host}: {survey['problem']}")
-            devices = [VulkanDevice(**each) for each in survey["devices"]]
+            unused = set() if survey["uses_float64"] else {FLOAT64}
+            devices = [
+                VulkanDevice(**each | {"lacks": [name for name in each["lacks"] if name not in unused]})
+                for each in survey["devices"]
+            ]
             device, variables = choose(devices, self._entry.device, self._host, self._allows_software), {}
-            if len(devices) > 1 and self._entry.device:
+            # The runner goes by a device's type alone.
+            if len(devices) > 1 and (self._entry.device or any(each.lacks for each in devices)):
                 variables = agent.call("vulkan.only", device.name, timeout_s=_SURVEY_TIMEOUT_S)
             self._chosen = device, variables
         return self._chosen

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from ..errors import DeviceError
 
+FLOAT64 = "shaderFloat64"
+
 _PREFERENCE = ("discrete", "integrated", "virtual", "cpu", "other")
 """The scenario runner's own order."""
 
@@ -17,6 +19,12 @@ class VulkanDevice:
     type: str
     id: str
     driver: str
+    lacks: Sequence[str] = ()
+    """Features that Arm's shaders use. All but FLOAT64 are needed for any program."""
+
+    @property
+    def is_usable(self) -> bool:
+        return set(self.lacks) <= {FLOAT64}
 
     def __str__(self) -> str:
         note = {"cpu": " (software)", "other": " (no GPU)"}.get(self.type, "")
@@ -28,6 +36,10 @@ class VulkanDevice:
 def names_software(wanted: str | None) -> bool:
     """Whether a lab file's `device` asks for software. A part of its name, such as LLVM, may mean a GPU."""
     return any(driver in (wanted or "").casefold() for driver in _SOFTWARE_DRIVERS)
+
+
+def _rank(device: VulkanDevice) -> tuple[bool, bool, int]:
+    return not device.is_usable, bool(device.lacks), _PREFERENCE.index(device.type)
 
 
 def choose(
@@ -47,7 +59,13 @@ def choose(
             "install its driver, or change `device` in the lab file"
         )
     if allows_software:
-        return min(matching, key=lambda device: _PREFERENCE.index(device.type))
+        best = min(matching, key=_rank)
+        if not best.is_usable:
+            raise DeviceError(
+                f"the Vulkan device on {host} ({best}) lacks {', '.join(best.lacks)}, which Arm's shaders "
+                "need; upgrade its driver, or choose another with `device` in the lab file"
+            )
+        return best
     # A device of the type "other" may be an accelerator, so its name is enough to ask for it.
     hardware = [device for device in matching if device.type != "cpu" and (wanted or device.type != "other")]
     if not hardware:

@@ -25,7 +25,7 @@ from hilt.targets.remote.session import Agent
 from support import cuda_bundle
 from support.board_stand_in import write_lab
 from support.checkout import ROOT
-from support.float_gpus import CUDA, ON_CPU, ONNX_RUNTIME, connect_to
+from support.float_gpus import CUDA, OLDEST_ONNX_RUNTIME, ON_CPU, ONNX_RUNTIME, connect_to, with_onnxruntime
 from support.graphs import model, normal
 from support.sshd import sshd
 
@@ -39,13 +39,13 @@ def relu():
     return model("y = Relu (x)", {"x": X})
 
 
-def test_regression_suite_over_ssh(tmp_path):
+def devices_of_regression_suite(tmp_path, entries, part):
     with sshd(tmp_path / "host") as server:
         host = {"ssh": server.alias, "python": sys.executable}
-        lab = write_lab(tmp_path / "lab.toml", {name: keys | host for name, keys in ON_CPU.items()})
-        tests = ["tests/regression"] if os.environ.get("HILT_WHOLE_REGRESSION") else SLICE
+        lab = write_lab(tmp_path / "lab.toml", {name: host | keys for name, keys in entries.items()})
+        tests = ["tests/regression"] if os.environ.get("HILT_WHOLE_REGRESSION") else part
         command = [sys.executable, "-P", "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests]
-        command += [f"--target={','.join(ON_CPU)}", f"--hilt-lab={lab}", f"--basetemp={tmp_path / 'inner'}"]
+        command += [f"--target={','.join(entries)}", f"--hilt-lab={lab}", f"--basetemp={tmp_path / 'inner'}"]
         env = os.environ | server.env
         done = subprocess.run(
             command, cwd=ROOT, env=env, capture_output=True, text=True, timeout=3600, check=False
@@ -53,8 +53,17 @@ def test_regression_suite_over_ssh(tmp_path):
         print(done.stdout[-8000:], done.stderr)
         assert done.returncode == 0
         assert server.logins() > 0
-    devices = [line for line in done.stdout.splitlines() if "ran on CPU" in line]
+    return [line for line in done.stdout.splitlines() if "ran on CPU" in line]
+
+
+def test_regression_suite_over_ssh(tmp_path):
+    devices = devices_of_regression_suite(tmp_path, ON_CPU, SLICE)
     assert sorted(line[-4:] for line in devices) == ["bf16", "fp16", "fp32", "fp32"]
+
+
+def test_regression_suite_on_the_oldest_onnx_runtime(tmp_path):
+    (device,) = devices_of_regression_suite(tmp_path, {"old": with_onnxruntime(OLDEST_ONNX_RUNTIME)}, SLICE)
+    assert f"ONNX Runtime {OLDEST_ONNX_RUNTIME}" in device
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Every op that a float program can hold, on PyTorch's CPU device and against ONNX Runtime.
+"""Every op that a float program can hold, on PyTorch's CPU device and on the newest and oldest ONNX Runtime.
 
 HILT_RANDOM_GRAPHS sets how many random graphs run; the default is a quick slice.
 """
@@ -12,8 +12,11 @@ import pytest
 from hilt.harness.job import prepare
 from hilt.passes.capabilities import Capabilities
 from hilt.passes.float_graph import OPS
-from support.float_gpus import ON_CPU, connect_to
-from support.graphs import model, normal, ops
+from hilt.targets.gpu.float_engine import FloatEngine
+from hilt.targets.lab_entries import OnnxRuntimeEntry
+from support.cuda_kernels import without_kernel
+from support.float_gpus import OLDEST_ONNX_RUNTIME, ON_CPU, ONNX_RUNTIME, connect_to, with_onnxruntime
+from support.graphs import model, normal, ops, run
 from support.random_graphs import random_graph
 
 pytest.importorskip("torch", reason="needs the torch extra")
@@ -26,6 +29,7 @@ BOOLEANS = {"x": X > 0, "z": OTHER > 0}
 CONSTANTS = {
     "axes": [1, 3],
     "low": -0.5,
+    "seven": np.int32(7),
     "gamma": normal(7),
     "plane": normal(5, 7, seed=1),
     "grouped": normal(4, 3, 2, 3),
@@ -75,9 +79,16 @@ ON_FLOATS = [
     "Transpose <perm = [2, 0, 3, 1]> (x)",
 ]
 BITWISE = ["BitwiseAnd (x, z)", "BitwiseOr (x, z)", "BitwiseXor (x, z)", "BitwiseNot (x)"]
+BYTES = {"x": (X * 40).astype(np.int8), "z": (OTHER * 40).astype(np.int8) | 1}
+MOVES = ["ArgMax <axis = -2> (x)", "Pad (x, pads)", "Tile (x, repeats)"]
+ON_BYTES = [*BINARY, *MOVES, "Neg (x)", "ReduceMax (x, axes)", "ReduceMin (x, axes)"]
 CASES = [
     *((call, {"x": X, "z": OTHER, "x2": normal(2, 7, 3)}) for call in ON_FLOATS),
-    *((call, INTEGERS) for call in [*BINARY, *REDUCTIONS, *BITWISE]),
+    *((call, INTEGERS) for call in [*BINARY, *REDUCTIONS, *BITWISE, *MOVES, "Clip (x, seven)"]),
+    *((call, BYTES) for call in ON_BYTES),
+    ("Where (c, x, z)", {"c": OTHER > 0, **BYTES}),
+    ("Tile (x, repeats)", BOOLEANS),
+    ("Pad (x, pads, seven)", INTEGERS),
     *((call, BOOLEANS) for call in ("And (x, z)", "Or (x, z)", "Xor (x, z)", "Not (x)")),
     *((f"Reduce{kind} (x, axes)", {"x": limit < X}) for kind, limit in (("Max", 2), ("Min", -2))),
     ("Add (x, z)", {"x": np.int64([2**40, -3]), "z": np.int64([1, 2**50])}),
@@ -96,15 +107,23 @@ def deployed(proto, inputs):
     return onnx.load_from_string(prepare(proto, list(inputs), None, FLOAT).program.data)
 
 
-@pytest.fixture(scope="module", params=["fp32", "ort"])
+@pytest.fixture(scope="module", params=["fp32", "ort", OLDEST_ONNX_RUNTIME])
 def target(request, tmp_path_factory):
-    with connect_to(tmp_path_factory.mktemp("lab"), ON_CPU[request.param]) as connected:
+    keys = ON_CPU.get(request.param) or with_onnxruntime(request.param)
+    with connect_to(tmp_path_factory.mktemp("lab"), keys) as connected:
         yield connected
 
 
 @pytest.mark.parametrize(("call", "inputs"), CASES, ids=[f"{c}-{i['x'].dtype}" for c, i in CASES])
 def test_op(target, call, inputs):
     assert target.check(graph_of(call, inputs), *inputs.values()).sqnr_db > 100
+
+
+def test_argmax_of_nan_and_infinity_is_onnx_runtimes_own(tmp_path):
+    x = np.float32([[1, np.nan, 2], [np.nan, 1, 2], [2, 1, np.nan], [1, np.inf, np.inf], [-np.inf] * 3])
+    proto = graph_of("ArgMax <axis = 1> (x)", {"x": x})
+    with connect_to(tmp_path, ON_CPU["ort"]) as target:
+        np.testing.assert_array_equal(target.run(proto, x)[0], run(proto, [x])[0])
 
 
 def test_cases_and_table_cover_every_op():
@@ -117,13 +136,25 @@ def test_cases_and_table_cover_every_op():
         onnx.checker.check_model(program)
 
 
+def test_cuda_provider_has_kernels_for_what_is_sent():
+    engine = FloatEngine("", FLOAT, OnnxRuntimeEntry(**ONNX_RUNTIME))
+    lacking = set()
+    for call, inputs in CASES:
+        program = prepare(graph_of(call, inputs), list(inputs.values()), None, FLOAT).program
+        sent = onnx.load_from_string(engine._file(program))
+        onnx.checker.check_model(sent, full_check=True)
+        assert (sent.ir_version, [each.version for each in sent.opset_import]) == (8, [18]), call
+        lacking |= without_kernel(sent)
+    assert lacking == {(call.split()[0], "int32") for call in BITWISE}
+
+
 @pytest.mark.parametrize("seed", range(int(os.environ.get("HILT_RANDOM_GRAPHS", "12"))))
 def test_random_graph(target, seed):
     proto, inputs = random_graph(seed)
     assert len(target.check(proto, *inputs).compared_with) == 2
 
 
-def test_rms_norm_is_fused_and_needs_a_newer_opset():
+def test_rms_norm_is_fused():
     body = """squares = Mul (x, x)  mean = ReduceMean (squares, last)  padded = Add (mean, epsilon)
         root = Sqrt (padded)  unit = Div (x, root)  y = Mul (unit, gamma)"""
     program = deployed(model(body, {"x": X}, last=[-1], epsilon=1e-5, gamma=normal(7)), [X])

@@ -19,6 +19,7 @@ from hilt.targets.gpu.vulkan_device import VulkanDevice, choose
 from hilt.targets.registry import resolve
 from hilt.targets.remote.session import agent_for
 from support.board_stand_in import write_lab
+from support.graphs import model, normal
 
 pytest.importorskip("model_converter", reason="needs the vulkan extra")
 
@@ -173,3 +174,55 @@ def test_a_gpu_comes_before_software():
 def test_unknown_profile_is_refused(tmp_path):
     with pytest.raises(ConfigError, match=r"profile: .*'int' or 'fp'"):
         open_gpu(tmp_path, profile="fp16")
+
+
+@pytest.fixture
+def lacking(monkeypatch):
+    """Features that the survey then says that every device lacks."""
+    agent, features = agent_for(None), []
+
+    def call(function, *args, real=agent.call, **keys):
+        reply = real(function, *args, **keys)
+        if function == "vulkan.survey":
+            reply["devices"] = [device | {"lacks": features} for device in reply["devices"]]
+        return reply
+
+    monkeypatch.setattr(agent, "call", call)
+    return features
+
+
+def test_device_without_float64_refuses_only_what_needs_it(tmp_path, difference, lacking):
+    lacking.append("shaderFloat64")
+    x = normal(2, 3)
+    body = "[clipped] a = Clip (x, low)  b = Sin (a)  [padded] y = Pad (b, pads)"
+    with open_gpu(tmp_path, profile="fp") as gpu:
+        with pytest.raises(UnsupportedModel, match="shaderFloat64") as raised:
+            gpu.check(model(body, {"x": x}, low=0.5, pads=[0, 1, 0, 2]), x)
+        assert gpu.check(difference, X, Y).max_steps == 0
+    refused = [(each.node, each.op) for each in raised.value.refusals]
+    assert refused == [("clipped", "CLAMP"), ("padded", "PAD")]
+
+
+def test_device_without_what_all_shaders_need_is_an_error(tmp_path, difference, lacking):
+    lacking.append("shaderInt64")
+    with (
+        open_gpu(tmp_path, retries=0) as gpu,
+        pytest.raises(DeviceError, match=r"llvmpipe.* lacks shaderInt64"),
+    ):
+        gpu.run(difference, X, Y)
+
+
+def test_survey_finds_lavapipe_complete_and_float64_in_arms_shaders():
+    survey = agent_for(None).call("vulkan.survey", timeout_s=60)
+    assert next(each["lacks"] for each in survey["devices"] if "llvmpipe" in each["name"]) == []
+    assert survey["uses_float64"]
+
+
+def test_a_device_that_runs_everything_comes_first():
+    soft, built_in = (VulkanDevice(kind, kind, "", "") for kind in ("cpu", "integrated"))
+    partial = VulkanDevice("partial", "discrete", "", "", ["shaderFloat64"])
+    useless = VulkanDevice("useless", "discrete", "", "", ["shaderInt8"])
+    assert choose([useless, partial, built_in, soft], None, "host", allows_software=False) is built_in
+    assert choose([useless, partial, soft], None, "host", allows_software=False) is partial
+    assert choose([useless, partial, soft], None, "host") is soft
+    assert choose([partial, built_in], "partial", "host") is partial

@@ -1,4 +1,4 @@
-"""The names of a host's processors."""
+"""A host's processors and NVIDIA's driver."""
 
 from __future__ import annotations
 
@@ -10,6 +10,14 @@ _LONGEST_NAME = 256
 
 def cpu_name() -> str:
     return f"CPU ({platform.machine()}; no GPU)"
+
+
+def has_driver() -> bool:
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
 
 
 def gpu_name(index: int) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,11 @@ from .float_runtime import Failure
 
 VERSION = 1
 _FLOATS = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+_NARROW_SUMS = (
+    "allow_fp16_reduced_precision_reduction",
+    "allow_bf16_reduced_precision_reduction",
+    "allow_fp16_accumulation",
+)
 _USE_CPU = 'or set device = "cpu" in the lab file to run without a GPU'
 
 
@@ -23,18 +29,13 @@ class Interpreter:
     def __init__(self, path: str, settings: Mapping[str, Any]) -> None:
         self._device, self._float = torch.device(settings["device"]), _FLOATS[settings["precision"]]
         self.device_name = f"{_name(self._device)}, PyTorch {torch.__version__}"
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = settings["tf32"]
+        _set_arithmetic(settings["tf32"])
+        self._try_device()
         with np.load(path, allow_pickle=False) as archive:
             self._graph = json.loads(archive["graph"].tobytes())
             if self._graph["version"] != VERSION:
                 raise Failure("device", f"{path} is from another version of hilt; prepare it again")
             self._constants = {name: self._constant(archive[name]) for name in self._graph["constants"]}
-        if not hasattr(torch.nn.functional, "rms_norm") and any(
-            node["op"] == "RMSNormalization" for node in self._graph["nodes"]
-        ):
-            raise Failure(
-                "device", f"RMS norm needs PyTorch 2.4 or newer, not {torch.__version__}; upgrade it"
-            )
         for node in self._graph["nodes"]:
             node["dtype"] = self._computed(getattr(torch, node["dtype"]))
 
@@ -55,13 +56,35 @@ class Interpreter:
         outputs = [values[name].cpu().to(getattr(torch, dtype)) for name, dtype in self._graph["outputs"]]
         return [output.numpy() for output in outputs], seconds
 
+    def _try_device(self) -> None:
+        """PyTorch lists a GPU that it has no kernels for, and imports beside a NumPy that it cannot use."""
+        try:
+            if self._device.type == "cuda":
+                torch.cuda.set_device(self._device.index or 0)
+                if self._float == torch.bfloat16 and not torch.cuda.is_bf16_supported():
+                    raise Failure(
+                        "device",
+                        f"{torch.cuda.get_device_name(self._device)} has no bf16 in PyTorch "
+                        f'{torch.__version__}; set precision = "fp16" in the lab file',
+                    )
+            self._upload(np.ones(1, np.float32)).neg().float().cpu().numpy()
+        except RuntimeError as error:
+            raise Failure(
+                "device",
+                f"PyTorch {torch.__version__} cannot compute on {self._device} ({str(error).strip()}); check "
+                "that the GPU is free, and that this PyTorch is built for it, its driver and this NumPy",
+            ) from None
+
     def _evaluate(self, node: Mapping[str, Any], values: Mapping[str, torch.Tensor]) -> torch.Tensor:
         inputs = [values[name] if name else None for name in node["inputs"]]
         try:
             return OPS[node["op"]](node, *inputs).to(node["dtype"])
         except IndexError as error:
             raise Failure("input", f"{node['name']} ({node['op']}): {error}; correct the inputs") from None
-        except NotImplementedError as error:
+        except RuntimeError as error:
+            # Older versions raise a plain RuntimeError for a type that a kernel lacks.
+            if not isinstance(error, NotImplementedError) and "not implemented for" not in str(error):
+                raise
             raise Failure("model", f"PyTorch cannot run {node['name']} ({node['op']}): {error}") from None
 
     def _computed(self, dtype: torch.dtype) -> torch.dtype:
@@ -81,6 +104,15 @@ class Interpreter:
     def _synchronise(self) -> None:
         if self._device.type == "cuda":
             torch.cuda.synchronize(self._device)
+
+
+def _set_arithmetic(tf32: bool) -> None:
+    """The tolerances assume sums in float32. By default cuBLAS may add fp16 and bf16 as they are."""
+    matmul = torch.backends.cuda.matmul
+    matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
+    for name in _NARROW_SUMS:
+        with suppress(AttributeError, AssertionError):  # a version that lacks the switch raises either
+            setattr(matmul, name, False)
 
 
 def _name(device: torch.device) -> str:

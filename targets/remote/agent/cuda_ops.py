@@ -119,9 +119,9 @@ def _layer_norm(node: Node, x: Tensor, weight: Tensor, bias: Tensor | None = Non
 
 
 def _rms_norm(node: Node, x: Tensor, weight: Tensor) -> Tensor:
-    if weight.shape == x.shape[-1:]:
-        return functional.rms_norm(x, weight.shape, weight, node["epsilon"])
-    return functional.rms_norm(x, x.shape[-1:], None, node["epsilon"]) * weight
+    """PyTorch has its own only from 2.4, and at first that one squared in fp16, which overflows."""
+    x = x.float()
+    return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + node["epsilon"]) * weight
 
 
 def _normalize(node: Node, x: Tensor) -> Tensor:

@@ -12,8 +12,11 @@ from typing import Any
 
 import onnxruntime
 
-from .cuda_driver import cpu_name, driver_version, gpu_name
+from .cuda_driver import cpu_name, driver_version, gpu_name, has_driver
 from .float_runtime import Failure
+
+_OLDEST = (1, 18)
+"""Before it, the CUDA provider has no `use_tf32`, and no Pad at opset 18."""
 
 _ERRORS_ONLY = 3
 _STDERR = 2
@@ -50,20 +53,30 @@ class Session:
     def __init__(self, path: str, settings: Mapping[str, Any]) -> None:
         self._path, self._provider, self._options = path, settings["provider"], settings["options"]
         self._full_name, package = _PROVIDERS[self._provider]
+        if tuple(map(int, re.findall(r"\d+", onnxruntime.__version__)[:2])) < _OLDEST:
+            raise Failure(
+                "device",
+                f"{_RUNTIME} is too old; upgrade the package {package} to 1.18 or newer, "
+                "or point the lab key `python` at an interpreter that has that",
+            )
         if self._full_name not in onnxruntime.get_available_providers():
             raise Failure(
                 "device",
                 f"{_RUNTIME} has no {self._provider} provider; install the package {package} in its place, "
                 f"point the lab key `python` at an interpreter that has it, {_USE_CPU}",
             )
-        if self._provider in ("CUDA", "TensorRT") and hasattr(onnxruntime, "preload_dlls"):
-            onnxruntime.preload_dlls()  # finds CUDA and cuDNN where pip has put them
+        if self._provider in ("CUDA", "TensorRT"):
+            if not has_driver():  # 1.18 to 1.20 would crash
+                raise self._not_started("NVIDIA's driver (libcuda.so.1) is not installed")
+            if hasattr(onnxruntime, "preload_dlls"):
+                onnxruntime.preload_dlls()  # finds CUDA and cuDNN where pip has put them
         try:
             self._session = self._open(forbid_cpu=self._provider != "CPU")
         except Failure:
             raise
         except Exception as error:  # ONNX Runtime's errors have no common base
-            raise self._explained(str(error).strip()) from None
+            # Old versions ignore `enable_fallback`, and try again with the CPU, which the ban then stops.
+            raise self._explained(str(error.__cause__ or error).strip()) from None
         self.device_name = f"{self._device()}, {_RUNTIME}, {self._provider} provider"
 
     def run(self, inputs: Sequence[Any]) -> tuple[list[Any], float]:
@@ -92,12 +105,6 @@ class Session:
         return session
 
     def _explained(self, error: str) -> Failure:
-        if "IR version" in error or "opset" in error.lower():
-            return Failure(
-                "device",
-                f"{_RUNTIME} is too old for this program; upgrade it (RMS norm needs 1.23), "
-                f"or point the lab key `python` at a newer one: {error}",
-            )
         if "NOT_IMPLEMENTED" in error:
             return Failure("model", f"{_RUNTIME} lacks a kernel: {error}")
         if "CPU EP" not in error:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import importlib.util
 import json
 import os
+import struct
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -22,6 +23,9 @@ _PACKAGES = {
 }
 _LAYERS = ("Graph", "Tensor")
 """In this order, and by file: some loaders stack layers in the order in which they find them."""
+
+_FLOAT64_CAPABILITY = struct.pack("<2I", 2 << 16 | 17, 10)
+"""SPIR-V's instruction `OpCapability Float64`."""
 
 _PROBE_TIMEOUT_S = 60
 _MAX_LOG_BYTES = 1 << 16
@@ -43,7 +47,7 @@ def survey() -> dict[str, Any]:
         return {
             "problem": "it has no Vulkan loader (libvulkan.so.1); install Debian's libvulkan1 or its like"
         }
-    return {"devices": devices}
+    return {"devices": devices, "uses_float64": _uses_float64()}
 
 
 def only(name: str) -> dict[str, str]:
@@ -102,6 +106,12 @@ def _folder(module: str) -> Path:
     spec = importlib.util.find_spec(module)
     assert spec is not None
     return Path(str(spec.origin)).parent
+
+
+def _uses_float64() -> bool:
+    """Whether the layer's shaders do. Arm's packages do, but it can be built without."""
+    libraries = _folder("emulation_layer").glob("deploy/lib*/libVkLayer_Graph.so")
+    return any(_FLOAT64_CAPABILITY in library.read_bytes() for library in libraries)
 
 
 def _layer_variables() -> dict[str, str]:

@@ -13,6 +13,12 @@ NO_LOADER = 3
 
 _VERSION_1_3 = 1 << 22 | 3 << 12
 _TYPES = ("other", "integrated", "discrete", "virtual", "cpu")
+_FEATURES = {
+    1000059000: {"shaderFloat64": 39, "shaderInt64": 40, "shaderInt16": 41},
+    49: {"storageBuffer16BitAccess": 0},
+    51: {"storageBuffer8BitAccess": 2, "shaderFloat16": 7, "shaderInt8": 8, "bufferDeviceAddress": 38},
+}
+"""What Arm's shaders use, by place in VkPhysicalDeviceFeatures2, Vulkan11Features and Vulkan12Features."""
 
 
 class _ApplicationInfo(ctypes.Structure):
@@ -56,6 +62,19 @@ class _Properties2(ctypes.Structure):
     _fields_ = (("sType", c_uint32), ("pNext", c_void_p), ("properties", c_uint64 * 256))
 
 
+class _Features(ctypes.Structure):
+    # Room for any of the three.
+    _fields_ = (("sType", c_uint32), ("pNext", c_void_p), ("flags", c_uint32 * 64))
+
+
+def _lacking_features(loader: ctypes.CDLL, handle: c_void_p) -> list[str]:
+    chain = [_Features(sType=kind) for kind in _FEATURES]
+    for link, following in zip(chain, chain[1:]):
+        link.pNext = ctypes.addressof(following)
+    loader.vkGetPhysicalDeviceFeatures2(handle, byref(chain[0]))
+    return [name for link in chain for name, place in _FEATURES[link.sType].items() if not link.flags[place]]
+
+
 def _describe(loader: ctypes.CDLL, handle: c_void_p) -> dict[str, Any]:
     driver = _DriverProperties(sType=1000196000)
     answer = _Properties2(sType=1000059001, pNext=ctypes.addressof(driver))
@@ -67,6 +86,7 @@ def _describe(loader: ctypes.CDLL, handle: c_void_p) -> dict[str, Any]:
         "type": _TYPES[kind],
         "id": f"{vendor:x}:{model:x}",
         "driver": version if version.startswith("Mesa") else f"{driver_name} {version}".strip(),
+        "lacks": _lacking_features(loader, handle),
     }
 
 
