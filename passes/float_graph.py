@@ -12,7 +12,7 @@ from .primitives import DIVISIONS, PRIMITIVES
 from .program import Port, Program, Signature
 from .provenance import source_of
 
-# No op of the graph has changed its meaning since these. portable_graph.py does without the later two.
+# No op of the graph has changed its meaning since these. gpu:onnxruntime does without the later two.
 PORTABLE_OPSET = 18
 _OPSET_WITH_BOOLEAN_EXTREMES = 20
 _OPSET_WITH_RMS_NORM = 23

@@ -10,7 +10,6 @@ import numpy as np
 
 from hilt.passes.capabilities import Capabilities
 from hilt.passes.errors import InputError, Refusal, UnsupportedModel
-from hilt.passes.portable_graph import portable
 from hilt.passes.program import WHOLE_GRAPH, Array, Program
 
 from ..engine import Engine, Execution, require_inputs
@@ -19,6 +18,7 @@ from ..lab_entries import CudaEntry, OnnxRuntimeEntry
 from ..remote.session import CallError, agent_for
 from .cuda_program import describe
 from .float_settings import runtime_settings
+from .onnx_program import portable
 
 _END_TIMEOUT_S = 30
 

@@ -62,7 +62,9 @@ def test_regression_suite_over_ssh(tmp_path):
 
 
 def test_regression_suite_on_the_oldest_onnx_runtime(tmp_path):
-    (device,) = devices_of_regression_suite(tmp_path, {"old": with_onnxruntime(OLDEST_ONNX_RUNTIME)}, SLICE)
+    with_rms_norm = ["tests/regression/test_pytorch_networks.py", "-k", "decoder_block and int8"]
+    entries = {"old": with_onnxruntime(OLDEST_ONNX_RUNTIME)}
+    (device,) = devices_of_regression_suite(tmp_path, entries, with_rms_norm)
     assert f"ONNX Runtime {OLDEST_ONNX_RUNTIME}" in device
 
 

@@ -93,6 +93,7 @@ CASES = [
     *((f"Reduce{kind} (x, axes)", {"x": limit < X}) for kind, limit in (("Max", 2), ("Min", -2))),
     ("Add (x, z)", {"x": np.int64([2**40, -3]), "z": np.int64([1, 2**50])}),
     ("Gather <axis = 2> (x, z)", {"x": X, "z": np.int64([[-1, 0, 3], [4, -5, 2]])}),
+    ("ReduceMean (x, axes)", {"x": (X * 20).astype(np.int64)}),
     ("Mul (x, low)", {"x": np.array(3, np.float32)}),
     ("Where (c, x, z)", {"c": OTHER > 0, "x": X, "z": OTHER}),
 ]

@@ -2,20 +2,23 @@
 
 import json
 import subprocess
+import zipfile
 from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pytest
 
-from hilt.harness import DeviceError
+from hilt.harness import DeviceError, Mismatch, Tolerance
+from hilt.harness.cli import main
 from hilt.harness.job import prepare
 from hilt.passes.capabilities import Capabilities
 from hilt.targets.gpu.cuda_program import describe
 from hilt.targets.remote.agent import cuda_driver, onnx_session
 from hilt.targets.remote.agent.float_runtime import Failure
+from support.board_stand_in import write_lab
 from support.checkout import ROOT
-from support.float_gpus import OLDEST_ONNX_RUNTIME, connect_to, with_onnxruntime
+from support.float_gpus import OLDEST_ONNX_RUNTIME, ON_CPU, connect_to, with_onnxruntime
 from support.graphs import model, normal, run
 
 torch = pytest.importorskip("torch", reason="needs the torch extra")
@@ -159,4 +162,40 @@ def test_type_that_an_old_pytorch_has_no_kernel_for_is_the_models_fault(interpre
     monkeypatch.setattr(torch, "rsqrt", rsqrt)
     with pytest.raises(Failure, match="cannot run y_node") as raised:
         interpreter().run([X])
+    assert raised.value.blame == "model"
+
+
+def test_node_that_no_provider_has_is_the_models_fault(monkeypatch):
+    """The errors are those of onnxruntime-gpu 1.18.0, with the ban on the CPU and then without."""
+    errors = [
+        "FAIL : This session contains graph nodes that are assigned to the default CPU EP",
+        "NOT_IMPLEMENTED : Could not find an implementation for ReduceMean(18) node",
+    ]
+
+    def session(*_, **__):
+        raise Exception(errors.pop(0))
+
+    monkeypatch.setattr(onnx_session.onnxruntime, "InferenceSession", session)
+    with pytest.raises(Failure, match="ReduceMean") as raised:
+        onnx_session.Session("unread.onnx", {"provider": "CPU", "options": {}})
+    assert raised.value.blame == "model"
+
+
+def test_bundle_of_opset_23_replays_on_the_oldest_onnx_runtime(tmp_path, capsys):
+    lab = write_lab(tmp_path / "old.toml", {"old": with_onnxruntime(OLDEST_ONNX_RUNTIME)})
+    with connect_to(tmp_path, ON_CPU["bf16"]) as target, pytest.raises(Mismatch) as raised:
+        target.check(rms_norm(), X, tolerance=Tolerance(rtol=1e-4, atol=1e-4))
+    raised.value.save_bundle(tmp_path / "b.zip")
+    with zipfile.ZipFile(tmp_path / "b.zip") as bundle:
+        programs = [bundle.read(name) for name in bundle.namelist() if name.endswith("program.onnx")]
+    assert [onnx.load_from_string(data).opset_import[0].version for data in programs] == [23]
+    assert main(["replay", str(tmp_path / "b.zip"), f"--lab={lab}", "--target=old"]) == 0, capsys.readouterr()
+
+
+def test_program_that_the_runtime_cannot_load_is_the_models_fault(tmp_path):
+    """As when the optimiser of 1.20 to 1.23 fuses a wide Pad into a pool, and then rejects the pool."""
+    body = "y = MaxPool <kernel_shape = [2, 2], pads = [2, 2, 2, 2]> (x)"
+    onnx.save(model(body, {"x": X}), tmp_path / "pool.onnx")
+    with pytest.raises(Failure, match="smaller than kernel") as raised:
+        onnx_session.Session(str(tmp_path / "pool.onnx"), {"provider": "CPU", "options": {}})
     assert raised.value.blame == "model"

@@ -31,4 +31,11 @@ def without_kernel(proto):
     types = {each.name: each.type.tensor_type.elem_type for each in (*graph.input, *graph.value_info)}
     types |= {tensor.name: tensor.data_type for tensor in graph.initializer}
     data = [(node.op_type, node.input[1 if node.op_type == "Where" else 0]) for node in graph.node]
-    return {(op, onnx.helper.tensor_dtype_to_np_dtype(types[name]).name) for op, name in data} - _KERNELS
+    used = {(op, onnx.helper.tensor_dtype_to_np_dtype(types[name]).name) for op, name in data}
+    return used - _KERNELS | {(node.op_type, "uneven pads") for node in graph.node if _crops_unevenly(node)}
+
+
+def _crops_unevenly(node):
+    """The provider has a kernel for such a ConvTranspose, but declines the node."""
+    pads = next((list(each.ints) for each in node.attribute if each.name == "pads"), [])
+    return node.op_type == "ConvTranspose" and pads[: len(pads) // 2] != pads[len(pads) // 2 :]

@@ -105,21 +105,30 @@ class Session:
         return session
 
     def _explained(self, error: str) -> Failure:
-        if "NOT_IMPLEMENTED" in error:
-            return Failure("model", f"{_RUNTIME} lacks a kernel: {error}")
         if "CPU EP" not in error:
-            return self._not_started(error)
+            return self._fault(error)
         try:  # a provider that did not load gives the same error as one that lacks an op
             self._open(forbid_cpu=False)
         except Failure as failure:
             return failure
         except Exception as other:
-            return self._not_started(str(other))
+            return self._fault(str(other))
         return Failure(
             "model",
             f"the {self._provider} provider of {_RUNTIME} would leave some of its nodes to the CPU; "
             "upgrade ONNX Runtime, or use another provider or gpu:cuda",
         )
+
+    def _fault(self, error: str) -> Failure:
+        if "NOT_IMPLEMENTED" in error:
+            return Failure("model", f"{_RUNTIME} lacks a kernel: {error}")
+        try:  # an error that comes without the provider too is not the provider's
+            with _logged():
+                onnxruntime.InferenceSession(self._path, providers=["CPUExecutionProvider"])
+        except Exception as other:
+            if "NOT_IMPLEMENTED" not in str(other):  # the provider may have that kernel
+                return Failure("model", f"{_RUNTIME} cannot load it; try a newer version: {other}")
+        return self._not_started(error)
 
     def _not_started(self, cause: str) -> Failure:
         return Failure(

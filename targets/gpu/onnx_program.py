@@ -3,17 +3,21 @@
     RMSNormalization, hilt.Normalize, hilt.Linear  ->  arithmetic, with the norm in float32
     ArgMax(x)                                      ->  the lowest index at which x reaches its maximum
     Pad(x) of integers                             ->  Concat(fill, x, fill), axis by axis
+    ConvTranspose with uneven pads                 ->  one with even pads, and Slice
+    ReduceMean(x) of int64                         ->  ReduceSum(x) / count
     op(x) of a type that has no kernel             ->  Cast(op(Cast(x))), in a wider type
 
 The result has opset 18. Each later one costs kernels: the CUDA provider of 1.23 has no Pad at opset 23.
 """
 
+import math
+
 import numpy as np
 import onnx_ir as ir
 
-from .builder import Builder
-from .float_graph import PORTABLE_OPSET, set_opset
-from .graph import (
+from hilt.passes.builder import Builder
+from hilt.passes.float_graph import PORTABLE_OPSET, set_opset
+from hilt.passes.graph import (
     attribute,
     axis_of,
     constant_of,
@@ -24,9 +28,9 @@ from .graph import (
     rank_of,
     shape_of,
 )
-from .host import deserialized, to_proto
-from .primitives import COMPARISONS, REDUCTIONS
-from .rewrite import Rule, rewrite
+from hilt.passes.host import deserialized, to_proto
+from hilt.passes.primitives import COMPARISONS, REDUCTIONS
+from hilt.passes.rewrite import Rule, rewrite
 
 _NARROW = (np.bool_, np.int8, np.int16, np.uint8)
 _ARITHMETIC = frozenset({"Add", "Div", "Max", "Min", "Mul", "Neg", "Pow", "Sub"})
@@ -82,6 +86,23 @@ def _pad(b: Builder, node: ir.Node, x: ir.Value, pads: ir.Value, fill: ir.Value)
     return x
 
 
+def _conv_transpose(b: Builder, node: ir.Node, *inputs: ir.Value) -> ir.Value | None:
+    before, after = np.reshape(attribute(node, "pads"), (2, -1))
+    if (before == after).all():
+        return None
+    even = np.minimum(before, after)
+    y = b("ConvTranspose", *inputs, **{**node.attributes, "pads": even.tolist() * 2})
+    starts = before - even
+    ends = starts + shape_of(node.outputs[0])[2:]
+    return b("Slice", y, starts.tolist(), ends.tolist(), list(range(2, rank_of(y))))
+
+
+def _mean(b: Builder, node: ir.Node, x: ir.Value, axes: ir.Value) -> ir.Value | None:
+    if dtype_of(x) != np.int64:
+        return _widened(b, node, x, axes)
+    return b("Div", b("ReduceSum", x, axes), math.prod(shape_of(x)[axis] for axis in integers_of(axes)))
+
+
 def _widened(b: Builder, node: ir.Node, *inputs: ir.Value | None) -> ir.Value | None:
     """The cast back wraps around, as the op would have."""
     narrow, wide = ((*_NARROW, np.int32), np.int64) if node.op_type == "Clip" else (_NARROW, np.int32)
@@ -95,8 +116,10 @@ def _widened(b: Builder, node: ir.Node, *inputs: ir.Value | None) -> ir.Value | 
 _RULES: dict[str, Rule] = {
     **dict.fromkeys(_ARITHMETIC | COMPARISONS | REDUCTIONS | {"Clip", "Tile", "Where"}, _widened),
     "ArgMax": _argmax,
+    "ConvTranspose": _conv_transpose,
     "Pad": _pad,
     "RMSNormalization": _rms_norm,
+    "ReduceMean": _mean,
     "hilt.Linear": _linear,
     "hilt.Normalize": _normalize,
 }
