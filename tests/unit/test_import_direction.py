@@ -19,6 +19,7 @@ FORBIDDEN = {
 ALLOWED = {
     "hilt.targets": {"hilt.passes.capabilities", "hilt.passes.errors", "hilt.passes.program"},
     "hilt.targets.gpu.cuda_program": {"hilt.passes"},
+    "hilt.targets.gpu.onnx_program": {"hilt.passes"},
     "hilt.targets.pool.health": {"hilt.passes"},
     **{module: {*PLUGIN, *PYTEST} for module in PLUGIN},
 }
