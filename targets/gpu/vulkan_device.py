@@ -38,8 +38,14 @@ def names_software(wanted: str | None) -> bool:
     return any(driver in (wanted or "").casefold() for driver in _SOFTWARE_DRIVERS)
 
 
-def _rank(device: VulkanDevice) -> tuple[bool, bool, int]:
-    return not device.is_usable, bool(device.lacks), _PREFERENCE.index(device.type)
+def _rank(device: VulkanDevice) -> tuple[bool, bool, bool, int]:
+    """Software never stands in for a GPU, whatever that lacks."""
+    return (
+        device.type in ("cpu", "other"),
+        not device.is_usable,
+        bool(device.lacks),
+        _PREFERENCE.index(device.type),
+    )
 
 
 def choose(

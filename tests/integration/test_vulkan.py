@@ -224,5 +224,7 @@ def test_a_device_that_runs_everything_comes_first():
     useless = VulkanDevice("useless", "discrete", "", "", ["shaderInt8"])
     assert choose([useless, partial, built_in, soft], None, "host", allows_software=False) is built_in
     assert choose([useless, partial, soft], None, "host", allows_software=False) is partial
-    assert choose([useless, partial, soft], None, "host") is soft
+    assert choose([useless, partial, soft], None, "host") is partial
+    with pytest.raises(DeviceError, match="lacks shaderInt8"):
+        choose([useless, soft], None, "host")
     assert choose([partial, built_in], "partial", "host") is partial
