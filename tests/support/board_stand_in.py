@@ -19,6 +19,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hilt.targets.ethosu.npu import Npu
+from support.board_card import Card
 from support.corstone_maps import MPS3_AN552, MPS4_FI101
 from support.firmware_images import flashed_image
 from support.unicorn_machine import Machine
@@ -64,8 +65,10 @@ class _Port:
             self._ends = ()
 
     def read(self):
-        with suppress(OSError, IndexError):
-            select.select(self._ends[:1], [], [], _POLL_S)
+        poll = select.poll()
+        for end in self._ends[:1]:
+            poll.register(end, select.POLLIN)
+        poll.poll(1000 * _POLL_S)
         with self._lock, suppress(BlockingIOError, IndexError):
             data = os.read(self._ends[0], 1 << 16)
             self.received += data
@@ -83,16 +86,31 @@ class _Port:
 
 
 class BoardStandIn:
-    """`flashed=False` gives a board with nothing to boot. An Ethos-U85 makes it an MPS4."""
+    """`flashed=False` gives a board with nothing to boot. An Ethos-U85 makes it an MPS4.
 
-    def __init__(self, folder, npu=U55, *, flashed=True, name=None, key_s=0.05, pause_s=0.2):
+    Its drive leaves the USB at each reboot. With `automount`, the host mounts it whenever it appears.
+    """
+
+    def __init__(
+        self,
+        folder,
+        npu=U55,
+        *,
+        flashed=True,
+        name=None,
+        key_s=0.05,
+        pause_s=0.2,
+        automount=True,
+        autorun=True,
+    ):
         self.folder, self.npu = Path(folder), npu
         self.is_mps4 = npu.family == "u85"
         self.name = name or ("mps4-a" if self.is_mps4 else "mps3-a")
         self.system = MPS4_FI101 if self.is_mps4 else MPS3_AN552
         self.uart = _Port(self.folder / "usb-if01-port0")
         self.mcc = _Port(self.folder / "usb-if00-port0")
-        self.drive = self.folder / "the drive"
+        self.card = Card(self.folder)
+        self.drive = self.card.mount_point
         self.image_list = self.drive / "MB" / ("HBI0376B/FI101" if self.is_mps4 else "HBI0309C/AN552")
         self.image_list /= "images.txt"
         self.power_cycle = self._request_command("power")
@@ -105,13 +123,30 @@ class BoardStandIn:
 
         self.commands, self.destructive, self.keys_while_booting = [], [], bytearray()
         self.dropped_keys = self.power_cycles = 0
+        self.reboots_while_mounted = 0
+        """Each of them may spoil a real card."""
+
+        self.reset_kills_ddr = self.is_mps4
+        """Until the next boot, which alone sets DDR up. It holds for `machine.reset()` from the next start."""
+
+        self.ddr_is_seated = True
+        """If not, no boot finds any."""
+
+        self.silence_s = 0.1
+        """Of an MPS4 after "Board rebooting...". A real one's is up to 5 s."""
+
         self.ports_vanish = False
         """While it reboots or has no power."""
 
         self.console = None
         """Other software: a function from the bytes that UART0 takes to those that it sends."""
 
+        self.other_software = None
+        """A banner and a `console`, which start in place of nothing when the board has loaded no image."""
+
         self.prompt = "Cmd> "
+        self._automount, self._autorun = automount, autorun
+        self._ram, self._ddr_works = None, True
         self._key_s, self._pause_s, self._flashed = key_s, pause_s, flashed
         self._hung_until = self._memory = None
         self._configured, self._paused = True, False
@@ -124,6 +159,7 @@ class BoardStandIn:
         self._fill_drive()
         if self._flashed:
             self.install(flashed_image("MPS4" if self.is_mps4 else "MPS3"))
+        self.card.plug(automount=self._automount)
         self._plug()
         for serve in (self._serve_uart, self._serve_mcc):
             self._threads.append(threading.Thread(target=self._keep_serving, args=(serve,), daemon=True))
@@ -160,8 +196,9 @@ class BoardStandIn:
         placement = "IMAGE0PORT: 2\nIMAGE0ADDRESS: 0x11000000\nIMAGE0UPDATE: RAM"
         placement = placement if self.is_mps4 else "IMAGE0ADDRESS: 0x00000000 ; ITCM\nIMAGE0UPDATE: AUTO"
         text = f"TITLE: old\n[IMAGES]\nTOTALIMAGES: 1\n{placement}\nIMAGE0FILE: \\SOFTWARE\\old.bin\n"
-        (self.drive / "SOFTWARE" / "old.bin").write_bytes(binary)
-        self.image_list.write_text(text, newline="\r\n")
+        (self.card.top / "SOFTWARE" / "old.bin").write_bytes(binary)
+        self._list_on_card.write_text(text, newline="\r\n")
+        self._ram, self._ddr_works = None, self.ddr_is_seated
         self._load_images()
         self._start()
 
@@ -172,15 +209,21 @@ class BoardStandIn:
 
     def unmount(self):
         """Until USB_ON."""
-        self.drive.rename(self.folder / "card")
-        self.drive.mkdir()
+        self.card.unplug()
+
+    def press_reset(self):
+        """As the button or a watchdog. Memory keeps its contents, if it works."""
+        with self._cpu:
+            self._hung_until = None if self._hung_until == "RESET" else self._hung_until
+            self._ddr_works &= not self.reset_kills_ddr
+            self._start()
 
     def switch_off(self):
         self.hang("power")
         self._unplug()
 
     def press_reboot(self):
-        """Returns during the pause in which a key cancels the boot."""
+        """Returns as soon as a key would cancel the boot."""
         (self.folder / "button").touch()
         deadline = time.monotonic() + 10
         while not self._paused:
@@ -198,17 +241,23 @@ class BoardStandIn:
         )
         return [sys.executable, "-I", "-S", "-c", script, str(self.folder / request)]
 
+    @property
+    def _list_on_card(self):
+        return self.card.top / self.image_list.relative_to(self.drive)
+
     def _fill_drive(self):
-        design = self.image_list.parent
+        self.card.insert()
+        design = self._list_on_card.parent
         design.mkdir(parents=True)
-        (self.drive / "SOFTWARE").mkdir()
-        (self.drive / "config.txt").write_bytes(b"[CONFIGURATION]\r\nAUTORUN: TRUE\r\nUARTMODE: 0\r\n")
+        (self.card.top / "SOFTWARE").mkdir()
+        config = f"[CONFIGURATION]\nAUTORUN: {str(self._autorun).upper()}  ;at power-on\nUARTMODE: 0\n"
+        (self.card.top / "config.txt").write_text(config, newline="\r\n")
         (design / "note.txt").write_bytes(b"[FPGAS]\r\nTOTALFPGAS: 1\r\n")
         board = (
             f"BOARD: {design.parent.name}\n[APPLICATION NOTE]\nAPPFILE: {design.name}\\note.txt ;Corstone\n"
         )
         (design.parent / "board.txt").write_text(board, newline="\r\n")
-        self.image_list.write_bytes(USERS_IMAGE_LIST)
+        self._list_on_card.write_bytes(USERS_IMAGE_LIST)
 
     def _plug(self):
         self.uart.plug()
@@ -236,11 +285,22 @@ class BoardStandIn:
     def _start(self):
         with self._cpu:
             self.machine = None
-            if self._memory and self._configured and not self._hung_until:
+            if not self._configured or self._hung_until:
+                return
+            if self._memory:
                 self.console = None
-                self.machine = Machine(self._memory, self.system, self.npu)
-                self.on_start(self.machine)
-                self.uart.write(self.machine.feed(b""))
+                machine = Machine(self._memory, self.system, self.npu, ddr_works=self._ddr_works)
+                if self._ram:
+                    machine.memory.update(self._ram)
+                    machine.reset()
+                self._ram = {name: machine.memory[name] for name in ("sram", "ddr")}
+                machine.ddr_works &= not self.reset_kills_ddr
+                self.machine = machine
+                self.on_start(machine)
+                self.uart.write(machine.feed(b""))
+            elif self.other_software:
+                banner, self.console = self.other_software
+                self.uart.write(banner)
 
     def _serve_mcc(self):
         if (request := self.folder / "load").exists():
@@ -252,11 +312,10 @@ class BoardStandIn:
             self._hung_until = None
             self._go_down()
             request.unlink()
-            self._boot()
+            self._restart_mcc(powers_up=b"AUTORUN: TRUE" in self._on_drive("config.txt").read_bytes())
         if (request := self.folder / "button").exists():
             request.unlink()
-            self._go_down()
-            self._boot()
+            self._reboot()
         for key in self._keys():
             if self._hung_until != "power":
                 self._take_key(key)
@@ -285,10 +344,8 @@ class BoardStandIn:
         if line:
             self.commands.append(line)
         if line == "REBOOT" and self.prompt == "Cmd> ":
-            self._print("Rebooting...")
             self._hung_until = None
-            self._go_down()
-            self._boot()
+            self._reboot()
             return
         self._execute(line)
         self.mcc.write(self.prompt.encode())
@@ -300,12 +357,10 @@ class BoardStandIn:
             else:
                 self._print("Command error")
         elif line == "RESET":
-            self._hung_until = None if self._hung_until == "RESET" else self._hung_until
-            self._start()
+            self.press_reset()
         elif line == "USB_ON":
             self._print("Enabling debug USB...")
-            if (card := self.folder / "card").exists():
-                card.replace(self.drive)
+            self.card.plug(automount=self._automount)
         elif line.partition(" ")[0] in _DESTRUCTIVE:
             self.destructive.append(line)
         elif line:
@@ -316,8 +371,9 @@ class BoardStandIn:
 
     def _go_down(self):
         with self._cpu:
-            self.machine = self.console = self._memory = None
+            self.machine = self.console = self._memory = self._ram = None
             self._configured = False
+        self.reboots_while_mounted += self.card.unplug()
         if self.ports_vanish:
             self._unplug()
             self._stopping.wait(self._pause_s)
@@ -333,23 +389,52 @@ class BoardStandIn:
                     return True
         return False
 
-    def _boot(self):
+    def _reboot(self):
+        """Whatever AUTORUN says, as an MPS4's logs show. From standby it only powers up."""
+        if not self._configured:
+            self.reboots_while_mounted += self.card.unplug()
+            self._power_up()
+            self._end_boot()
+            return
+        self._print("Rebooting...")
+        if self.is_mps4:
+            self._print("Disabling debug USB...", "Board rebooting...")
+        self._go_down()
+        self._restart_mcc(powers_up=True, silence_s=self.silence_s if self.is_mps4 else 0)
+
+    def _restart_mcc(self, *, powers_up, silence_s=0):
+        """A key that comes in the silence waits in the UART, and is found in the pause."""
         self.prompt, self._line = "Cmd> ", bytearray()
-        model = "MPS4" if self.is_mps4 else "MPS3"
-        self._print(f"ARM V2M-{model} Boot loader v1.0.0", "Press Enter to stop auto boot...")
+        banner = ("ARM V2M-MPS3 Boot loader v1.0.0", "Press Enter to stop auto boot...")
+        self._paused = bool(silence_s)
+        cancelled = self._pass_time(silence_s)
+        self._print(*(("", "ARM V2M-MPS4 Firmware v2.1.3") if self.is_mps4 else banner))
         self._paused = True
-        cancelled = self._pass_time(self._pause_s)
+        cancelled = cancelled or self._pass_time(self._pause_s)
         self._paused = False
-        if not cancelled:
-            self._print("Powering up system...", "ERROR: File not found \\MB\\mbb_v141.ebf")
-            self._print("Configuring FPGA from file", "Address: 0x00000000\rAddress: 0x00020000")
-            self._pass_time(0.05)
-            self._print("FPGA configuration complete.")
-            self._configured = True
-            self._load_images()
-            self._print("ERROR: The SMSC9220 bus is in 16-bit mode.", "Releasing CB_nRST")
-            self._start()
-            self._print("Clearing SCC CPUWAIT" if self.is_mps4 else "Enabling debug USB.")
+        if powers_up and not cancelled:
+            self._power_up()
+        self._end_boot()
+
+    def _power_up(self):
+        self._print("Powering up system...", "ERROR: File not found \\MB\\mbb_v141.ebf")
+        self._print("Configuring FPGA from file", "Address: 0x00000000\rAddress: 0x00020000")
+        self._pass_time(0.05)
+        self._print("FPGA configuration complete.")
+        self._configured, self._ddr_works = True, self.ddr_is_seated
+        self._load_images()
+        if not self.is_mps4:
+            self._print("ERROR: The SMSC9220 bus is in 16-bit mode.")
+        elif self.ddr_is_seated:
+            self._print("DDR memory test at 0x70000000: PASSED")
+        else:
+            self._print("ERROR: reading DDR SPD EEPROM (FF:FF:FF:FF)")
+        self._print("Releasing CB_nRST")
+        self._start()
+        self._print("Clearing SCC CPUWAIT" if self.is_mps4 else "Enabling debug USB.")
+
+    def _end_boot(self):
+        self.card.plug(automount=self._automount)
         self.mcc.write(b"\r\nCmd> ")
 
     def _load_images(self):
@@ -392,8 +477,7 @@ class BoardStandIn:
 
     def _on_drive(self, text):
         """FAT knows no letter case."""
-        card = self.folder / "card"
-        path = card if card.exists() else self.drive
+        path = self.card.top
         for part in filter(None, re.split(r"[\\/]", text)):
             (path,) = (child for child in path.iterdir() if child.name.upper() == part.upper())
         return path
