@@ -6,14 +6,13 @@ import errno
 import fcntl
 import itertools
 import os
-import select
 import socket
 import termios
-import time
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from . import streams
 from .port_names import PSEUDO_TERMINALS, other_holder
 
 _BAUD = 115200
@@ -36,20 +35,10 @@ class _Stream:
         self._descriptor = descriptor
 
     def read(self, wait_s: float) -> bytes:
-        if not select.select([self._descriptor], [], [], wait_s)[0]:
-            return b""
-        data = os.read(self._descriptor, _CHUNK)
-        if not data:
-            raise OSError("the other end has gone")
-        return data
+        return streams.read(self._descriptor, _CHUNK, wait_s)
 
     def write(self, data: bytes) -> None:
-        deadline = time.monotonic() + _WRITE_S
-        while data:
-            if not select.select([], [self._descriptor], [], max(0, deadline - time.monotonic()))[1]:
-                raise OSError(errno.ETIMEDOUT, "the port takes no more bytes")
-            with suppress(BlockingIOError):
-                data = data[os.write(self._descriptor, data) :]
+        streams.write(self._descriptor, data, _WRITE_S)
 
     def close(self) -> None:
         os.close(self._descriptor)

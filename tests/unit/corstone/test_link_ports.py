@@ -8,10 +8,13 @@ import sys
 import tty
 
 import pytest
+import serial
 
 from hilt.targets.corstone.monitor import Monitor
 from hilt.targets.corstone.ports import open_port
 from hilt.targets.errors import DeviceError
+from hilt.targets.remote.agent import ports as agents_ports
+from support.open_files import many_open_files
 from support.ser2net import ser2net
 
 EVERY_BYTE = bytes(range(256))
@@ -41,6 +44,25 @@ def test_every_byte_passes_both_ways(terminal):
         assert read(port, 256) == EVERY_BYTE
         port.write(EVERY_BYTE)
         assert os.read(far, 1000) == EVERY_BYTE
+
+
+def test_the_agents_port_works_with_many_files_open(terminal):
+    far, path = terminal
+    with many_open_files():
+        number = agents_ports.open_port(path, 0.005)
+        try:
+            agents_ports.write(number, b"out")
+            os.write(far, b"in")
+            assert (os.read(far, 9), agents_ports.read(number, 5)) == (b"out", b"in")
+        finally:
+            agents_ports.close(number)
+
+
+def test_a_port_that_takes_no_more_times_out_with_many_files_open(terminal):
+    with many_open_files(), open_port(terminal[1]) as port:
+        port.write_timeout = 0.05
+        with pytest.raises(serial.SerialTimeoutException):
+            port.write(bytes(1 << 20))
 
 
 def test_a_locked_port_is_busy_and_keeps_its_bytes(terminal):
