@@ -35,7 +35,6 @@ class BoardDevice(Device):
         self._timing = timing or Timing()
         self._uart = Uart(self._host, entry.serial, label, self._timing)
         self._log: deque[str] = deque(maxlen=_LOG_CHARACTERS)
-        self._may_reset = True
         self._defeats: deque[str] = deque(maxlen=_ATTEMPTS)
         self._rest_ends = 0.0
 
@@ -81,7 +80,7 @@ class BoardDevice(Device):
         )
         try:
             if must_flash or len(self._defeats) < _ATTEMPTS or time.monotonic() >= self._rest_ends:
-                recovery.run(must_flash=must_flash, may_reset=self._may_reset)
+                recovery.run(must_flash=must_flash)
             elif not recovery.is_needless():
                 raise DeviceError(f"still down, and left alone for now. Last time: {self._defeats[-1]}")
         except BaseException as error:
@@ -93,5 +92,3 @@ class BoardDevice(Device):
                 raise DeviceError(f"{self.label}: {error}") from error
             raise
         self._defeats.clear()
-        # A reset is reported to leave an MPS4's DDR unusable at times, which only a reboot cures.
-        self._may_reset = not (self._board is MPS4 and recovery.cured_by_reset)

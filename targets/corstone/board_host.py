@@ -9,6 +9,7 @@ from typing import Protocol
 import serial
 
 from ..errors import DeviceError
+from ..redaction import Redactor
 from ..remote.agent import drives, port_names, processes
 from .ports import open_port
 
@@ -23,6 +24,9 @@ class Files(Protocol):
 
     def write(self, path: PurePosixPath, content: bytes) -> None:
         """Whole or not at all, and on the card before it returns."""
+
+    def fat_mount(self) -> str | None:
+        """Its real path, if a FAT file system is mounted right there. This never fails with an OSError."""
 
 
 class Host(Protocol):
@@ -63,6 +67,9 @@ class LocalFiles:
     def write(self, path: PurePosixPath, content: bytes) -> None:
         drives.write(str(self._top), str(path), content)
 
+    def fat_mount(self) -> str | None:
+        return drives.fat_mount(str(self._top))
+
 
 class LocalHost:
     def open_port(self, url: str) -> serial.SerialBase:
@@ -88,6 +95,17 @@ class LocalHost:
                 f"`{processes.program_of(arguments)}` {problem}" + (f":\n{text}" if text else "")
             )
         return text
+
+
+def run_redacted(
+    host: Host, command: Sequence[str], files: Mapping[str, Path], timeout_s: float, redactor: Redactor
+) -> str:
+    """`Host.run` for a command of the lab file, whose output may repeat a secret."""
+    try:
+        return redactor.output_of(command, host.run(command, files, timeout_s))
+    except DeviceError as error:
+        ending, newline, output = str(error).partition("\n")
+        raise DeviceError(ending + newline + redactor.output_of(command, output)) from None
 
 
 def fill_in(command: Sequence[str], files: Mapping[str, Path | str]) -> list[str]:

@@ -11,8 +11,8 @@ class Timing:
     prompt_s: float = 0.5
     """For an idle MCC to answer a carriage return."""
 
-    quiet_s: float = 4.0
-    """The silence that rules out the MCC's 3 s pause, in which any key cancels the boot."""
+    quiet_s: float = 6.0
+    """The silence that rules out a boot, which a key would cancel. An MPS4 says nothing for up to 5 s."""
 
     greet_s: float = 3.0
     usb_s: float = 30.0
@@ -22,7 +22,7 @@ class Timing:
     """An MPS4 takes up to a minute."""
 
     command_s: float = 300.0
-    """For the lab file's `flash` and `power_cycle`."""
+    """For the lab file's commands."""
 
     rest_s: float = 600.0
     """How long a board that could not be revived twice is only greeted. Each attempt takes minutes."""

@@ -8,10 +8,12 @@ import serial
 from ..errors import DeviceError
 from ..pool.lease import confirm_lease
 from .board_host import Host
+from .board_monitor import BoardMonitor, DeadDdr
 from .board_timing import Timing
 from .mcc import is_mcc_output
-from .monitor import Identity, Monitor, Silent
-from .ports import READ_TIMEOUT_S, read_some
+from .monitor import Identity, Monitor, Restarted, Silent
+from .ports import READ_TIMEOUT_S, quoted, read_some
+from .systems import Bank
 
 _KEPT = 4096
 _FAMILIAR_S = 60.0
@@ -49,12 +51,15 @@ class Uart:
                 with suppress(OSError, DeviceError):
                     held.close()
 
-    def greet(self, reopen_s: float) -> Identity | str:
-        """Who answers, or what happened instead. A port that has vanished is awaited for `reopen_s`."""
+    def greet(self, build: str, ddr: Bank, reopen_s: float) -> Identity | str:
+        """Who answers, or what happened instead. A port that has vanished is awaited for `reopen_s`.
+
+        Raises DeadDdr if that build answers and cannot use `ddr`.
+        """
         deadline = time.monotonic() + reopen_s
         while True:
             try:
-                return self._greet()
+                return self._greet(build, ddr)
             except _Lost as error:
                 self.close()
                 if time.monotonic() < deadline:
@@ -64,7 +69,7 @@ class Uart:
                 else:
                     raise
 
-    def _greet(self) -> Identity | str:
+    def _greet(self, build: str, ddr: Bank) -> Identity | str:
         self._require_lease()
         try:
             port = self._port = self._port or self._host.open_port(self._url)
@@ -75,13 +80,22 @@ class Uart:
         last, self._answered = self._answered, None
         # A port's name can pass to another port when the USB comes back.
         is_familiar = last and last[0] == resolved and time.monotonic() < last[1] + _FAMILIAR_S
-        self._rule_out_mcc(port, READ_TIMEOUT_S if is_familiar else self._timing.prompt_s)
-        answer = self._ask_firmware(port)
+        heard = self._rule_out_mcc(port, READ_TIMEOUT_S if is_familiar else self._timing.prompt_s)
+        self.was_held = True
+        monitor = self.monitor = BoardMonitor(port, self._label, build, ddr)
+        answer = self._ask_firmware(monitor)
         if isinstance(answer, Identity):
             self._answered = resolved, time.monotonic()
-        elif is_familiar:  # before anything is reset
-            self._rule_out_mcc(port, self._timing.prompt_s)
-        return answer
+            return answer
+        if is_familiar:  # before anything is reset
+            heard += self._rule_out_mcc(port, self._timing.prompt_s)
+        if not isinstance(answer, Silent):
+            return str(answer)
+        finding = f"hilt's firmware does not answer on {self._url}"
+        # What it says by itself tells more than its answer to a frame, which may be an echo.
+        if heard.strip():
+            return f"{finding}; the board printed {quoted(heard)}"
+        return f"{finding}: {answer}" if monitor.bytes_received else finding
 
     def _require_lease(self) -> None:
         try:
@@ -89,20 +103,20 @@ class Uart:
         except DeviceError as error:
             raise NotOurs(str(error)) from error
 
-    def _ask_firmware(self, port: serial.SerialBase) -> Identity | str:
-        self.was_held = True
-        self.monitor = Monitor(port, self._label)
+    def _ask_firmware(self, monitor: Monitor) -> Identity | DeviceError:
         try:
-            return self.monitor.greet(self._timing.greet_s)
-        except Silent:
-            return f"hilt's firmware does not answer on {self._url}"
+            with suppress(Restarted):  # in the test of DDR
+                return monitor.greet(self._timing.greet_s)
+            return monitor.greet(self._timing.greet_s)
+        except DeadDdr:
+            raise
         except DeviceError as error:
-            if isinstance(error.__cause__, OSError):
+            if isinstance(error.__cause__, OSError) and not isinstance(error, Silent):
                 raise _Lost(str(error)) from error
-            return str(error)
+            return error
 
-    def _rule_out_mcc(self, port: serial.SerialBase, listen_s: float) -> None:
-        """A booting MCC prints its log, and an idle one answers an empty line with its prompt."""
+    def _rule_out_mcc(self, port: serial.SerialBase, listen_s: float) -> bytes:
+        """What else is heard. A booting MCC prints its log, and an idle one answers Enter with its prompt."""
         heard = b""
         try:
             for keys in (b"", b"\r"):
@@ -114,9 +128,10 @@ class Uart:
                         raise NotOurs(
                             f"`serial` is {self._url}, but that is a board's controller (MCC). In the lab "
                             "file, set `serial` to UART0, the second of the board's four ports (-if01-), "
-                            "and `mcc` to the first (-if00-)."
+                            f"and `mcc` to the first (-if00-). It printed {quoted(heard)}."
                         )
         except OSError as error:
             # A serial server takes the connection, says why it cannot serve it, and hangs up.
-            said = f" after {heard.decode(errors='replace').strip()[-200:]!r}" if heard.strip() else ""
+            said = f" after {quoted(heard)}" if heard.strip() else ""
             raise _Lost(f"{self._url} is busy or gone: it closed{said} ({error})") from error
+        return heard

@@ -26,6 +26,13 @@ class Drive:
         except OSError:
             return False
 
+    def has_autorun_off(self) -> bool:
+        """If so, the board waits in standby when its power comes. REBOOT starts it all the same."""
+        try:
+            return ("AUTORUN", "FALSE") in settings(self._files.read(self._locate("config.txt")))
+        except (OSError, DeviceError):
+            return False
+
     def install(self, binary: bytes) -> PurePosixPath:
         """Make the board load `binary` when it next boots. Returns the image list that says so."""
         try:

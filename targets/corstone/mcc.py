@@ -11,7 +11,7 @@ import serial
 from ..errors import DeviceError
 from .board_host import Host
 from .board_timing import Timing
-from .ports import read_some
+from .ports import quoted, read_some
 
 _KEPT = 4096
 """How much of the latest output is searched."""
@@ -23,11 +23,13 @@ _BOOTING = re.compile(
     rb"|Reading (?:Board File|images file)|Image loaded from"
 )
 _BOOTED = re.compile(rb"Releasing CB_nRST|Cmd>")
+_GOING_DOWN = re.compile(rb"Rebooting\.\.\.|Board rebooting")
+_BANNER = re.compile(rb"V2M-MPS\d (?:Boot loader|Firmware)|to stop auto boot")
 
 
 class Command(Enum):
     RESET = b"RESET"
-    """Restarts the design in the FPGA, with its memory as it is."""
+    """Restarts the design in the FPGA, with its memory as it is. An MPS4's DDR may not survive it."""
 
     REBOOT = b"REBOOT"
     """Loads the FPGA and the images from the drive again."""
@@ -61,18 +63,24 @@ class Mcc:
     def open(self) -> None:
         self._port = self._port or self._host.open_port(self._url)
 
-    def send(self, command: Command) -> None:
-        """Type it at the prompt, and wait for the next prompt."""
+    def send(self, command: Command, prepare: Callable[[], None] = lambda: None) -> None:
+        """Type it at the prompt, and wait for the next. `prepare` is called once the MCC has answered."""
         self.open()
         self._await_prompt(boot_is_due=False)
         if self._heard.rstrip().endswith(b"Debug>"):
             self._execute(Command.EXIT)
+        prepare()
         self._execute(command)
 
     def await_boot(self) -> None:
         """For a board whose power has just come back."""
         self._heard = b""
         self._await_prompt(boot_is_due=True)
+
+    def stopped_in_standby(self) -> bool:
+        """Whether the last thing heard was the MCC's own start, with no power for the FPGA after it."""
+        *before, after = _BANNER.split(self._heard)
+        return bool(before) and not _BOOTING.search(after)
 
     def _execute(self, command: Command) -> None:
         self._heard = b""
@@ -102,13 +110,20 @@ class Mcc:
             if asked and not boot_is_due:
                 raise DeviceError(
                     f"no `Cmd>` prompt on {self._url}: the board is off or hung, or `mcc` is another port"
+                    + self._last_words()
                 )
             self._type(b"\r")
             asked = True
-        raise DeviceError(f"no `Cmd>` prompt on {self._url} within {self._timing.boot_s:g} s")
+        raise DeviceError(
+            f"no `Cmd>` prompt on {self._url} within {self._timing.boot_s:g} s{self._last_words()}"
+        )
+
+    def _last_words(self) -> str:
+        return f"; it printed {quoted(self._heard)}" if self._heard.strip() else ""
 
     def _is_booting(self) -> bool:
-        return bool(_BOOTING.search(_BOOTED.split(self._heard)[-1]))
+        latest = _BOOTED.split(self._heard)[-1]
+        return bool(_BOOTING.search(latest) or _GOING_DOWN.search(latest))
 
     def _listen(self, deadline: float, boot_is_due: bool) -> bool:
         """Read until the MCC falls silent, and say whether it did so at a prompt."""

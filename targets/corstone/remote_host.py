@@ -17,6 +17,7 @@ from .ports import READ_TIMEOUT_S
 
 _PORT_S = 20
 _DRIVE_S = 120
+_COMMAND_KEYS = ("flash", "power_cycle", "mount", "unmount")
 
 
 def host_of(entry: BoardEntry) -> Host:
@@ -50,7 +51,7 @@ class RemoteHost:
             if any(f"{{{name}}}" in argument for argument in command)
         }
         arguments = fill_in(command, uploaded)
-        setting = "flash" if list(command) == self._entry.flash else "power_cycle"
+        setting = next((key for key in _COMMAND_KEYS if getattr(self._entry, key) == list(command)), None)
         done = self._agent.run(arguments, timeout_s=timeout_s, setting=setting)
         output = done.stdout + done.stderr
         text = whole_words(output[-TAIL:].decode(errors="replace"), len(output) > TAIL).strip()
@@ -78,6 +79,10 @@ class _RemoteFiles:
 
     def write(self, path: PurePosixPath, content: bytes) -> None:
         self._call("write", str(path), content)
+
+    def fat_mount(self) -> str | None:
+        path = self._call("fat_mount")
+        return str(path) if path else None
 
     def _call(self, function: str, *args: object) -> Any:
         try:

@@ -13,9 +13,13 @@ from hilt.harness.cli import main
 from hilt.passes.frontends.load import load
 from hilt.targets.corstone.board_timing import Timing
 from hilt.targets.corstone.monitor import Monitor
+from hilt.targets.errors import ProgramFault
 from hilt.targets.ethosu.npu import Npu
+from hilt.targets.worker import stop_worker
 from support.board_stand_in import USERS_IMAGE_LIST, BoardStandIn, write_lab
+from support.open_files import many_open_files
 from support.ser2net import ser2net
+from support.small_models import conv, sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:serial.rfc2217")
 
@@ -87,6 +91,48 @@ def test_board_is_silent_in_one_test_and_healthy_in_the_next(test_data, tmp_path
             assert_golden(target, folder)
         assert_golden(target, folder)
         assert board.commands == ["RESET"]
+
+
+def test_mps4_that_is_reset_between_leases_gives_the_golden_vector(test_data, tmp_path, impatient):
+    folder = test_data / "golden" / "kws_cnn_small-u85-256-alif"
+    with BoardStandIn(tmp_path, Npu("u85", 256)) as board:
+        with connect(board.name, lab=board.write_lab(retries=0)) as target:
+            assert_golden(target, folder)
+            board.press_reset()
+            assert_golden(target, folder)
+        assert board.commands == ["REBOOT"]
+
+
+@pytest.mark.parametrize("retries", [0, 1])
+def test_ddr_that_dies_in_an_inference_is_the_boards_fault(tmp_path, impatient, caplog, retries):
+    """On an MPS3, since the stand-in's U85 cannot compute the health check."""
+
+    def watchdog():
+        machine.npu_behaviour, machine.ddr_works, machine.on_job = "hang", False, recover
+        machine.reset()
+
+    def recover():
+        machine.npu_behaviour = "work"
+
+    with BoardStandIn(tmp_path) as board, connect("mps3-a", lab=board.write_lab(retries=retries)) as target:
+        machine = board.machine
+        machine.on_job = watchdog
+        if not retries:
+            with pytest.raises(DeviceError, match=r"was reset.*DDR does not work") as caught:
+                target.check(conv(), sample())
+            assert not isinstance(caught.value, ProgramFault)
+        assert target.check(conv(), sample()).max_steps == 0
+        assert ("DDR does not work" in caplog.text) == bool(retries)
+        assert (board.commands, machine.jobs) == (["REBOOT"], 1)
+
+
+@pytest.mark.parametrize("scheme", ["pty", "socket", "rfc2217"])
+def test_board_is_flashed_and_checked_with_many_files_open(tmp_path, stack, impatient, scheme):
+    board = stack.enter_context(BoardStandIn(tmp_path, flashed=False))
+    lab = board.write_lab(retries=0, **({} if scheme == "pty" else served(stack, board, scheme)))
+    with many_open_files(), connect("mps3-a", lab=lab) as target:
+        stop_worker()
+        assert target.check(conv(), sample()).max_steps == 0
 
 
 def test_only_the_named_board_is_flashed(tmp_path, stack, impatient):

@@ -13,12 +13,15 @@ import serial
 from hilt.harness import DeviceError, connect
 from hilt.harness.cli import main
 from hilt.passes.frontends.load import load
+from hilt.targets.corstone.board import BoardDevice
 from hilt.targets.corstone.board_timing import Timing
+from hilt.targets.corstone.drive import Drive
 from hilt.targets.corstone.remote_host import host_of
 from hilt.targets.lab import read_lab
 from hilt.targets.lab_entries import BoardEntry
 from hilt.targets.remote.session import agent_for
 from support.board_stand_in import BoardStandIn
+from support.open_files import many_open_files
 from support.ser2net import ser2net
 from support.sshd import sshd
 
@@ -72,6 +75,30 @@ def test_blank_board_is_flashed_by_its_drive_and_gives_the_golden_vector(server,
     assert output.tobytes() == (folder / "expected.bin").read_bytes()
 
 
+def test_drive_is_mounted_on_the_host_with_many_files_open_here(server, tmp_path):
+    with BoardStandIn(tmp_path, flashed=False, automount=False) as board, many_open_files():
+        agent_for(server.alias).close()
+        card = board.card
+        lab = board.write_lab(ssh=server.alias, mount=card.mount_command, unmount=card.unmount_command)
+        assert main(["flash", board.name, "--lab", str(lab)]) == 0
+        assert (board.machine is not None, board.reboots_while_mounted, card.is_mounted) == (True, 0, False)
+
+
+def test_drive_is_unmounted_though_ctrl_c_has_ended_the_connection(server, tmp_path, monkeypatch):
+    def install(*_):
+        seen.append(card.is_mounted)
+        agent_for(server.alias).close()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Drive, "install", install)
+    with BoardStandIn(tmp_path, automount=False) as board:
+        card, seen = board.card, []
+        keys = board.keys(ssh=server.alias, mount=card.mount_command, unmount=card.unmount_command)
+        with pytest.raises(KeyboardInterrupt):
+            BoardDevice(board.name, board.npu, BoardEntry(**keys)).flash()
+        assert (seen, card.is_mounted) == ([True], False)
+
+
 def test_flash_command_gets_the_uploaded_firmware(server, tmp_path):
     with BoardStandIn(tmp_path, flashed=False) as board:
         lab = board.write_lab(ssh=server.alias, drive=None, mcc=None, flash=board.flash)
@@ -80,7 +107,7 @@ def test_flash_command_gets_the_uploaded_firmware(server, tmp_path):
     assert list(server.home.glob(".cache/hilt-agent/files/*.bin"))
 
 
-@pytest.mark.parametrize("key", ["flash", "power_cycle"])
+@pytest.mark.parametrize("key", ["flash", "power_cycle", "mount", "unmount"])
 def test_program_that_the_remote_path_lacks(server, tmp_path, monkeypatch, key):
     (tmp_path / "my-tool").symlink_to("/bin/true")
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")

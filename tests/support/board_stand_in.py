@@ -127,7 +127,10 @@ class BoardStandIn:
         """Each of them may spoil a real card."""
 
         self.reset_kills_ddr = self.is_mps4
-        """Until the next boot, which alone sets DDR up. It holds for `machine.reset()` from the next start."""
+        """Until the next boot, which alone sets DDR up. `machine.reset()` obeys it from the next start."""
+
+        self.reboot_needs_autorun = False
+        """An MPS4's logs show that it does not. For the MPS3 there is no log."""
 
         self.ddr_is_seated = True
         """If not, no boot finds any."""
@@ -312,7 +315,7 @@ class BoardStandIn:
             self._hung_until = None
             self._go_down()
             request.unlink()
-            self._restart_mcc(powers_up=b"AUTORUN: TRUE" in self._on_drive("config.txt").read_bytes())
+            self._restart_mcc(powers_up=self._has_autorun())
         if (request := self.folder / "button").exists():
             request.unlink()
             self._reboot()
@@ -389,8 +392,11 @@ class BoardStandIn:
                     return True
         return False
 
+    def _has_autorun(self):
+        return b"AUTORUN: TRUE" in self._on_drive("config.txt").read_bytes()
+
     def _reboot(self):
-        """Whatever AUTORUN says, as an MPS4's logs show. From standby it only powers up."""
+        """From standby it only powers up."""
         if not self._configured:
             self.reboots_while_mounted += self.card.unplug()
             self._power_up()
@@ -400,7 +406,8 @@ class BoardStandIn:
         if self.is_mps4:
             self._print("Disabling debug USB...", "Board rebooting...")
         self._go_down()
-        self._restart_mcc(powers_up=True, silence_s=self.silence_s if self.is_mps4 else 0)
+        powers_up = self._has_autorun() or not self.reboot_needs_autorun
+        self._restart_mcc(powers_up=powers_up, silence_s=self.silence_s if self.is_mps4 else 0)
 
     def _restart_mcc(self, *, powers_up, silence_s=0):
         """A key that comes in the silence waits in the UART, and is found in the pause."""

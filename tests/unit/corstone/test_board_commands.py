@@ -1,4 +1,4 @@
-"""The lab file's `flash` and `power_cycle`."""
+"""The lab file's commands."""
 
 import os
 import time

@@ -8,6 +8,7 @@ from hilt.targets.corstone.board_host import LocalFiles
 from hilt.targets.corstone.drive import Drive
 from hilt.targets.corstone.images import MPS3, MPS4, image_list
 from hilt.targets.errors import DeviceError
+from hilt.targets.remote.agent import drives
 
 MINE = b"TITLE: mine\r\n[IMAGES]\r\nTOTALIMAGES: 0\r\n"
 TWO_DESIGNS = {
@@ -133,3 +134,16 @@ def test_interrupted_write_leaves_the_users_list(tmp_path, monkeypatch, failing,
         drive.install(b"new")
     assert contents(tmp_path)["MB/HBI0309C/AN552/images.txt"] == MINE
     assert not list(tmp_path.rglob("*.tmp"))
+
+
+@pytest.mark.parametrize(
+    ("kinds", "is_card"),
+    [([], False), (["vfat"], True), (["autofs", "vfat"], True), (["vfat", "nfs4"], False)],
+)
+def test_only_the_topmost_fat_mount_is_the_card(tmp_path, monkeypatch, kinds, is_card):
+    (tmp_path / "V2M MPS3").mkdir()
+    (tmp_path / "link").symlink_to("V2M MPS3")
+    rows = [f"/dev/sda1 {tmp_path} vfat", *(rf"/dev/sdb1 {tmp_path}/V2M\040MPS3 {kind}" for kind in kinds)]
+    (tmp_path / "mounts").write_text("".join(f"{row} rw 0 0\n" for row in rows))
+    monkeypatch.setattr(drives, "MOUNT_TABLE", tmp_path / "mounts")
+    assert LocalFiles(tmp_path / "link").fat_mount() == (str(tmp_path / "V2M MPS3") if is_card else None)
