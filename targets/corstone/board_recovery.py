@@ -5,8 +5,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from hilt.passes.printable import printable
-
 from ..errors import DeviceError
 from ..lab_entries import BoardEntry
 from .board_host import Host, run_redacted
@@ -196,7 +194,7 @@ class Recovery:
             self._note(answer)
             return False
         if answer.build != self._firmware.build:
-            self._note(f"the board runs build {printable(answer.build)}, not {self._firmware.build}")
+            self._note(f"the board runs build {answer.build!r}, not {self._firmware.build}")
             return False
         if self._steps:
             self._note(f"the board runs build {answer.build}")
