@@ -18,6 +18,7 @@ from ..lab_entries import CudaEntry, OnnxRuntimeEntry
 from ..remote.session import CallError, agent_for
 from .cuda_program import describe
 from .float_settings import runtime_settings
+from .onnx_program import portable
 
 _END_TIMEOUT_S = 30
 
@@ -67,7 +68,7 @@ class FloatEngine(Engine):
         return Execution(outputs, {"latency_ms": reply["latency_ms"]}, device=device)
 
     def _file(self, program: Program) -> bytes:
-        return describe(program.data) if isinstance(self._entry, CudaEntry) else program.data
+        return describe(program.data) if isinstance(self._entry, CudaEntry) else portable(program.data)
 
     def _error(self, blame: str, message: str) -> Exception:
         if blame == "model":
