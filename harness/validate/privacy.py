@@ -7,7 +7,18 @@ from pathlib import Path
 
 from hilt.targets.registry import TargetSpec
 
-_PRIVATE_KEYS = ("ssh", "python", "serial", "mcc", "drive", "executable", "flash", "power_cycle")
+_PRIVATE_KEYS = (
+    "ssh",
+    "python",
+    "serial",
+    "mcc",
+    "drive",
+    "executable",
+    "flash",
+    "power_cycle",
+    "mount",
+    "unmount",
+)
 _SHORTEST = 3
 """Anything shorter tells nothing, and would match all over."""
 

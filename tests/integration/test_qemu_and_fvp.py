@@ -2,7 +2,6 @@
 
 import os
 import random
-import resource
 import signal
 import subprocess
 import sys
@@ -24,6 +23,7 @@ from hilt.targets.ethosu.npu import Npu
 from hilt.targets.lab_entries import FvpEntry, QemuEntry
 from support import fvp_stand_in
 from support.fvp_stand_in_checks import assert_copies, copy_job, descendants, survivors
+from support.open_files import many_open_files
 
 U55 = Npu("u55", 128)
 VECTORS = [
@@ -116,13 +116,8 @@ def test_long_transfers_take_few_requests_and_stay_in_the_banks(engine):
 
 
 def test_with_many_open_files(engine):
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     device = make_device(engine)
-    with ExitStack() as stack:
-        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, (soft, hard))
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2048), hard))
-        for _ in range(1100):
-            stack.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+    with many_open_files(), ExitStack() as stack:
         stack.callback(device.disconnect)
         assert_copies(device.connect(), device.system)
 

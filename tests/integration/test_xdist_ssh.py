@@ -2,7 +2,7 @@
 
 import sys
 
-from hilt.targets.corstone.firmware.build import build_firmware
+from hilt.targets.cache.settings import cache_folder
 from support.board_stand_in import BoardStandIn
 from support.sshd import sshd
 
@@ -28,7 +28,7 @@ def test_the_lab_goes_out_and_results_come_home(pytester, tmp_path):
         board.write_lab().rename(pytester.path / "lab.toml")
         board.hang()  # so that there is a log
         worker = f"ssh={server.alias}//ssh_config={server.config}//python={sys.executable}//chdir={there}"
-        worker += f"//env:HILT_CACHE_DIR={build_firmware(board.system).bin.parents[2]}"  # saves a build
+        worker += f"//env:HILT_CACHE_DIR={cache_folder()}"  # saves a build
         result = pytester.runpytest_subprocess("-d", f"--tx={worker}", "-rA", timeout=300)
     result.assert_outcomes(passed=1)
     result.stdout.fnmatch_lines(

@@ -6,7 +6,9 @@ import pytest
 
 from support.checkout import ROOT
 
-STAND_INS = "board_stand_in corstone_maps fvp_stand_in npu_stand_in semihosting_host unicorn_machine"
+STAND_INS = (
+    "board_card board_stand_in corstone_maps fvp_stand_in npu_stand_in semihosting_host unicorn_machine"
+)
 ALLOWED = {"hilt.targets.ethosu.model", "hilt.targets.ethosu.npu", "hilt.targets.ethosu.payload"}
 """The NPU's arithmetic, its name, and the error of a wrong stream."""
 
