@@ -10,6 +10,7 @@ from .text import counted, first_few
 
 _MAX_NODES_SHOWN = 8
 _MAX_INCIDENTS_SHOWN = 20
+_LASTING = ("quarantined", "returned")
 _OUTCOMES = {
     "passed": ("check passed", "checks passed"),
     "mismatched": ("mismatch", "mismatches"),
@@ -71,15 +72,17 @@ class Totals:
 
 
 def summarize_incidents(incidents: Sequence[tuple[str, Incident]]) -> list[str]:
-    """Lines on the lab's faults, each given with its test. Every quarantine is shown."""
+    """Lines on the lab's faults, each given with its test. Every quarantine and return is shown."""
     retries = Counter(incident.device for _, incident in incidents if incident.kind == "retried")
     lines = [
         f"{count} {'retry' if count == 1 else 'retries'} after faults on {device}"
         for device, count in sorted(retries.items())
     ]
-    faults = [f"{test}: {each}".splitlines()[0] for test, each in incidents if each.kind != "quarantined"]
+    faults = [f"{test}: {each}".splitlines()[0] for test, each in incidents if each.kind not in _LASTING]
     lines += faults[:_MAX_INCIDENTS_SHOWN]
     if len(faults) > _MAX_INCIDENTS_SHOWN:
         lines.append(f"and {len(faults) - _MAX_INCIDENTS_SHOWN} more, which -rA shows with their tests")
-    quarantines = {each.device: str(each) for _, each in incidents if each.kind == "quarantined"}
-    return lines + [text.splitlines()[0] for text in quarantines.values()]
+    for kind in _LASTING:
+        by_device = {each.device: str(each) for _, each in incidents if each.kind == kind}
+        lines += [text.splitlines()[0] for text in by_device.values()]
+    return lines

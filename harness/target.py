@@ -10,6 +10,7 @@ from typing import Any, Self
 from hilt.passes.errors import ConfigError, Refusal
 from hilt.passes.program import Array
 from hilt.targets.engine import Engine
+from hilt.targets.errors import lab_fault_behind
 from hilt.targets.registry import DEFAULT_TARGET, TargetSpec, resolve
 
 from .activity import Activity
@@ -201,8 +202,9 @@ class Target:
         try:
             with naming_target(self._engine.capabilities.target):
                 yield
-        except Exception as error:
-            if not failure_of(error):  # which `check` has recorded, with its figures
+        except BaseException as error:
+            is_error = isinstance(error, Exception) or lab_fault_behind(error)
+            if is_error and not failure_of(error):  # which `check` has recorded, with its figures
                 is_mismatch = isinstance(error, Mismatch)
                 self._record(
                     Activity(self.engine, "mismatched" if is_mismatch else "error", device=self._device)

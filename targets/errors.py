@@ -2,6 +2,8 @@
 
 from hilt.passes.errors import HiltError
 
+_BLAMED = "_hilt_lab_fault"
+
 
 class DeviceError(HiltError):
     """The lab's fault, not the model's: a device that is missing, broken or silent."""
@@ -13,3 +15,13 @@ class ProgramFault(DeviceError):
 
 class ToolError(HiltError):
     """A compiler or reference model crashed, hung or contradicted itself. The message has its log."""
+
+
+def blame_lab(interruption: BaseException, reason: str) -> None:
+    """Marks the exception of a caller's time limit. It keeps its type, so that no handler swallows it."""
+    vars(interruption)[_BLAMED] = reason
+
+
+def lab_fault_behind(error: BaseException) -> DeviceError | None:
+    reason = vars(error).get(_BLAMED)
+    return DeviceError(f"{error}\n  {reason}") if reason else None

@@ -38,6 +38,9 @@ class Entry(BaseModel):
     retries: Annotated[int, Field(ge=0, le=10)] = DEFAULT_RETRIES
     """How often a program is run again after a DeviceError."""
 
+    outage_timeout: Annotated[float, Field(ge=0, le=86_400)] | None = None
+    """Seconds to wait for it to come back, when no other device can run."""
+
     _variables: dict[str, str] = PrivateAttr(default_factory=dict)
     """Text that came from the environment, and how the lab file writes it."""
 

@@ -9,6 +9,9 @@ NO_TEST_DATA = "HILT_TEST_DATA is not set"
 # These tests patch passes and compilers, which no key of the cache knows of. Subprocesses inherit this.
 os.environ["HILT_NO_CACHE"] = "1"
 
+# Many tests break a device and expect the error. Those of outages set the key in their lab files.
+os.environ["HILT_OUTAGE_TIMEOUT"] = "0"
+
 # A shell starts background jobs with SIGINT ignored, which tests of Ctrl-C and their children would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -6,6 +6,8 @@ Every suite in the environment loads these, so they import nothing heavy and say
 # Each comes after those that it imports, or pytest warns that it is too late to rewrite their asserts.
 _MODULES = [
     "targets",
+    "lab_news",
+    "timeouts",
     "cache",
     "fixture",
     "ran",

@@ -80,7 +80,7 @@ def pytest_load_initial_conftests(
 def pytest_configure(config: pytest.Config) -> None:
     config.stash[_FOREIGN] = given_names(config, config.stash[_PARSER], config.stash.get(_TYPED_FOREIGN, []))
     config.stash[CONNECTIONS] = {}
-    roster = config.stash[ROSTER] = Roster()
+    roster = config.stash[ROSTER] = Roster(awaits_first_contact=True)
     if parcel := _from_controller(config):
         roster.run, roster.seat = parcel["run"], parcel["seat"]
     if _requested(config) or config.getoption("hilt_lab"):

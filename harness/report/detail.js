@@ -1,7 +1,14 @@
 // All that is known of one result.
 
 const CHECK_OUTCOMES = { passed: "✓ passed", mismatched: "✕ mismatch", ran: "○ not compared", error: "! error" };
-const INCIDENTS = { retried: "retried", unhealthy: "failed its health check", quarantined: "quarantined" };
+const INCIDENTS = {
+  retried: "retried",
+  unhealthy: "failed its health check",
+  quarantined: "quarantined",
+  returned: "came back",
+  reset: "was reset",
+  timeout: "used up the test's time",
+};
 
 function detail(result) {
   const where = [result.target, `${result.seconds} s`, !result.ended && "it had not ended"];

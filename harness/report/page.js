@@ -62,8 +62,11 @@ function showRun() {
   fill(byId("notices"), {}, notices.map((text) => html("p", { class: "notice other" }, text)));
 
   const incidents = results.flatMap((result) => result.incidents.map((each) => [each.device, INCIDENTS[each.kind], result.id, each.reason]));
-  const quarantined = new Set(incidents.filter(([, what]) => what === INCIDENTS.quarantined).map(([device]) => device));
-  const labTitle = `Faults of the lab: ${counted(incidents.length, "incident")}${quarantined.size ? `; quarantined: ${[...quarantined].join(", ")}` : ""}`;
+  const devicesThat = (what) => {
+    const devices = new Set(incidents.filter((each) => each[1] === what).map(([device]) => device));
+    return devices.size ? `; ${what}: ${[...devices].join(", ")}` : "";
+  };
+  const labTitle = `Faults of the lab: ${counted(incidents.length, "incident")}${devicesThat(INCIDENTS.quarantined)}${devicesThat(INCIDENTS.returned)}`;
   const targetRows = run.targets.map((each) => [each.name, each.engine, each.description, ranOn(each).join("; ") || "nothing ran"]);
   fill(byId("about"), {}, [
     folded("Targets and devices", () => table(["Target", "Engine", "What it is", "Ran on"], targetRows)),

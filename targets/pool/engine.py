@@ -1,5 +1,6 @@
 """The engine that runs each program on whichever of a target's devices is free and healthy."""
 
+import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -8,67 +9,65 @@ from dataclasses import dataclass, field, replace
 from hilt.passes.program import Array, Program
 
 from ..engine import Engine, Execution
-from ..engine_kinds import KINDS, Connections
-from ..errors import DeviceError, ProgramFault
-from ..lab_entries import DEFAULT_RETRIES, SharedEntry
+from ..engine_kinds import Connections
+from ..errors import DeviceError, ProgramFault, blame_lab
+from ..lab_entries import DEFAULT_RETRIES
 from ..registry import TargetSpec
-from .lease import Queue, Ticket
+from .lease import Ticket
+from .member import Member
 from .roster import Incident, Roster
 from .waiting import Unreachable, first_free
 
-STRIKES = 3
 _PAUSE_S = 0.5
 """Before a device is tried again, times the number of retries so far."""
 
+_POLL_S = (0.5, 5.0)
+"""Between checks in an outage."""
 
-@dataclass(frozen=True)
-class _Member:
-    spec: TargetSpec
-    engine: Engine
-
-    @property
-    def label(self) -> str:
-        return self.spec.device or self.spec.name
-
-    @property
-    def queue(self) -> Queue | None:
-        return Queue(self.label, self.spec.entry) if isinstance(self.spec.entry, SharedEntry) else None
-
-    @property
-    def layout(self) -> object:
-        """Members with the same one get the same compiled program."""
-        return KINDS[self.spec.engine].layout(self.spec)
+_STALL_S = 1.0
+"""A time limit that strikes sooner after a run began was used up by something else."""
 
 
 @dataclass
 class _Attempts:
     """At one run of a program."""
 
+    began: float = field(default_factory=time.monotonic)
     retries: int = 0
     failed: set[str] = field(default_factory=set)
     struck: set[str] = field(default_factory=set)
+    awaiting_since: float | None = None
+    """The end of an outage."""
+
+    held: tuple[Member, float] | None = None
+    """The member that is at work, and since when."""
 
 
 class _Fault(Exception):
-    def __init__(self, member: _Member, error: DeviceError, *, in_program: bool) -> None:
+    def __init__(self, member: Member, error: DeviceError, *, in_program: bool) -> None:
         self.member, self.error, self.in_program = member, error, in_program
 
 
 class PoolEngine(Engine):
     def __init__(self, spec: TargetSpec, connections: Connections | None, roster: Roster | None) -> None:
         self._spec, self._roster, self._owns_roster = spec, roster or Roster(), roster is None
-        members = [_Member(each, KINDS[each.engine].open(each, connections)) for each in spec.members]
+        self._own_connections: Connections = {}
+        connections = self._own_connections if connections is None else connections
+        members = [Member(each, connections, self._roster) for each in spec.members]
         self._members = {member.label: member for member in members}
         self.capabilities = members[0].engine.capabilities
-        self._keepers: dict[bytes, _Member] = {}
+        self._keepers: dict[bytes, Member] = {}
         """For each program with state, the member that has its latest."""
 
-        self._last: _Member | None = None
-        self._only: _Member | None = None
+        self._took_s: dict[int, float] = {}
+        """By the hash of a program, its last run."""
+
+        self._last: Member | None = None
+        self._only: Member | None = None
         self._name_after(spec)
 
     def prepare(self, program: Program) -> None:
-        for member in {member.layout: member for member in self._healthy(program)}.values():
+        for member in {member.layout: member for member in self._require_candidates(program)}.values():
             with suppress(DeviceError):  # `run` meets it again, and knows what to do
                 member.engine.prepare(program)
 
@@ -76,13 +75,20 @@ class PoolEngine(Engine):
         self._name_after(self._spec)
         self.prepare(program)
         attempts = _Attempts()
-        while True:
-            try:
-                if execution := self._attempt(program, inputs, attempts):
-                    return execution
-            except _Fault as fault:
-                if not self._may_go_on(fault, program, attempts):
-                    raise fault.error from fault.error.__cause__
+        try:
+            while True:
+                try:
+                    if execution := self._attempt(program, inputs, attempts):
+                        return execution
+                except _Fault as fault:
+                    attempts.held = None
+                    if not self._may_go_on(fault, program, attempts):
+                        raise fault.error from fault.error.__cause__
+        except (Exception, KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as time_limit:  # as pytest-timeout's signal handler raises
+            self._explain(time_limit, program, attempts)
+            raise
 
     @contextmanager
     def staying(self) -> Iterator[None]:
@@ -106,6 +112,8 @@ class PoolEngine(Engine):
         with ExitStack() as stack:
             if self._owns_roster:
                 stack.callback(self._roster.close)
+            for connection in self._own_connections.values():
+                stack.callback(connection.close)
             for member in self._members.values():
                 stack.callback(member.engine.close)
 
@@ -113,44 +121,61 @@ class PoolEngine(Engine):
         """The member that runs, or the whole pool until one is chosen."""
         self.name, self.description = spec.name, spec.description
 
-    def _healthy(self, program: Program) -> list[_Member]:
-        """In the order of preference. Raises if there is none."""
-        roster, members = self._roster, [self._only] if self._only else list(self._members.values())
-        if keeper := self._keepers.get(program.data):
-            members = [member for member in members if member.layout == keeper.layout]
-        healthy = [member for member in members if member.label not in roster.quarantined]
-        if not healthy:
-            reasons = (
-                Incident("quarantined", each.label, roster.quarantined[each.label]) for each in members
-            )
-            which = (
-                " that can take over this model's state"
-                if keeper and len(members) < len(self._members)
-                else ""
-            )
-            raise DeviceError(
-                "\n  ".join([f"{self._spec.given} has no healthy device left{which}", *map(str, reasons)])
-            )
-        if healthy[0].queue:  # Either all are leased or none is.
-            first = roster.seat % len(healthy)
-            healthy = healthy[first:] + healthy[:first]
-            healthy.sort(key=lambda member: member.label != roster.last_used)  # it may still hold the weights
-        # A suspect goes first, so that it is soon cleared or quarantined.
-        return sorted(healthy, key=lambda member: not roster.strikes[member.label])
+    def _able(self, program: Program) -> list[Member]:
+        """Those that could run it if they were healthy."""
+        members = [self._only] if self._only else list(self._members.values())
+        keeper = self._keepers.get(program.data)
+        return [member for member in members if not keeper or member.layout == keeper.layout]
+
+    def _wait_left_s(self, program: Program) -> float:
+        """Nobody waits while a device is healthy, and triage never does."""
+        members = self._able(program)
+        if self._only or not all(member.outage for member in members):
+            return 0
+        return max(member.wait_left_s for member in members)
+
+    def _candidates(self, program: Program) -> list[Member]:
+        """Those that are worth a try now, in the order of preference."""
+        roster, members = self._roster, self._able(program)
+        roster.catch_up()
+        if not all(member.outage for member in members):
+            members = [member for member in members if not member.is_resting]
+        elif not self._wait_left_s(program):
+            members = [member for member in members if not (member.quarantine and member.is_resting)]
+        if members and members[0].queue:  # Either all are leased or none is.
+            first = roster.seat % len(members)
+            members = members[first:] + members[:first]
+            members.sort(key=lambda member: member.label != roster.last_used)  # it may still hold the weights
+        # One that is due for a check goes first, or it would never be taken back.
+        return sorted(members, key=lambda member: not member.outage)
+
+    def _require_candidates(self, program: Program) -> list[Member]:
+        if candidates := self._candidates(program):
+            return candidates
+        members = self._able(program)
+        reasons = (Incident("quarantined", each.label, each.quarantine) for each in members)
+        has_state = program.data in self._keepers and len(members) < len(self._members)
+        which = " that can take over this model's state" if has_state else ""
+        raise DeviceError(
+            "\n  ".join([f"{self._spec.given} has no healthy device left{which}", *map(str, reasons)])
+        )
 
     def _attempt(self, program: Program, inputs: Sequence[Array], attempts: _Attempts) -> Execution | None:
-        """None if the device turns out to be quarantined by another worker."""
-        members = self._healthy(program)
+        """None if another worker has quarantined the device in the meantime."""
+        members = self._require_candidates(program)
         members = [member for member in members if member.label not in attempts.failed] or members
         devices = [(member.label, member.spec.entry) for member in members]
         try:
             with first_free(devices, self._roster.purpose) as (label, ticket):
                 member = self._members[label]
                 try:
-                    if self._is_given_up(member):
+                    if member not in self._candidates(program):
                         return None
                     self._name_after(member.spec)
-                    if self._roster.strikes[label] and (error := self._examine(member, attempts)):
+                    attempts.held = member, time.monotonic()
+                    # What took one device away may have taken others, which must not use up the retries.
+                    is_suspect = member.outage or (attempts.retries and attempts.struck)
+                    if is_suspect and (error := member.examine(attempts.struck)):
                         raise _Fault(member, error, in_program=False)
                     return self._run_on(member, ticket, program, inputs, attempts)
                 finally:
@@ -158,12 +183,12 @@ class PoolEngine(Engine):
                         member.engine.release()
         except Unreachable as error:
             member = self._members[error.device]
-            self._strike(member, error, attempts, can_tell=False)
+            member.note_failure(error, error.took_s, attempts.struck)
             raise _Fault(member, DeviceError(str(error)), in_program=False) from error
 
     def _run_on(
         self,
-        member: _Member,
+        member: Member,
         ticket: Ticket | None,
         program: Program,
         inputs: Sequence[Array],
@@ -172,16 +197,20 @@ class PoolEngine(Engine):
         keeper = self._keepers.get(program.data)
         state = keeper.engine.state_of(program) if keeper else {}
         member.engine.set_state(program, state)
+        began = time.monotonic()
         try:
             execution = member.engine.run(program, inputs)
             if ticket:
                 ticket.confirm()
         except DeviceError as error:
             member.engine.set_state(program, state)
-            is_healthy = (not ticket or ticket.is_held()) and not self._examine(member, attempts)
-            if is_healthy and isinstance(error, ProgramFault) and len(self._healthy(program)) > 1:
+            is_healthy = (not ticket or ticket.is_held()) and not member.examine(attempts.struck)
+            if is_healthy and isinstance(error, ProgramFault) and len(self._able(program)) > 1:
                 self._require_no_repeat(member, program, inputs)
             raise _Fault(member, error, in_program=True) from error
+        self._took_s[hash(program.data)] = time.monotonic() - began
+        member.note_resets(execution)
+        member.note_success()
         if member.engine.state_of(program):
             self._keepers[program.data] = member
         self._roster.last_used, self._last = member.label, member
@@ -190,11 +219,11 @@ class PoolEngine(Engine):
             return replace(execution, device=f"{member.label}: {execution.device}")
         return replace(execution, device=execution.device or member.spec.device)
 
-    def _require_no_repeat(self, member: _Member, program: Program, inputs: Sequence[Array]) -> None:
+    def _require_no_repeat(self, member: Member, program: Program, inputs: Sequence[Array]) -> None:
         """Another device may take over after a glitch, but must not hide a fault that the program causes."""
         state = member.engine.state_of(program)
         try:
-            member.engine.run(program, inputs)
+            member.note_resets(member.engine.run(program, inputs))
         except ProgramFault as error:
             raise DeviceError(
                 f"{error}\n  This program failed twice on {member.label}, which passed its health check in "
@@ -207,55 +236,49 @@ class PoolEngine(Engine):
             member.engine.set_state(program, state)
 
     def _may_go_on(self, fault: _Fault, program: Program, attempts: _Attempts) -> bool:
-        member, roster = fault.member, self._roster
+        member = fault.member
         attempts.failed.add(member.label)
-        healthy = {each.label for each in self._healthy(program)}
-        if healthy - attempts.failed and not fault.in_program:
+        untried = {each.label for each in self._require_candidates(program)} - attempts.failed
+        if not fault.in_program and (untried or self._await_return(program, attempts, fault.error)):
             return True
         if attempts.retries >= (member.spec.entry.retries if member.spec.entry else DEFAULT_RETRIES):
             return False
         attempts.retries += 1
-        roster.report(Incident("retried", member.label, str(fault.error)))
-        if healthy <= attempts.failed:
+        self._roster.report(Incident("retried", member.label, str(fault.error)))
+        if not untried:
             time.sleep(_PAUSE_S * attempts.retries)
         return True
 
-    def _is_given_up(self, member: _Member) -> bool:
-        try:
-            reason = queue.quarantines().get(self._roster.run) if (queue := member.queue) else None
-        except DeviceError as error:
-            raise Unreachable(member.label, error) from error
-        if reason is not None:
-            self._roster.quarantined[member.label] = reason
-        return reason is not None
+    def _await_return(self, program: Program, attempts: _Attempts, error: DeviceError) -> bool:
+        """Pauses before the next round of checks, unless the time for that is up."""
+        now, left_s = time.monotonic(), self._wait_left_s(program)
+        waited_s = now - (attempts.awaiting_since or now)
+        # Other workers may see a device come and go, which starts its outage anew each time.
+        if not left_s or waited_s > max(member.patience_s for member in self._able(program)):
+            return False
+        if attempts.awaiting_since is None:
+            attempts.awaiting_since = now
+            message = "hilt: waiting up to %.0f s for %s to come back: %s"
+            logging.getLogger("hilt").warning(message, left_s, self._spec.given, error)
+        time.sleep(min(max(_POLL_S[0], waited_s / 10), _POLL_S[1], left_s))
+        attempts.failed.clear()
+        return True
 
-    def _examine(self, member: _Member, attempts: _Attempts) -> DeviceError | None:
-        """Reset the device, and say what is wrong with it then."""
-        from .health import check_health
-
-        try:
-            member.engine.release()
-            check_health(member.engine)
-        except DeviceError as error:
-            self._strike(member, error, attempts, can_tell=True)
-            return error
-        del self._roster.strikes[member.label]
-        return None
-
-    def _strike(self, member: _Member, error: DeviceError, attempts: _Attempts, *, can_tell: bool) -> None:
-        """Only once for each run of a program, so that one short outage never costs a device."""
-        roster, label = self._roster, member.label
-        if label in attempts.struck:
+    def _explain(self, time_limit: BaseException, program: Program, attempts: _Attempts) -> None:
+        """The lab is to blame if this run was overdue. An endless loop of runs is the test's own fault."""
+        now, usual_s = time.monotonic(), self._took_s.get(hash(program.data), 0)
+        overdue_s, label = max(_STALL_S, 2 * usual_s), self._spec.given
+        if now - attempts.began < overdue_s:
             return
-        attempts.struck.add(label)
-        roster.strikes[label] += 1
-        if roster.strikes[label] < STRIKES:
-            roster.report(Incident("unhealthy", label, str(error)))
-            return
-        reason = roster.quarantined[label] = (
-            f"{STRIKES} health checks in a row failed, the last with: {error}"
-        )
-        roster.report(Incident("quarantined", label, reason))
-        if can_tell and (queue := member.queue):
-            with suppress(DeviceError):  # the others then find out for themselves
-                roster.notices.append(queue.quarantine(roster.run, reason))
+        member, since = attempts.held or (None, now)
+        if member and now - since >= overdue_s and attempts.awaiting_since is None:
+            label, advice = member.label, "It hung, or the test needs a longer limit."
+            what = f"{label} had not finished {'its health check' if member.outage else 'a program'}"
+            member.note_hang(now - since, attempts.struck)
+        elif attempts.awaiting_since is not None or attempts.failed:
+            what, advice = "no device had come back", "`hilt devices` shows what is wrong."
+        else:
+            what, advice = "no lease had come in time", "`hilt devices` shows who holds the devices."
+        reason = f"after {now - attempts.began:.0f} s, {what}. {advice}"
+        self._roster.report(Incident("timeout", label, reason))
+        blame_lab(time_limit, f"This is the lab's fault: {reason}")

@@ -11,7 +11,7 @@ from hilt.passes.frontends.source import GraphSource
 from hilt.passes.pipeline import lower
 from hilt.passes.program import Program
 
-from ..engine import Engine
+from ..engine import Engine, Execution
 from ..errors import DeviceError
 
 _INPUT = (np.arange(60, dtype=np.float32).reshape(1, 3, 4, 5) * 7 % 17 - 8) / 8
@@ -25,13 +25,14 @@ def prepare_check(engine: Engine) -> None:
     engine.prepare(_program(engine.capabilities))
 
 
-def check_health(engine: Engine) -> None:
+def check_health(engine: Engine) -> Execution:
     """Raise a DeviceError unless it gives the answer. Its device is restarted if it needs that."""
     program = _program(engine.capabilities)
     execution = engine.run(program, [program.inputs[0].to_device(_INPUT)])
     answer = program.outputs[0].from_device(execution.outputs[0])
     if answer.shape != _ANSWER.shape or not np.allclose(answer, _ANSWER, rtol=0, atol=_ALLOWED):
         raise DeviceError("it gives a wrong result for a known convolution")
+    return execution
 
 
 @cache

@@ -38,9 +38,9 @@ class Queue:
         return _described(self.call("queue", self._names()))
 
     def quarantine(self, run: str, reason: str) -> "Ticket":
-        """Tells the run's other workers, for as long as the ticket is kept."""
+        """For `hilt devices` to show, as long as the ticket is kept."""
         names = [_QUARANTINE + name for name in self._names()]
-        return Ticket(self, names, self.call("join", names, f"{run} {reason}"))
+        return Ticket(self, names, self.call("join", names, f"{run} {reason}", False))
 
     def quarantines(self) -> dict[str, str]:
         """The reason of each run that has given the device up."""
@@ -58,7 +58,7 @@ class Queue:
             from ..remote.agent import leases  # in this process, whose end then frees the device at once
 
             return getattr(leases, function)(*arguments)
-        except (OSError, LookupError, DeviceError) as error:
+        except (OSError, DeviceError) as error:
             raise DeviceError(f"{self.label} cannot be leased: {error}") from error
 
     def _names(self) -> list[str]:
@@ -78,8 +78,20 @@ class Ticket:
         self._queue, self._names, self._file = queue, names, file
         self._connection = queue.connection
 
-    def ahead(self) -> list[str]:
-        return _described(self._queue.call("queue", self._names, self._file))
+    def claim(self) -> list[str] | None:
+        """Those who are ahead. With none, this is now the lease.
+
+        None if its place is lost, as it is when it was not asked for seconds or its connection has ended.
+        """
+        if self._queue.connection != self._connection:
+            return None
+        try:
+            ahead = self._queue.call("claim", self._names, self._file)
+        except DeviceError:
+            if self._queue.connection == self._connection:
+                raise
+            return None
+        return None if ahead is None else _described(ahead)
 
     def is_held(self) -> bool:
         with suppress(DeviceError):

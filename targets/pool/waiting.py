@@ -11,14 +11,15 @@ from .lease import Queue, Ticket
 
 _POLL_S = (0.005, 0.1)
 _NOTICE_S = 5.0
+_JOINS = 3
 
 _log = logging.getLogger("hilt")
 
 
 class Unreachable(DeviceError):
-    def __init__(self, device: str, error: DeviceError) -> None:
+    def __init__(self, device: str, error: DeviceError, took_s: float) -> None:
         super().__init__(str(error))
-        self.device = device
+        self.device, self.took_s = device, took_s
 
 
 class AllBusy(DeviceError):
@@ -30,7 +31,7 @@ def first_free(devices: Sequence[tuple[str, object]], purpose: str) -> Iterator[
     """Of these names with their entries, the first to become free. One that is not shared is so at once.
 
     This stands in all their queues, and leaves the others on reaching the head of one. So it is overtaken in
-    none, and never holds one device while it waits for another.
+    none, unless it is suspended, and never holds one device while it waits for another.
     """
     tickets: dict[str, Ticket] = {}
     try:
@@ -55,13 +56,12 @@ def _wait(devices: Sequence[tuple[str, object]], purpose: str, tickets: dict[str
         for device, entry in devices:
             if not isinstance(entry, SharedEntry):
                 return device
+            asked = time.monotonic()
             try:
-                if device not in tickets:
-                    tickets[device] = Queue(device, entry).join(purpose)
-                if not (ahead := tickets[device].ahead()):
+                if not (ahead := _claim(device, entry, purpose, tickets)):
                     return device
             except DeviceError as error:
-                raise Unreachable(device, error) from error
+                raise Unreachable(device, error, time.monotonic() - asked) from error
             more = f", with {len(ahead) - 1} more waiting ahead" if ahead[1:] else ""
             holders.append(f"\n  {device} is held by {ahead[0]}{more}")
             patience_s = max(patience_s, entry.lease_timeout)
@@ -75,3 +75,16 @@ def _wait(devices: Sequence[tuple[str, object]], purpose: str, tickets: dict[str
             has_told = True
             _log.warning("hilt: waiting up to %g s for a device:%s", patience_s, "".join(holders))
         time.sleep(min(max(_POLL_S[0], waited_s / 20), _POLL_S[1]))
+
+
+def _claim(device: str, entry: SharedEntry, purpose: str, tickets: dict[str, Ticket]) -> list[str]:
+    """Those who are ahead. A waiter that has lost its place goes to the end of the queue."""
+    for _ in range(_JOINS):
+        if device not in tickets:
+            tickets[device] = Queue(device, entry).join(purpose)
+        ahead = tickets[device].claim()
+        # A process that resumes may read a grant from a connection that has ended since.
+        if ahead or (ahead is not None and tickets[device].is_held()):
+            return ahead
+        tickets.pop(device).leave()
+    raise DeviceError(f"{device} cannot be leased: its place in the queue was lost again and again")

@@ -2,7 +2,8 @@
 
 import subprocess
 import sys
-from contextlib import ExitStack
+import time
+from contextlib import ExitStack, closing
 from functools import partial
 
 import numpy as np
@@ -166,31 +167,24 @@ def test_a_board_that_is_silent_for_a_whole_test_runs_the_next(boards, monkeypat
         assert target.check(conv(), sample()).max_steps == 0
 
 
-def test_quarantine_holds_for_the_runs_other_workers_only(boards, lab, capsys):
-    def check(name, roster):
-        with Target(resolve(name, read_lab(lab)).open(roster=roster)) as target:
+def test_quarantine_holds_for_the_runs_other_workers_only(boards, lab):
+    def check(roster):
+        with Target(resolve("a", read_lab(lab)).open(roster=roster)) as target:
             return target.check(conv(), sample()).device
 
-    broken, worker = boards[0], Roster("nightly")
+    colleague = Roster()
+    broken, worker = boards[0], Roster(tell=lambda news: colleague.inbox.append((time.monotonic(), news)))
     broken.machine.npu_behaviour = "fault"
-    try:
-        assert [check("corstone-300", worker) for _ in range(3)] == ["b"] * 3
-        assert [each.kind for each in worker.incidents] == [
-            "unhealthy",
-            "retried",
-            "unhealthy",
-            "quarantined",
-        ]
+    with closing(worker):
+        for _ in range(3):
+            with pytest.raises(DeviceError, match="NPU fault"):
+                check(worker)
         broken.machine.npu_behaviour, heard = "work", len(broken.uart.received)
-        for roster in (worker, Roster("nightly")):
+        for roster in (worker, colleague):
             with pytest.raises(DeviceError, match=r"no healthy device left\n  a is quarantined: .*NPU fault"):
-                check("a", roster)
+                check(roster)
         assert len(broken.uart.received) == heard
-        assert check("a", Roster("another")) == "a"
-        main(["devices", f"--lab={lab}"])
-        assert "quarantined by a run: 3 health checks" in capsys.readouterr().out
-    finally:
-        worker.close()
+        assert check(Roster()) == "a"
 
 
 def test_a_board_that_computes_wrongly_fails_its_health_check(boards, lab, capsys):

@@ -19,9 +19,9 @@ def test_the_witness_tells_turns_from_overlap():
     assert had_two_users(board(7, 9, 7))
 
 
-def test_kills_cost_no_verdict_and_leave_nothing():
-    command = [sys.executable, "-m", "support.soak", "--checks=24", "--workers=2", "--kills=1"]
+def test_kills_and_outages_cost_no_verdict_and_leave_nothing():
+    command = [sys.executable, "-m", "support.soak", "--checks=60", "--workers=2", "--kills=1", "--away=2"]
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
     result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=400)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "verdicts: {'main': 24, 'second': 9}" in result.stdout
+    assert "verdicts: {'main': 60, 'second': 18}" in result.stdout

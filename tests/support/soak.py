@@ -1,4 +1,4 @@
-"""Two pytest runs share three boards' stand-ins while holders, simulators and connections are killed."""
+"""Two pytest runs share three boards' stand-ins while the lab is disturbed in every way that it must survive."""
 
 import argparse
 import ctypes
@@ -10,16 +10,18 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from support import fvp_stand_in
 from support.board_stand_in import BoardStandIn, write_lab
 from support.fvp_stand_in_checks import descendants, survivors
+from support.soak_outages import Outages, Suspensions, named
 from support.soak_witness import had_two_users, port_users, sessions, tickets
 from support.sshd import sshd
 
 _PR_SET_CHILD_SUBREAPER = 36
+_NOT_INHERITED = ("PYTEST_", "HILT_OUTAGE_TIMEOUT")
 
 _CONFTEST = """
 import json, os, pytest
@@ -34,6 +36,9 @@ def pytest_runtest_logreport(report):
     if "PYTEST_XDIST_WORKER" not in os.environ and (report.when == "call" or report.failed):
         with open(os.environ["SOAK_VERDICTS"], "a") as file:
             print(json.dumps([report.nodeid, report.outcome]), file=file)
+    if "PYTEST_XDIST_WORKER" not in os.environ and hasattr(report, "hilt_incidents"):
+        with open(os.environ["SOAK_INCIDENTS"], "a") as file:
+            print(*(f"{each['kind']} {each['device']}" for each in report.hilt_incidents), sep="\\n", file=file)
 """
 _TESTS = """
 import os, numpy as np, onnx.parser, pytest
@@ -60,6 +65,7 @@ class _Run:
         self.name, self.expected = name, len(seeds) * len(targets)
         self._verdicts, self.log = folder / f"{name}.jsonl", folder / f"{name}.log"
         self._verdicts.touch()
+        self._read_bytes = self._count = 0
         own = {"SOAK_VERDICTS": str(self._verdicts), "SOAK_SEEDS": f"{seeds.start} {seeds.stop}"}
         arguments = [f"--target={','.join(targets)}", f"--basetemp={folder / name}", *options]
         self.process = subprocess.Popen(
@@ -75,6 +81,14 @@ class _Run:
     def verdicts(self):
         return [json.loads(line) for line in self._verdicts.read_text().split("\n")[:-1]]
 
+    def progress(self):
+        """From 0 to 1."""
+        with self._verdicts.open("rb") as file:
+            file.seek(self._read_bytes)
+            self._read_bytes += len(data := file.read())
+        self._count += data.count(b"\n")
+        return self._count / self.expected
+
     def problems(self):
         verdicts = self.verdicts()
         if wrong := [test for test, outcome in verdicts if outcome != "passed"]:
@@ -85,29 +99,24 @@ class _Run:
             yield f"{self.name}: pytest's status is {self.process.poll()}:\n{self.log.read_text()[-6000:]}"
 
 
-def _named(pids, word):
-    for pid in pids:
-        with suppress(OSError):
-            if word in Path(f"/proc/{pid}/cmdline").read_bytes():
-                yield pid
-
-
-def _disturb(runs, boards, kills, deadline):
+def _disturb(runs, boards, kills, others, deadline):
     """Kills at even steps of progress, only among this process's descendants. Returns what, and how often."""
     main, second = runs
     victims = {
         "holders": (main, lambda: port_users(boards[0], descendants(main.process.pid))),
         "connections": (main, lambda: _busy_connections(boards[-1])),
-        "simulators": (second, lambda: _named(descendants(second.process.pid), b"support.fvp_stand_in")),
+        "simulators": (second, lambda: named(descendants(second.process.pid), b"support.fvp_stand_in")),
     }
     done = Counter()
     while any(run.process.poll() is None for run in runs) and time.monotonic() < deadline:
         for kind, (run, find) in victims.items():
-            if done[kind] < kills and len(run.verdicts()) >= run.expected * done[kind] / kills:
+            if done[kind] < kills and run.progress() >= done[kind] / kills:
                 for pid in list(find())[:1]:
                     with suppress(ProcessLookupError):
                         os.kill(pid, signal.SIGKILL)
                         done[kind] += 1
+        for other in others:
+            other.step()
         time.sleep(0.03)
     return {kind: done[kind] for kind in victims}
 
@@ -116,10 +125,10 @@ def _busy_connections(board):
     """The sshd process of the connection that is using this board."""
     ours = descendants(os.getpid())
     users = port_users(board, ours)
-    return [pid for pid in _named(ours, b"@notty") if users & descendants(pid)]
+    return [pid for pid in named(ours, b"@notty") if users & descendants(pid)]
 
 
-def soak(folder, checks, workers, kills):
+def soak(folder, checks, workers, kills, away_s):
     """What went wrong."""
     for name in ("suite", "tmp"):
         (folder / name).mkdir()
@@ -128,27 +137,43 @@ def soak(folder, checks, workers, kills):
     with ExitStack() as stack:
         server = stack.enter_context(sshd(folder / "sshd"))
         boards = [stack.enter_context(BoardStandIn(folder / name, name=name)) for name in "abc"]
-        devices = {board.name: board.keys(retries=5) for board in boards}
+        devices = {board.name: board.keys() for board in boards}
         devices["c"] |= {"ssh": server.alias, "python": sys.executable}
-        fvp = str(fvp_stand_in.install(folder / "fvp").executable("u55"))
-        devices["sim"] = {"platform": "corstone-300", "engine": "fvp", "executable": fvp, "retries": 5}
-        write_lab(folder / "suite" / "lab.toml", devices)
-        environment = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
+        fvp = fvp_stand_in.install(folder / "fvp").executable("u55")
+        devices["sim"] = {"platform": "corstone-300", "engine": "fvp", "executable": str(fvp)}
+        write_lab(
+            folder / "suite" / "lab.toml", {name: keys | {"retries": 5} for name, keys in devices.items()}
+        )
+        environment = {key: value for key, value in os.environ.items() if not key.startswith(_NOT_INHERITED)}
         environment |= server.env | {"TMPDIR": str(folder / "tmp"), "OMP_NUM_THREADS": "1"}
+        environment["SOAK_INCIDENTS"] = str(incidents := folder / "incidents.txt")
+        incidents.touch()
         others, pool = descendants(os.getpid()), "corstone-300:board"
         parallel = [f"--numprocesses={workers}", f"--max-worker-restart={kills}"]
-        beside = range(checks, checks + max(checks // 10, 3))
-        runs = [
+        beside, began = range(checks, checks + max(checks // 10, 4)), time.monotonic()
+        main, second = runs = [
             _Run(stack, folder, "main", range(checks), [pool], parallel, environment),
             _Run(stack, folder, "second", beside, [pool, "c", "sim"], [], environment),
         ]
-        killed = _disturb(runs, boards, kills, time.monotonic() + 240 + 2 * checks)
+        outages = Outages(main, second, boards, server, fvp, away_s)
+        suspensions = Suspensions(main, boards, kills, away_s)
+        with closing(outages), closing(suspensions):
+            killed = _disturb(
+                runs, boards, kills, [outages, suspensions], began + 300 + 10 * away_s + 2 * checks
+            )
+        seen = Counter(incidents.read_text().splitlines())
         print("verdicts:", {run.name: len(run.verdicts()) for run in runs}, "\nkilled:", killed)
+        print(f"away for {away_s:g} s:", ", ".join(outages.done))
+        print(f"waiters suspended: {suspensions.count}, of them overtaken: {suspensions.overtaken}")
         print("sessions:", {board.name: len(sessions(board)) for board in boards})
-        print("retries:", sum(map(_retries, runs)))
+        print("incidents:", dict(sorted(seen.items())))
+        print(f"seconds: {time.monotonic() - began:.0f}")
 
         problems = [problem for run in runs for problem in run.problems()]
         problems += [f"no {kind} were killed" for kind, count in killed.items() if not count]
+        problems += [f"{name} never went away" for name in outages.left()]
+        problems += [f"{name} was never taken back" for name in ("c", "sim") if not seen[f"returned {name}"]]
+        problems += [] if suspensions.overtaken else ["no suspended waiter was overtaken"]
         problems += [f"{board.name} had two users at once" for board in boards if had_two_users(board)]
         problems += [f"{board.name} was never used" for board in boards if not sessions(board)]
         for pid in survivors(descendants(os.getpid()) - others, wait_s=10):
@@ -158,20 +183,16 @@ def soak(folder, checks, workers, kills):
         return problems + [f"{file} is left" for file in (*tickets(folder), *(folder / "tmp").iterdir())]
 
 
-def _retries(run):
-    lines = (line.split() for line in run.log.read_text().splitlines())
-    return sum(int(words[0]) for words in lines if words[1:2] in (["retry"], ["retries"]))
-
-
 def main():
     parser = argparse.ArgumentParser(prog="ci/soak", description=__doc__)
-    parser.add_argument("--checks", type=int, default=1000, help="of the main run (default: 1000)")
+    parser.add_argument("--checks", type=int, default=5000, help="of the main run (default: 5000)")
     parser.add_argument("--workers", type=int, default=4, help="of the main run (default: 4)")
     parser.add_argument("--kills", type=int, default=8, help="of each kind, at most (default: 8)")
+    parser.add_argument("--away", type=float, default=30, help="seconds of each outage (default: 30)")
     arguments = parser.parse_args()
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # so that orphans are still descendants
     with tempfile.TemporaryDirectory(prefix="hilt-soak-") as folder:
-        problems = soak(Path(folder), arguments.checks, arguments.workers, arguments.kills)
+        problems = soak(Path(folder), arguments.checks, arguments.workers, arguments.kills, arguments.away)
     print(*problems or ["no overlap, no wrong or lost verdict, nothing left behind"], sep="\n")
     return bool(problems)
 

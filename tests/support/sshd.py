@@ -4,6 +4,7 @@ import getpass
 import os
 import select
 import shutil
+import signal
 import socket
 import subprocess
 import threading
@@ -13,6 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+
+from support.fvp_stand_in_checks import descendants
 
 
 @dataclass
@@ -28,6 +31,32 @@ class Server:
         self.key = self.folder / "user_key"
         self.log = self.folder / "sshd.log"
         self.env = {"HILT_SSH_CONFIG": str(self.config)}
+        self._process = None
+
+    def start(self):
+        self.log.touch()
+        command = [_program(), "-D", "-f", self.folder / "sshd_config", "-E", self.log]
+        starts = self.log.read_text().count("Server listening")
+        self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+        deadline = time.monotonic() + 20
+        while self.log.read_text().count("Server listening") == starts:
+            if self._process.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"sshd did not start:\n{self.log.read_text()}")
+            time.sleep(0.01)
+
+    def stop(self):
+        """The listener alone."""
+        if self._process:
+            self._process.kill()
+            self._process.wait(10)
+
+    def crash(self):
+        """As when its host goes down: with every connection and all that runs under them. Until `start`."""
+        self._process.send_signal(signal.SIGSTOP)  # so that it accepts no more
+        for pid in descendants(self._process.pid):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        self.stop()
 
     def host_key(self, name="host_key"):
         return " ".join((self.folder / f"{name}.pub").read_text().split()[:2])
@@ -60,10 +89,13 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def _program():
+    return shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin:/usr/local/sbin")
+
+
 @contextmanager
 def sshd(folder):
-    program = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin:/usr/local/sbin")
-    if not program:
+    if not _program():
         pytest.skip("needs OpenSSH's server (Debian: openssh-server)")
     if os.getuid() == 0:  # Its service makes this folder, and no service runs in a container.
         Path("/run/sshd").mkdir(mode=0o755, exist_ok=True)
@@ -71,14 +103,12 @@ def sshd(folder):
     server = Server(Path(folder).absolute(), port, f"lab-host-{port}")
     server.home.mkdir(parents=True)
     _write_files(server)
-    command = [program, "-D", "-f", server.folder / "sshd_config", "-E", server.log]
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL) as process:
-        try:
-            _await_listening(server, process)
-            yield server
-        finally:
-            _close_agents(server)
-            process.kill()
+    try:
+        server.start()
+        yield server
+    finally:
+        _close_agents(server)
+        server.stop()
 
 
 def _write_files(server):
@@ -104,16 +134,6 @@ KbdInteractiveAuthentication no
 MaxStartups 100
 """
     )
-
-
-def _await_listening(server, process):
-    deadline = time.monotonic() + 20
-    while process.poll() is None and time.monotonic() < deadline:
-        with suppress(FileNotFoundError):
-            if "Server listening" in server.log.read_text():
-                return
-        time.sleep(0.01)
-    raise RuntimeError(f"sshd did not start:\n{server.log.read_text()}")
 
 
 def _close_agents(server):
