@@ -11,7 +11,7 @@ const OUTCOMES = {
   unsupported: { mark: "⊘", label: "Unsupported", group: "Other failures", tone: "other" },
   unfinished: { mark: "…", label: "Unfinished", group: "Other failures", tone: "other" },
   // No result has this outcome: it filters for those with incidents, whatever their outcome.
-  incident: { mark: "↻", label: "Retry or quarantine", group: "Lab faults", tone: "lab" },
+  incident: { mark: "↻", label: "Lab incident", group: "Lab faults", tone: "lab" },
   flaky: { mark: "≈", label: "Failed, then passed", group: "Passed", tone: "warn" },
   weak: { mark: "△", label: "Weak check", group: "Passed", tone: "warn" },
   uncompared: { mark: "○", label: "Nothing compared", group: "Passed", tone: "warn" },

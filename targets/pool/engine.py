@@ -271,11 +271,12 @@ class PoolEngine(Engine):
         if now - attempts.began < overdue_s:
             return
         member, since = attempts.held or (None, now)
-        if member and now - since >= overdue_s and attempts.awaiting_since is None:
+        is_outage = all(each.outage for each in self._able(program))
+        if member and now - since >= overdue_s and not (is_outage and attempts.awaiting_since):
             label, advice = member.label, "It hung, or the test needs a longer limit."
             what = f"{label} had not finished {'its health check' if member.outage else 'a program'}"
             member.note_hang(now - since, attempts.struck)
-        elif attempts.awaiting_since is not None or attempts.failed:
+        elif is_outage:
             what, advice = "no device had come back", "`hilt devices` shows what is wrong."
         else:
             what, advice = "no lease had come in time", "`hilt devices` shows who holds the devices."

@@ -1,4 +1,4 @@
-"""Two pytest runs share three boards' stand-ins while the lab is disturbed in every way that it must survive."""
+"""Two pytest runs share three boards' stand-ins through kills, outages and suspended waiters."""
 
 import argparse
 import ctypes
@@ -24,7 +24,14 @@ _PR_SET_CHILD_SUBREAPER = 36
 _NOT_INHERITED = ("PYTEST_", "HILT_OUTAGE_TIMEOUT")
 
 _CONFTEST = """
-import json, os, pytest
+import json, os, time, pytest
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.callspec.params["seed"])  # so that the targets take turns
+
+def pytest_runtest_setup():
+    while os.path.exists(os.environ["SOAK_PAUSE"]):
+        time.sleep(0.05)
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_handlecrashitem(crashitem, report, sched):
@@ -38,7 +45,8 @@ def pytest_runtest_logreport(report):
             print(json.dumps([report.nodeid, report.outcome]), file=file)
     if "PYTEST_XDIST_WORKER" not in os.environ and hasattr(report, "hilt_incidents"):
         with open(os.environ["SOAK_INCIDENTS"], "a") as file:
-            print(*(f"{each['kind']} {each['device']}" for each in report.hilt_incidents), sep="\\n", file=file)
+            for each in report.hilt_incidents:
+                print(each["kind"], each["device"], file=file)
 """
 _TESTS = """
 import os, numpy as np, onnx.parser, pytest
@@ -67,6 +75,10 @@ class _Run:
         self._verdicts.touch()
         self._read_bytes = self._count = 0
         own = {"SOAK_VERDICTS": str(self._verdicts), "SOAK_SEEDS": f"{seeds.start} {seeds.stop}"}
+        self.pause = folder / f"{name}.pause"
+        """While this file exists, no test starts."""
+
+        own["SOAK_PAUSE"] = str(self.pause)
         arguments = [f"--target={','.join(targets)}", f"--basetemp={folder / name}", *options]
         self.process = subprocess.Popen(
             [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *arguments],
@@ -176,7 +188,7 @@ def soak(folder, checks, workers, kills, away_s):
         problems += [] if suspensions.overtaken else ["no suspended waiter was overtaken"]
         problems += [f"{board.name} had two users at once" for board in boards if had_two_users(board)]
         problems += [f"{board.name} was never used" for board in boards if not sessions(board)]
-        for pid in survivors(descendants(os.getpid()) - others, wait_s=10):
+        for pid in survivors(descendants(os.getpid()) - others - {server.pid}, wait_s=10):
             with suppress(OSError):
                 problems.append(f"process {pid} is left: {Path(f'/proc/{pid}/cmdline').read_bytes()[:200]}")
                 os.kill(pid, signal.SIGKILL)

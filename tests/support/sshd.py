@@ -44,6 +44,10 @@ class Server:
                 raise RuntimeError(f"sshd did not start:\n{self.log.read_text()}")
             time.sleep(0.01)
 
+    @property
+    def pid(self):
+        return self._process.pid
+
     def stop(self):
         """The listener alone."""
         if self._process:
