@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from hilt.passes.errors import ConfigError, UnsupportedModel
+from hilt.passes.base.errors import ConfigError, UnsupportedModel
 from hilt.targets.errors import DeviceError
 
 from .errors import Mismatch, WeakCheckWarning

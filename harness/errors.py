@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from hilt.passes.errors import HiltError, InputError, UnsupportedModel
+from hilt.passes.base.errors import HiltError, InputError, UnsupportedModel
 
 from .text import printable
 
 if TYPE_CHECKING:
-    from .failure import Failure
+    from .triage.failure import Failure
 
 
 class Mismatch(HiltError, AssertionError):

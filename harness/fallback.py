@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
-from hilt.passes.errors import Refusal, UnsupportedModel
+from hilt.passes.base.errors import Refusal, UnsupportedModel
+from hilt.passes.base.program import Array, Port
+from hilt.passes.cutting.partition import Partition, Subgraph
 from hilt.passes.frontends.files import first_line
 from hilt.passes.frontends.source import GraphSource
-from hilt.passes.host import runner_for
-from hilt.passes.partition import Partition, Segment
-from hilt.passes.program import Array, Port
+from hilt.passes.graph.host import runner_for
 
 from .job import Job, Request
 
@@ -75,7 +75,7 @@ class _Splitter:
             dict(zip(self._partition.inputs, sample, strict=True)) for sample in request.samples if calibrates
         ]
         self._segments: list[SegmentRun] = []
-        self._steps: list[tuple[Segment, bool]] = []
+        self._steps: list[tuple[Subgraph, bool]] = []
         """All that has run, each with whether on the device."""
 
         self._from_device: dict[ir.Value, tuple[Port, Array, Array]] = {}
@@ -118,7 +118,7 @@ class _Splitter:
                 self._on_host(segment, [known])
         return [known[value] for value in self._partition.outputs]
 
-    def _step_on_host(self, segment: Segment) -> None:
+    def _step_on_host(self, segment: Subgraph) -> None:
         self._on_host(segment, [self._known])
         self._steps.append((segment, False))
 
@@ -130,14 +130,14 @@ class _Splitter:
             port, device, reference = self._from_device.get(value, of_host)
             yield replace(port, name=name, position=position), device, reference
 
-    def _on_device(self, segment: Segment) -> None:
+    def _on_device(self, segment: Subgraph) -> None:
         partition, inputs = self._partition, [self._known[value] for value in segment.inputs]
         samples = self._calibration(segment, inputs)
         try:
             source = _SegmentSource(self._request.source.name, partition.extract(segment, self._known))
             request = replace(self._request, source=source, inputs=inputs, samples=samples)
             job = request.lowered()
-            if not job.program.inputs:
+            if not job.segment.inputs:
                 partition.give_to_host(segment.nodes, "its result is fixed once the host's shapes are known")
                 return
             run = self._run_segment(job)
@@ -153,7 +153,7 @@ class _Splitter:
         self._steps.append((segment, True))
         partition.finish(segment.nodes)
 
-    def _calibration(self, segment: Segment, inputs: list[Array]) -> list[list[Array]]:
+    def _calibration(self, segment: Subgraph, inputs: list[Array]) -> list[list[Array]]:
         """What the source model passes to `segment` for each sample.
 
         After a shape that depends on the data a sample may not fit the segment, and the inputs stand in.
@@ -164,7 +164,7 @@ class _Splitter:
         fitting = [sample for sample in samples if [a.shape for a in sample] == [a.shape for a in inputs]]
         return fitting if fitting and len(fitting) == len(samples) else [*fitting, inputs]
 
-    def _on_host(self, segment: Segment, cases: Sequence[dict[ir.Value, Array]]) -> None:
+    def _on_host(self, segment: Subgraph, cases: Sequence[dict[ir.Value, Array]]) -> None:
         """Add the segment's outputs to each of `cases`, but for those that are not arrays of numbers."""
         if not segment.outputs:
             return

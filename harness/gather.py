@@ -7,27 +7,27 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
 
-from hilt.passes.errors import ConfigError, InputError, Refusal, UnsupportedModel
+from hilt.passes.base.cache.results import caching
+from hilt.passes.base.errors import ConfigError, InputError, Refusal, ToolError, UnsupportedModel
+from hilt.passes.base.program import WHOLE_GRAPH, Array, Port, Segment
 from hilt.passes.frontends.files import first_line
 from hilt.passes.frontends.inputs import conform_expected
-from hilt.passes.program import WHOLE_GRAPH, Array, Port, Program
-from hilt.targets.cache.results import caching
 from hilt.targets.engine import Engine, Execution
-from hilt.targets.errors import DeviceError, ToolError
-from hilt.targets.tosa_reference import ReferenceEngine
+from hilt.targets.errors import DeviceError
+from hilt.targets.formats.state import History
+from hilt.targets.formats.tflite.reference import TFLITE_MICRO, Reference, reference_for
+from hilt.targets.formats.tosa.reference import ReferenceEngine
 
 from .compare import Verdict, judge, judge_device, judge_lowering
-from .doubts import weakness
+from .compare.comparison import Finding, unwritten_outputs
+from .compare.lowered import with_canonical_graph, with_lowering, with_parts
+from .compare.run import EXPECTED, NPU_MODEL, Agreement, Evidence, Expected, measure
+from .compare.shipped import ask_litert, with_output_sizes
+from .compare.weakness import weakness
 from .errors import Mismatch
-from .evidence import EXPECTED, NPU_MODEL, Agreement, Evidence, Expected, measure
-from .failure import Trial
-from .finding import Finding, unwritten_outputs
-from .history import History
 from .job import Job, Request
-from .lowering_evidence import with_canonical_graph, with_lowering, with_parts
-from .references import TFLITE_MICRO, Reference, reference_for
-from .shipped_evidence import ask_litert, with_output_sizes
 from .tolerance import Tolerance
+from .triage.failure import Trial
 
 if TYPE_CHECKING:
     from .fallback import SplitRun
@@ -112,30 +112,30 @@ class Gatherer:
         )
 
     def _run_whole(self, job: Job) -> tuple[list[Array], tuple[Refusal, ...]]:
-        return from_device(job.program.outputs, self._run_unchecked(job).outputs), ()
+        return from_device(job.segment.outputs, self._run_unchecked(job).outputs), ()
 
     def _run_split(self, request: Request) -> tuple[list[Array], tuple[Refusal, ...]]:
         from .fallback import SegmentRun, run_split
 
         def run_segment(job: Job) -> SegmentRun:
             execution = self._run_unchecked(job)
-            return SegmentRun(job.program.outputs, execution.outputs, execution.outputs, execution.metrics)
+            return SegmentRun(job.segment.outputs, execution.outputs, execution.outputs, execution.metrics)
 
         split = run_split(request, run_segment)
         return from_device(split.whole.ports, split.whole.device), split.host_nodes
 
     def _run_unchecked(self, job: Job) -> Execution:
         job.require_exact_integers()
-        execution = self._execute(job.program, job.device_inputs())
-        if finding := unwritten_outputs(self.engine.name, job.program.outputs, execution.unwritten):
+        execution = self._execute(job.segment, job.device_inputs())
+        if finding := unwritten_outputs(self.engine.name, job.segment.outputs, execution.unwritten):
             raise Mismatch(finding.message())
         job.require_float32_range(execution.outputs)
         return execution
 
     def _gather_whole(self, job: Job, tolerance: Tolerance, expected: Any) -> Gathered:
-        if not job.program.outputs:
+        if not job.segment.outputs:
             raise InputError(f"{job.source.name} has no outputs, so there is nothing to check")
-        given = _given(job.program.outputs, expected, is_lowered=job.has_source_model)
+        given = _given(job.segment.outputs, expected, is_lowered=job.has_source_model)
         subject = self._try(job, self._reference(job, has_expected=given is not None))
         evidence = replace(subject.trial.evidence, source=job.run_source(), given=given)
         if job.request:
@@ -143,10 +143,10 @@ class Gatherer:
         else:
             if subject.reference is TFLITE_MICRO:
                 evidence, believed = ask_litert(
-                    evidence, self.history, job.program, subject.trial.inputs, tolerance
+                    evidence, self.history, job.segment, subject.trial.inputs, tolerance
                 )
                 subject = replace(subject, reference=believed)
-            finding = judge(evidence := with_output_sizes(evidence, job.program), tolerance)
+            finding = judge(evidence := with_output_sizes(evidence, job.segment), tolerance)
         return Gathered(
             evidence, finding, subject.metrics, [subject.with_evidence(evidence)], doubts=subject.doubts
         )
@@ -201,24 +201,24 @@ class Gatherer:
 
     def _try(self, job: Job, reference: Reference | None, *, is_segment: bool = False) -> Subject:
         """Run the device and the reference."""
-        program, inputs, capabilities = job.program, job.device_inputs(), self.engine.capabilities
+        segment, inputs, capabilities = job.segment, job.device_inputs(), self.engine.capabilities
         job.require_exact_integers()
-        execution = self._execute(program, inputs)
+        execution = self._execute(segment, inputs)
         expected, silicon, doubts = None, None, []
         if reference:
-            outputs = self.history.expected(reference, program, inputs)
+            outputs = self.history.expected(reference, segment, inputs)
             expected = Expected(reference.name, outputs, reference.caveat)
         is_exact = reference is not None and not reference.allowed_steps
         if not (is_exact or self.engine.runs_npu_model) and (witness := self.engine.witness()):
             try:
-                silicon = Expected(NPU_MODEL, self.history.modelled(witness, program, inputs))
+                silicon = Expected(NPU_MODEL, self.history.modelled(witness, segment, inputs))
             except ToolError as error:
                 doubts.append(
                     f"{self.engine.name} had no exact comparison, as {NPU_MODEL} failed: {first_line(error)}"
                 )
         evidence = Evidence(
             engine=self.engine.name,
-            ports=program.outputs,
+            ports=segment.outputs,
             device=execution.outputs,
             reference=expected,
             source=None,
@@ -228,15 +228,15 @@ class Gatherer:
             is_segment=is_segment,
             silicon=silicon,
         )
-        trial = Trial(program, inputs, evidence.with_execution(execution), self.history.earlier(program))
+        trial = Trial(segment, inputs, evidence.with_execution(execution), self.history.earlier(segment))
         return Subject(job, trial, reference, execution.metrics, doubts)
 
     def _reference(self, job: Job, *, has_expected: bool = False) -> Reference | None:
         if not isinstance(self.engine, ReferenceEngine):
-            if job.program.format == "vela" and has_expected:
+            if job.segment.format == "vela" and has_expected:
                 return None
-            return reference_for(job.program, job.source.name)
-        if job.program.format == "tosa" and not job.has_source_model and not has_expected:
+            return reference_for(job.segment, job.source.name)
+        if job.segment.format == "tosa" and not job.has_source_model and not has_expected:
             raise ConfigError(
                 f"there is nothing to check {job.source.name} against on {self.engine.name}: the engine is "
                 "the TOSA reference model itself, and a .tosa has no source model; give expected outputs, "
@@ -244,10 +244,10 @@ class Gatherer:
             )
         return None
 
-    def _execute(self, program: Program, inputs: Sequence[Array]) -> Execution:
-        execution = execute(self.engine, program, inputs)
+    def _execute(self, segment: Segment, inputs: Sequence[Array]) -> Execution:
+        execution = execute(self.engine, segment, inputs)
         self.last_device = execution.device
-        self.history.add(program, inputs)
+        self.history.add(segment, inputs)
         return execution
 
 
@@ -262,7 +262,7 @@ def _settled(
     """The verdict on a lowered model, with all the evidence that it took."""
     if not verdict(evidence := with_lowering(evidence, job), tolerance):
         return evidence, None
-    from .second_look import near_ties_of, second_look
+    from .compare.second_opinions import near_ties_of, second_look
 
     assert job.request is not None
     return second_look(
@@ -273,7 +273,7 @@ def _settled(
 def _settled_split(
     evidence: Evidence, request: Request, split: "SplitRun", jobs: Sequence[Job], tolerance: Tolerance
 ) -> tuple[Evidence, Finding | None]:
-    from hilt.passes.output_parts import parts_graph
+    from hilt.passes.analysis.output_parts import parts_graph
 
     parts = parts_graph(split.canonical)
     evidence = with_canonical_graph(
@@ -281,18 +281,18 @@ def _settled_split(
     )
     if not judge(evidence, tolerance):
         return evidence, None
-    from .second_look import near_ties_of_segments, second_look
+    from .compare.second_opinions import near_ties_of_segments, second_look
 
     return second_look(
         evidence, request, parts, lambda: near_ties_of_segments(jobs, split.rerun), tolerance, judge
     )
 
 
-def execute(engine: Engine, program: Program, inputs: Sequence[Array]) -> Execution:
+def execute(engine: Engine, segment: Segment, inputs: Sequence[Array]) -> Execution:
     """A run whose outputs have the types and shapes that the program declares."""
-    execution = engine.run(program, inputs)
+    execution = engine.run(segment, inputs)
     given = [f"{array.dtype}{list(array.shape)}" for array in execution.outputs]
-    declared = [f"{port.device_dtype}{list(port.shape)}" for port in program.outputs]
+    declared = [f"{port.device_dtype}{list(port.shape)}" for port in segment.outputs]
     if given != declared:
         raise DeviceError(f"{engine.name} returned the outputs {given}, but the program has {declared}")
     return execution

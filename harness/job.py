@@ -9,17 +9,17 @@ from typing import Any, Literal, get_args
 import numpy as np
 import onnx_ir as ir
 
-from hilt.passes.capabilities import Capabilities
-from hilt.passes.errors import ConfigError, InputError, LoweringError, Refusal, UnsupportedModel
+from hilt.passes.analysis.kept_graphs import KeptGraphs
+from hilt.passes.base.cache.results import Step, cached
+from hilt.passes.base.capabilities import Capabilities
+from hilt.passes.base.errors import ConfigError, InputError, LoweringError, Refusal, UnsupportedModel
+from hilt.passes.base.program import Array, Port, Quantization, Segment
 from hilt.passes.frontends.inputs import conform_calibration, conform_inputs
 from hilt.passes.frontends.load import load
 from hilt.passes.frontends.source import GraphSource, ProgramSource, Source
-from hilt.passes.kept_graphs import KeptGraphs
-from hilt.passes.program import Array, Port, Program, Quantization
-from hilt.targets.cache.results import Step, cached
+from hilt.passes.graph.cache_key import describe
 
-from .evidence import Expected
-from .graph_key import describe
+from .compare.run import Expected
 
 Activations = Literal["int8", "int16"]
 Observer = Callable[[str, ir.Model], None]
@@ -27,7 +27,7 @@ Observer = Callable[[str, ir.Model], None]
 _LOWERING = Step(
     "lower",
     ("numpy", "ml-dtypes", "onnx", "onnx-ir", "onnxruntime", "onnxruntime-gpu", "tosa-tools", "flatbuffers"),
-    (Program, Port, Quantization, KeptGraphs),
+    (Segment, Port, Quantization, KeptGraphs),
 )
 
 
@@ -37,7 +37,7 @@ class Job:
     inputs: list[Array]
     """In the source's order and types."""
 
-    program: Program
+    segment: Segment
     request: "Request | None" = None
     """What the program was lowered from, unless the model is deployed as it is."""
 
@@ -48,18 +48,18 @@ class Job:
         return isinstance(self.source, GraphSource)
 
     def device_inputs(self) -> list[Array]:
-        return [port.to_device(self.inputs[port.position]) for port in self.program.inputs]
+        return [port.to_device(self.inputs[port.position]) for port in self.segment.inputs]
 
     def require_exact_integers(self) -> None:
         """Raise an InputError if a 64-bit result for these inputs needs more bits than the device has."""
         if self.graphs.wide_integers and self.request:
-            from hilt.passes.wide_integers import require_int32_range
+            from hilt.passes.analysis.wide_integers import require_int32_range
 
             require_int32_range(self.graphs.wide_integers, self.inputs, self.request.capabilities.target)
 
     def require_float32_range(self, stored: Sequence[Array]) -> None:
         """Raise an InputError if a float64 output is not finite only because the device has float32."""
-        for index, (port, array) in enumerate(zip(self.program.outputs, stored, strict=True)):
+        for index, (port, array) in enumerate(zip(self.segment.outputs, stored, strict=True)):
             is_narrowed = port.dtype == np.float64 and array.dtype == np.float32
             if is_narrowed and not np.isfinite(array).all() and (source := self.run_source()):
                 right = source.outputs[index]
@@ -73,7 +73,7 @@ class Job:
         """The untouched model's outputs, one per port. None for a model that is deployed as it is."""
         if not isinstance(self.source, GraphSource):
             return None
-        outputs, ports = self.source.run(self.inputs), self.program.outputs
+        outputs, ports = self.source.run(self.inputs), self.segment.outputs
         if len(outputs) != len(ports):
             raise LoweringError(
                 f"{self.source.name} has {len(outputs)} outputs, but its program {len(ports)}"
@@ -114,19 +114,19 @@ class Request:
 
     def require_valid_stages(self) -> None:
         """Blame a pass that breaks the graph, or a later pass or the user's model would get the blame."""
-        from hilt.passes.broken_stages import require_valid_stages
+        from hilt.passes.analysis.broken_stages import require_valid_stages
 
         require_valid_stages(self.import_graph(), self.inputs, self._lower)
 
     def job(self, graph: ir.Model, observe: Observer | None = None) -> Job:
         """With an observer the passes always run, and leave `graph` lowered."""
         if observe:
-            program, kept = self._lower(graph, observe)
+            segment, kept = self._lower(graph, observe)
         else:
-            program, kept = cached(_LOWERING, lambda: self._read_by_passes(graph), lambda: self._lower(graph))
-        return Job(self.source, self.inputs, program, self, kept)
+            segment, kept = cached(_LOWERING, lambda: self._read_by_passes(graph), lambda: self._lower(graph))
+        return Job(self.source, self.inputs, segment, self, kept)
 
-    def _lower(self, graph: ir.Model, observe: Observer | None = None) -> tuple[Program, KeptGraphs]:
+    def _lower(self, graph: ir.Model, observe: Observer | None = None) -> tuple[Segment, KeptGraphs]:
         from hilt.passes.pipeline import lower  # which a cached or ready-made program need not load
 
         kept = KeptGraphs()
@@ -162,7 +162,7 @@ def open_model(
                 "leave out `activations`, or pass the float model"
             )
         _require_profile(source, capabilities)
-        return Job(source, conform_inputs(source, inputs), source.program)
+        return Job(source, conform_inputs(source, inputs), source.segment)
     arrays = conform_inputs(source, inputs)
     # A float target calibrates nothing, so its inputs may hold NaN.
     needs_no_samples = calibration is None and capabilities.profile == "fp"
@@ -196,20 +196,20 @@ def _collecting_afterwards() -> Iterator[None]:
 
 
 def _require_profile(source: ProgramSource, capabilities: Capabilities) -> None:
-    program = source.program
+    segment = source.segment
     if capabilities.format == "onnx":
-        is_tosa = program.format == "tosa"
+        is_tosa = segment.format == "tosa"
         kind, where = ("TOSA", "gpu:vulkan or tosa-fp") if is_tosa else ("quantized TFLite", "corstone-300")
         refusal = Refusal(
             kind, source.name, "this engine runs float graphs, and this file is deployed as it is"
         )
         raise UnsupportedModel(capabilities.target, [refusal], f"Pass the float model, or run it on {where}.")
-    if program.format != "tosa" or capabilities.profile != "int":
+    if segment.format != "tosa" or capabilities.profile != "int":
         return
     reason = "integer targets take no floats, and hilt does not quantize a .tosa; run it on tosa-fp"
     refusals = [
         Refusal(op=f"{port.device_dtype} {kind}", node=port.name, reason=reason)
-        for kind, ports in (("input", program.inputs), ("output", program.outputs))
+        for kind, ports in (("input", segment.inputs), ("output", segment.outputs))
         for port in ports
         if port.device_dtype.kind == "f"
     ]

@@ -7,22 +7,22 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from hilt.passes.errors import ConfigError, Refusal
-from hilt.passes.program import Array
+from hilt.passes.base.errors import ConfigError, Refusal
+from hilt.passes.base.program import Array
 from hilt.targets.engine import Engine
 from hilt.targets.errors import lab_fault_behind
+from hilt.targets.lab.discovery import find_lab
 from hilt.targets.registry import DEFAULT_TARGET, TargetSpec, resolve
 
-from .activity import Activity
-from .doubts import doubts
+from .compare.comparison import Finding
+from .compare.weakness import doubts
 from .errors import Mismatch, WeakCheckWarning, failure_of, mismatch, naming_target
-from .failure import Failure
-from .finding import Finding
 from .gather import Fallback, Gathered, Gatherer, from_device
 from .job import Activations, Job, Request, open_model
-from .lab_file import find_lab
+from .records import Activity
 from .tolerance import Tolerance
 from .triage import DEFAULT_SECONDS
+from .triage.failure import Failure
 
 
 @dataclass(frozen=True)

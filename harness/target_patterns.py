@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
 
-from hilt.passes.errors import ConfigError
+from hilt.passes.base.errors import ConfigError
 from hilt.targets.platforms import PLATFORMS, Platform
 from hilt.targets.registry import TargetSpec
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
-from hilt.passes.printable import printable as printable
+from hilt.passes.base.printable import printable as printable
 
 _MAX_NAME = 100
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from numbers import Integral, Real
 
-from hilt.passes.errors import ConfigError
+from hilt.passes.base.errors import ConfigError
 
 
 @dataclass(frozen=True)

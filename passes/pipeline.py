@@ -7,31 +7,31 @@ from typing import Literal
 import numpy as np
 import onnx_ir as ir
 
-from .canonicalise import canonicalise
-from .capabilities import Capabilities
-from .decompose import decompose
-from .decompose.paddle import hold_bfloat16_in_float32
-from .errors import HiltError, LoweringError
-from .expand_qlinear import expand_qlinear
-from .float_graph import emit_graph
-from .fold_affine import fold_affine
-from .fold_padding import fold_padding
-from .fuse_rms_norm import fuse_rms_norm
-from .graph import is_float, operands
-from .host import serialized
-from .kept_graphs import KeptGraphs
-from .layout import convert_layout
-from .narrow_floats import narrow_floats, refuse_beyond_float32
-from .output_parts import parts_graph
-from .program import Array, Program, Signature
+from .analysis.kept_graphs import KeptGraphs
+from .analysis.output_parts import parts_graph
+from .analysis.wide_integers import wide_integer_graph
+from .base.capabilities import Capabilities
+from .base.errors import HiltError, LoweringError
+from .base.program import Array, Segment, Signature
+from .emit.onnx import emit_graph
+from .emit.tosa.emit import emit
+from .graph.helpers import is_float, operands
+from .graph.host import serialized
 from .quantization import quantize
 from .quantization.given import fold_quantized_constants
 from .quantization.masks import saturate_masks
-from .sink_transposes import sink_transposes
-from .split_phases import split_phases
-from .support import check_support
-from .tosa.emit import emit
-from .wide_integers import wide_integer_graph
+from .transforms.canonicalise import canonicalise
+from .transforms.check_support import check_support
+from .transforms.convert_layout import convert_layout
+from .transforms.decompose import decompose
+from .transforms.decompose.paddle import hold_bfloat16_in_float32
+from .transforms.expand_qlinear import expand_qlinear
+from .transforms.fold_affine import fold_affine
+from .transforms.fold_padding import fold_padding
+from .transforms.fuse_rms_norm import fuse_rms_norm
+from .transforms.narrow_floats import narrow_floats, refuse_beyond_float32
+from .transforms.sink_transposes import sink_transposes
+from .transforms.split_phases import split_phases
 
 Observer = Callable[[str, ir.Model], None]
 
@@ -47,7 +47,7 @@ def lower(
     *,
     activations: Literal["int8", "int16"] = "int8",
     keep: KeptGraphs | None = None,
-) -> Program:
+) -> Segment:
     """Change `graph` in place, pass by pass, showing it to `observe` after each, and emit the program."""
 
     def apply(step: Callable[..., None], *arguments: object) -> None:
@@ -98,12 +98,12 @@ def lower(
     output_signature = [
         (name, dtype.numpy()) for name, dtype in zip(output_names, output_types, strict=True) if dtype
     ]
-    return emit_program(graph, capabilities, input_signature, output_signature)
+    return emit_segment(graph, capabilities, input_signature, output_signature)
 
 
-def emit_program(
+def emit_segment(
     graph: ir.Model, capabilities: Capabilities, inputs: Signature, outputs: Signature
-) -> Program:
+) -> Segment:
     with _blaming("emit"):
         if capabilities.format == "onnx":
             return emit_graph(graph, inputs, outputs)

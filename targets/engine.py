@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
-from hilt.passes.capabilities import Capabilities
-from hilt.passes.program import Array, Program
+from hilt.passes.base.capabilities import Capabilities
+from hilt.passes.base.program import Array, Segment
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,9 @@ class Execution:
     """How often the device reset itself on the way, so that the inference started over."""
 
 
-def require_inputs(program: Program, inputs: Sequence[Array]) -> None:
+def require_inputs(segment: Segment, inputs: Sequence[Array]) -> None:
     """Devices read the bytes whatever their type, so a slip would pass unseen."""
-    for port, array in zip(program.inputs, inputs, strict=True):
+    for port, array in zip(segment.inputs, inputs, strict=True):
         if (array.dtype, array.shape) != (port.device_dtype, port.shape):
             raise ValueError(
                 f"input '{port.name}' is {array.dtype}{list(array.shape)}, "
@@ -58,27 +58,27 @@ class Engine(ABC):
     _states: dict[bytes, Any] | None = None
     """In an engine that keeps state: by a program's bytes, a mapping with what its last run left."""
 
-    def prepare(self, program: Program) -> None:  # noqa: B027
+    def prepare(self, segment: Segment) -> None:  # noqa: B027
         """Do what `run` will need and the device is not needed for, such as compiling. Safe to skip."""
 
     @abstractmethod
-    def run(self, program: Program, inputs: Sequence[Array]) -> Execution:
+    def run(self, segment: Segment, inputs: Sequence[Array]) -> Execution:
         """Compile `program` if it needs that, and run it once.
 
         A program with state goes on from its last run on this engine, whatever else ran in between.
         A run that raises leaves the state as it was.
         """
 
-    def state_of(self, program: Program) -> Mapping[Any, bytes]:
+    def state_of(self, segment: Segment) -> Mapping[Any, bytes]:
         """Empty for a program that has none, or has not run."""
-        return dict((self._states or {}).get(program.data, {}))
+        return dict((self._states or {}).get(segment.data, {}))
 
-    def set_state(self, program: Program, state: Mapping[Any, bytes]) -> None:
+    def set_state(self, segment: Segment, state: Mapping[Any, bytes]) -> None:
         """Go on from the `state_of` an engine that compiles alike."""
         if self._states is not None:
-            self._states.pop(program.data, None)
+            self._states.pop(segment.data, None)
             if state:
-                self._states[program.data] = dict(state)
+                self._states[segment.data] = dict(state)
 
     def staying(self) -> AbstractContextManager[None]:
         """While in this, programs run on the device that ran the last one."""

@@ -6,20 +6,20 @@ from abc import ABC, abstractmethod
 from enum import IntEnum
 from typing import TYPE_CHECKING, Literal, TypeVar
 
-from hilt.passes.capabilities import Capabilities
-from hilt.passes.errors import ConfigError
+from hilt.passes.base.capabilities import Capabilities
+from hilt.passes.base.errors import ConfigError
 
-from .ethosu.capabilities import capabilities_of
 from .ethosu.npu import Npu
-from .gpu.vulkan_device import names_software
+from .ethosu.vela.capabilities import capabilities_of
+from .platforms.gpu.vulkan_device import names_software
 
 if TYPE_CHECKING:
-    from .corstone.board import BoardDevice
-    from .corstone.connection import Connection
-    from .corstone.device import Device
-    from .corstone.fvp import FvpDevice
     from .engine import Engine
-    from .lab_entries import CudaEntry, Entry, OnnxRuntimeEntry
+    from .lab.entries import CudaEntry, Entry, OnnxRuntimeEntry
+    from .monitor.connection import Connection
+    from .monitor.device import Device
+    from .platforms.corstone.board.device import BoardDevice
+    from .platforms.corstone.fvp.device import FvpDevice
     from .registry import TargetSpec
 
 Connections = dict[str, "Connection"]
@@ -89,7 +89,7 @@ def _entry(spec: TargetSpec, kind: type[_Entry]) -> _Entry:
 
 
 class _Reference(Kind):
-    worker_modules = ("hilt.targets.tosa_reference", "tosa_tools.tosa_reference_model")
+    worker_modules = ("hilt.targets.formats.tosa.reference", "tosa_tools.tosa_reference_model")
 
     def _profile(self, spec: TargetSpec) -> Literal["int", "fp"]:
         return "int" if spec.name == "tosa-int" else "fp"
@@ -102,13 +102,17 @@ class _Reference(Kind):
         return Capabilities(spec.name, self._profile(spec))
 
     def open(self, spec: TargetSpec, connections: Connections | None) -> Engine:
-        from .tosa_reference import ReferenceEngine
+        from .formats.tosa.reference import ReferenceEngine
 
         return ReferenceEngine(spec.name, self._profile(spec))
 
 
 class _EthosU(Kind):
-    worker_modules = (*_Reference.worker_modules, "hilt.targets.ethosu.refusals", "hilt.targets.ethosu.model")
+    worker_modules = (
+        *_Reference.worker_modules,
+        "hilt.targets.ethosu.vela.refusals",
+        "hilt.targets.ethosu.model",
+    )
 
     def capabilities(self, spec: TargetSpec) -> Capabilities:
         return capabilities_of(_npu(spec), spec.name)
@@ -132,14 +136,14 @@ class _Firmware(_EthosU):
     def device(self, spec: TargetSpec) -> Device: ...
 
     def require_tools(self, spec: TargetSpec) -> None:
-        from .corstone.firmware.build import require_compiler
+        from .monitor.firmware.build import require_compiler
 
         require_compiler()
 
     def open(self, spec: TargetSpec, connections: Connections | None) -> Engine:
-        from .corstone.connection import Connection
-        from .corstone.engine import CorstoneEngine
-        from .lab_entries import FirmwareEntry
+        from .lab.entries import FirmwareEntry
+        from .monitor.connection import Connection
+        from .monitor.engine import CorstoneEngine
 
         fresh = self.device(spec)
         device = fresh if connections is None else connections.setdefault(fresh.label, Connection(fresh))
@@ -157,23 +161,23 @@ class _Qemu(_Firmware):
         return Fidelity.QEMU
 
     def require_tools(self, spec: TargetSpec) -> None:
-        from .corstone.qemu import find_qemu
-        from .lab_entries import QemuEntry
+        from .lab.entries import QemuEntry
+        from .platforms.corstone.qemu.device import find_qemu
 
         find_qemu(_entry(spec, QemuEntry))
         super().require_tools(spec)
 
     def device(self, spec: TargetSpec) -> Device:
-        from .corstone.qemu import QemuDevice
-        from .lab_entries import QemuEntry
+        from .lab.entries import QemuEntry
+        from .platforms.corstone.qemu.device import QemuDevice
 
         return QemuDevice(spec.device or spec.name, _npu(spec), _entry(spec, QemuEntry))
 
 
 class _Fvp(_Firmware):
     def _describe(self, spec: TargetSpec) -> str:
-        from .corstone.fvp_install import find_fvp
-        from .lab_entries import FvpEntry
+        from .lab.entries import FvpEntry
+        from .platforms.corstone.fvp.install import find_fvp
 
         entry = _entry(spec, FvpEntry)
         mode = "counting cycles" if entry.count_cycles else "in fast mode"
@@ -183,13 +187,13 @@ class _Fvp(_Firmware):
         return Fidelity.FVP
 
     def is_installed(self, spec: TargetSpec) -> bool:
-        from .corstone.fvp_install import find_fvp
-        from .lab_entries import FvpEntry
+        from .lab.entries import FvpEntry
+        from .platforms.corstone.fvp.install import find_fvp
 
         return find_fvp(_npu(spec), _entry(spec, FvpEntry)) is not None
 
     def require_tools(self, spec: TargetSpec) -> None:
-        from .corstone.fvp_install import HOW_TO_GET_AN_FVP
+        from .platforms.corstone.fvp.install import HOW_TO_GET_AN_FVP
 
         if not self.is_installed(spec):
             raise ConfigError(f"{spec.name} needs Arm's FVP, and none was found. {HOW_TO_GET_AN_FVP}")
@@ -200,8 +204,8 @@ class _Fvp(_Firmware):
             return self.device(spec).examine()
 
     def device(self, spec: TargetSpec) -> FvpDevice:
-        from .corstone.fvp import FvpDevice
-        from .lab_entries import FvpEntry
+        from .lab.entries import FvpEntry
+        from .platforms.corstone.fvp.device import FvpDevice
 
         return FvpDevice(spec.device or spec.name, _npu(spec), _entry(spec, FvpEntry))
 
@@ -214,8 +218,8 @@ class _Board(_Firmware):
         return Fidelity.HARDWARE
 
     def device(self, spec: TargetSpec) -> BoardDevice:
-        from .corstone.board import BoardDevice
-        from .lab_entries import BoardEntry
+        from .lab.entries import BoardEntry
+        from .platforms.corstone.board.device import BoardDevice
 
         return BoardDevice(spec.device, _npu(spec), _entry(spec, BoardEntry))
 
@@ -232,7 +236,7 @@ class _Vulkan(Kind):
         return Fidelity.SOFTWARE if names_software(getattr(spec.entry, "device", None)) else Fidelity.HARDWARE
 
     def capabilities(self, spec: TargetSpec) -> Capabilities:
-        from .lab_entries import VulkanEntry
+        from .lab.entries import VulkanEntry
 
         return Capabilities(spec.name, _entry(spec, VulkanEntry).profile)
 
@@ -243,8 +247,8 @@ class _Vulkan(Kind):
             raise ConfigError(f"{spec.name} needs Arm's VGF tools; run: pip install 'pytest-hilt[vulkan]'")
 
     def open(self, spec: TargetSpec, connections: Connections | None) -> Engine:
-        from .gpu.vulkan import VulkanEngine
-        from .lab_entries import VulkanEntry
+        from .lab.entries import VulkanEntry
+        from .platforms.gpu.vulkan import VulkanEngine
 
         entry = _entry(spec, VulkanEntry)
         allows_software = not spec.device or names_software(entry.device)
@@ -266,19 +270,19 @@ class _Float(Kind):
         return Fidelity.SOFTWARE if self.entry(spec).is_cpu else Fidelity.HARDWARE
 
     def capabilities(self, spec: TargetSpec) -> Capabilities:
-        from .gpu.float_settings import precision_of
+        from .platforms.gpu.float_settings import precision_of
 
         return Capabilities(spec.name, "fp", format="onnx", precision=precision_of(self.entry(spec)))
 
     def open(self, spec: TargetSpec, connections: Connections | None) -> Engine:
-        from .gpu.float_engine import FloatEngine
+        from .platforms.gpu.float_engine import FloatEngine
 
         return FloatEngine(self.describe(spec), self.capabilities(spec), self.entry(spec))
 
 
 class _Cuda(_Float):
     def entry(self, spec: TargetSpec) -> CudaEntry:
-        from .lab_entries import CudaEntry
+        from .lab.entries import CudaEntry
 
         return _entry(spec, CudaEntry)
 
@@ -289,7 +293,7 @@ class _Cuda(_Float):
 
 class _OnnxRuntime(_Float):
     def entry(self, spec: TargetSpec) -> OnnxRuntimeEntry:
-        from .lab_entries import OnnxRuntimeEntry
+        from .lab.entries import OnnxRuntimeEntry
 
         return _entry(spec, OnnxRuntimeEntry)
 

@@ -1,6 +1,6 @@
 """Errors of devices and their tools. The plugin loads this file, so it imports nothing heavy."""
 
-from hilt.passes.errors import HiltError
+from hilt.passes.base.errors import HiltError
 
 _BLAMED = "_hilt_lab_fault"
 
@@ -11,10 +11,6 @@ class DeviceError(HiltError):
 
 class ProgramFault(DeviceError):
     """The device took a program, and faulted or hung while it ran it."""
-
-
-class ToolError(HiltError):
-    """A compiler or reference model crashed, hung or contradicted itself. The message has its log."""
 
 
 def blame_lab(interruption: BaseException, reason: str) -> None:

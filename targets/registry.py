@@ -7,21 +7,21 @@ from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
-from hilt.passes.errors import ConfigError
+from hilt.passes.base.errors import ConfigError
 
 from .engine_kinds import KINDS, Connections
-from .ethosu.settings import VelaSettings, default_settings
+from .ethosu.vela.settings import VelaSettings, default_settings
+from .lab.redaction import Redactor
 from .platforms import PLATFORMS, Platform
-from .redaction import Redactor
 
 if TYPE_CHECKING:
-    from hilt.passes.capabilities import Capabilities
+    from hilt.passes.base.capabilities import Capabilities
 
     from .engine import Engine
     from .ethosu.npu import Npu
-    from .lab import Lab
-    from .lab_entries import Entry
-    from .pool.roster import Roster
+    from .lab.entries import Entry
+    from .lab.file import Lab
+    from .lab.pool.roster import Roster
 
 DEFAULT_TARGET = "tosa-int"
 
@@ -99,12 +99,12 @@ class TargetSpec:
         """Simulators stay up in `connections`, and health is kept in `roster`, when the engine is closed."""
         self.require_tools()
         if modules := KINDS[self.engine].worker_modules:
-            from .worker import start_worker
+            from hilt.passes.base.worker import start_worker
 
             start_worker(*modules)
         if not self.device and self.engine not in ("fvp", "qemu"):
             return KINDS[self.engine].open(self, connections)
-        from .pool.engine import PoolEngine
+        from .lab.pool.engine import PoolEngine
 
         return PoolEngine(self, connections, roster)
 

@@ -9,9 +9,9 @@ from .child import timed, versions
 
 
 def describe():
-    from hilt.targets.ethosu.settings import default_settings
+    from hilt.targets.ethosu.vela.settings import default_settings
     from hilt.targets.registry import resolve
-    from integration.test_torch_cases import FLOORS_DB
+    from integration.passes.frontends.test_torch_cases import FLOORS_DB
 
     npu = resolve("corstone-300:model", None).open().npu
     settings = default_settings(npu)
@@ -66,12 +66,12 @@ def later_inferences(name, repeats):
     import numpy as np
 
     from hilt.harness.job import prepare
+    from hilt.targets.formats.tosa.reference import run_tosa
     from hilt.targets.registry import resolve
-    from hilt.targets.tosa_reference import run_tosa
     from support import torch_cases
 
     case, engine = torch_cases.build(name), resolve("corstone-300:model", None).open()
-    program = prepare(case.model, case.inputs, case.calibration, engine.capabilities).program
+    program = prepare(case.model, case.inputs, case.calibration, engine.capabilities).segment
     random, seconds = np.random.default_rng(0), {"model": [], "reference": []}
     for _ in range(1 + repeats):
         inputs = [port.to_device(random.standard_normal(port.shape, np.float32)) for port in program.inputs]

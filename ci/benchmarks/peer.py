@@ -3,7 +3,7 @@
 import json
 import sys
 
-from hilt.targets.atomic import write_atomically
+from hilt.passes.base.atomic import write_atomically
 
 from .processes import Failed, call, run, run_pytest, scratch
 from .vela_summary import cycles_in

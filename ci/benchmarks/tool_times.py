@@ -7,7 +7,7 @@ from unittest import mock
 
 from tosa_tools.tosa_serializer import TosaSerializerBasicBlock
 
-from hilt.targets.worker import _Worker
+from hilt.passes.base.worker import _Worker
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ..activity import Activity
+from ..records import Activity
 
 NAMES = ("sqnr_db", "cycles", "estimated_cycles", "sram_bytes", "flash_bytes")
 

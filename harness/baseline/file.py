@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hilt.passes.errors import ConfigError
-from hilt.targets.atomic import write_atomically
+from hilt.passes.base.atomic import write_atomically
+from hilt.passes.base.errors import ConfigError
 
 from .comments import Comments, comments_in
 from .figures import NAMES, Figures

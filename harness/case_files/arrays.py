@@ -10,10 +10,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from hilt.passes.errors import InputError
+from hilt.passes.base.errors import InputError
+from hilt.passes.base.program import Array
 from hilt.passes.frontends.files import first_line
 from hilt.passes.frontends.inputs import MAX_DATA_BYTES
-from hilt.passes.program import Array
 
 from ..text import first_few
 from .raw_types import RawTypes

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from hilt.passes.errors import InputError
+from hilt.passes.base.errors import InputError
+from hilt.passes.base.program import Array, Port
 from hilt.passes.frontends.inputs import MAX_DATA_BYTES, DeferredOutputs, random_inputs
 from hilt.passes.frontends.load import load
 from hilt.passes.frontends.source import GraphSource, ProgramSource, Source
-from hilt.passes.program import Array, Port
 
 from ..text import first_few
 from .arrays import Files, Slot, is_archive, is_raw, read_arrays
@@ -102,7 +102,7 @@ def _read_inputs(source: Source, files: Files, types: RawTypes) -> tuple[list[Ar
     if source.inputs is None:
         raise InputError(f"{source.name} does not say what inputs it takes; check it from Python")
     # The scales of a model that hilt lowers come from these very inputs, so it has no stored form yet.
-    ports = source.program.inputs if isinstance(source, ProgramSource) else ()
+    ports = source.segment.inputs if isinstance(source, ProgramSource) else ()
     scaled = {port.position: port for port in ports if port.quantization and port.dtype.kind == "f"}
     slots = [
         Slot(spec.name, spec.dtype, spec.shape, scaled[position].device_dtype if position in scaled else None)

@@ -7,8 +7,8 @@ from pathlib import Path
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from hilt.passes.errors import ConfigError
-from hilt.targets.toml_file import explain, read_toml
+from hilt.passes.base.errors import ConfigError
+from hilt.targets.lab.toml_file import explain, read_toml
 
 from .schema import Case, CaseFile, Explained, KnownFailure, Limits, Surroundings, Table
 

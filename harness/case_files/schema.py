@@ -17,11 +17,11 @@ from pydantic import (
     ValidationInfo,
 )
 
-from hilt.passes.errors import ConfigError
-from hilt.targets.lab_entries import Text
+from hilt.passes.base.errors import ConfigError
+from hilt.targets.lab.entries import Text
 
-from ..known_failure import STAGES
 from ..target_patterns import require_known
+from ..triage.known_failure import STAGES
 from .raw_types import RAW_TYPES
 
 

@@ -4,12 +4,12 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from hilt.passes.errors import HiltError
+from hilt.passes.base.errors import HiltError
 
-from ..terminal import printable_output
 from ..text import printable
 from .parser import make_parser
 from .status import Exit, complain
+from .terminal import printable_output
 
 
 def main(argv: Sequence[str] | None = None) -> int:

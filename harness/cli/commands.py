@@ -8,17 +8,17 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hilt.passes.errors import ConfigError, HiltError, InputError
+from hilt.passes.base.errors import ConfigError, HiltError, InputError
+from hilt.targets.lab.discovery import DEFAULT_NAME, find_lab
 from hilt.targets.registry import TargetSpec, resolve, resolve_all
 
 from ..errors import Mismatch, WeakCheckWarning, naming_target
-from ..lab_file import DEFAULT_NAME, find_lab
 from ..text import counted
 from ..tolerance import Tolerance
 from .status import Exit, complain
 
 if TYPE_CHECKING:
-    from hilt.targets.lab import Lab
+    from hilt.targets.lab.file import Lab
 
     from ..case_files.data import CaseData
     from ..target import Result
@@ -96,8 +96,8 @@ def lower(arguments: argparse.Namespace) -> Exit:
             stages.add_graph,
             activations=arguments.activations,
         )
-        stages.add_program(job.program)
-    for kind, ports in (("input", job.program.inputs), ("output", job.program.outputs)):
+        stages.add_program(job.segment)
+    for kind, ports in (("input", job.segment.inputs), ("output", job.segment.outputs)):
         for port in ports:
             scaling = port.quantization
             meaning = f", scale {scaling.scale:.9g}, zero point {scaling.zero_point}" if scaling else ""
@@ -140,7 +140,7 @@ def devices(arguments: argparse.Namespace) -> Exit:
 
 def flash(arguments: argparse.Namespace) -> Exit:
     from hilt.targets.engine_kinds import BOARD
-    from hilt.targets.pool.waiting import first_free
+    from hilt.targets.lab.pool.waiting import first_free
 
     lab = _lab(arguments)
     boards = [name for name, entry in (lab.devices if lab else {}).items() if entry.engine == "board"]
@@ -176,7 +176,7 @@ def _open_case(arguments: argparse.Namespace) -> CaseData:
 
 
 def _offer_bundle(error: Mismatch, spec: TargetSpec, arguments: argparse.Namespace) -> None:
-    from ..replay.offer import Occasion, offer_bundle
+    from ..replay.save import Occasion, offer_bundle
 
     flag, suffix = (
         f"{lead}{arguments.signature}" * bool(arguments.signature) for lead in (" --signature ", "-")
@@ -193,7 +193,7 @@ def _offer_bundle(error: Mismatch, spec: TargetSpec, arguments: argparse.Namespa
 
 
 def _passed(result: Result, has_source: bool) -> list[str]:
-    from ..evidence import EXPECTED, NPU_MODEL
+    from ..compare.run import EXPECTED, NPU_MODEL
 
     names = [name for name in result.compared_with if name not in (EXPECTED, NPU_MODEL)] or [EXPECTED]
     truth, has_steps = names[-1], not has_source or result.engine not in ("tosa-int", "tosa-fp")

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from hilt.passes.errors import HiltError
+from hilt.passes.base.errors import HiltError
 from hilt.targets.engine_kinds import KINDS
-from hilt.targets.lab import Lab
-from hilt.targets.lab_entries import BoardEntry, SharedEntry
-from hilt.targets.pool.health import check_health, prepare_check
-from hilt.targets.pool.lease import Queue
-from hilt.targets.pool.waiting import AllBusy, first_free
+from hilt.targets.lab.entries import BoardEntry, SharedEntry
+from hilt.targets.lab.file import Lab
+from hilt.targets.lab.pool.health import check_health, prepare_check
+from hilt.targets.lab.pool.lease import Queue
+from hilt.targets.lab.pool.waiting import AllBusy, first_free
 from hilt.targets.registry import TargetSpec, resolve
 
 _REMEDIES = ("mcc", "drive", "flash", "power_cycle")

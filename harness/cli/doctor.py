@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from importlib.metadata import PackageNotFoundError, version
 from typing import TYPE_CHECKING
 
-from hilt.passes.errors import ConfigError
-from hilt.targets.cache.settings import OFF_VARIABLE, is_off, turned_off
-from hilt.targets.cache.store import open_store
+from hilt.passes.base.cache.settings import OFF_VARIABLE, is_off, turned_off
+from hilt.passes.base.cache.store import open_store
+from hilt.passes.base.errors import ConfigError
 from hilt.targets.engine_kinds import KINDS
 from hilt.targets.platforms import PLATFORMS
 from hilt.targets.registry import TargetSpec, resolve, resolve_all
 
 if TYPE_CHECKING:
-    from hilt.targets.lab import Lab
+    from hilt.targets.lab.file import Lab
 
 _REQUIRED = ("pytest-hilt", "pytest", "numpy", "onnx", "onnx-ir", "onnxruntime", "tosa-tools", "ethos-u-vela")
 _OPTIONAL = {

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 
+from hilt.targets.lab.discovery import DEFAULT_NAME
 from hilt.targets.registry import DEFAULT_TARGET
 
 from ..case_files.raw_types import RAW_TYPES
-from ..lab_file import DEFAULT_NAME
 from . import commands
 from .status import EXIT_HELP, Exit
 

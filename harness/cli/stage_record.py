@@ -6,10 +6,10 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from hilt.targets.atomic import write_atomically
+from hilt.passes.base.atomic import write_atomically
+from hilt.passes.base.own_files import is_own, is_regular, json_of_format, require_own
 
-from ..known_failure import PASSES
-from ..own_files import is_own, is_regular, json_of_format, require_own
+from ..triage.known_failure import PASSES
 
 FORMAT = "hilt-lower"
 VERSION = 1

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from hilt.passes.errors import HiltError, InputError
-from hilt.passes.program import Program
+from hilt.passes.base.errors import HiltError, InputError
+from hilt.passes.base.own_files import require_own
+from hilt.passes.base.program import Segment
 
-from ..own_files import require_own
 from .stage_record import StageRecord, checksum
 
 _PROGRAM_SUFFIXES = ("tosa", "program.onnx")
@@ -26,13 +26,13 @@ class Stages:
         self.files: list[Path] = []
 
     def add_graph(self, pass_name: str, graph: ir.Model) -> None:
-        from hilt.passes.host import to_proto
+        from hilt.passes.graph.host import to_proto
 
         name = re.sub(r"\W+", "_", pass_name)
         self._add(f"{self._stem}.{len(self.files):02}-{name}.onnx", to_proto(graph).SerializeToString())
 
-    def add_program(self, program: Program) -> None:
-        self._add(f"{self._stem}.{'program.onnx' if program.format == 'onnx' else 'tosa'}", program.data)
+    def add_program(self, segment: Segment) -> None:
+        self._add(f"{self._stem}.{'program.onnx' if segment.format == 'onnx' else 'tosa'}", segment.data)
 
     def _add(self, name: str, data: bytes) -> None:
         (self._scratch / name).write_bytes(data)

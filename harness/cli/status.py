@@ -3,7 +3,7 @@
 import sys
 from enum import IntEnum
 
-from hilt.passes.errors import ConfigError, HiltError, InputError, UnsupportedModel
+from hilt.passes.base.errors import ConfigError, HiltError, InputError, UnsupportedModel
 
 from ..errors import Mismatch
 

@@ -6,22 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from hilt.passes.capabilities import Precision
-from hilt.passes.program import Array, Port
+from hilt.passes.base.capabilities import Precision
+from hilt.passes.base.program import Array, Port
 
-from .. import differences
-from ..differences import Difference, Sides
-from ..evidence import Evidence, Expected, Sizes, lowest_sqnr, real_values
-from ..finding import (
+from ..tolerance import Tolerance
+from . import differences
+from .comparison import (
     Finding,
     failed_comparison,
     pattern_hints,
     pattern_hints_in_real_values,
     unwritten_outputs,
 )
-from ..tolerance import Tolerance
+from .differences import Difference, Sides
 from .floats import exact_difference, float_difference, float_limits
 from .parts import is_within_range, noisiest_part, part_indices
+from .run import Evidence, Expected, Sizes, lowest_sqnr, real_values
 
 Verdict = Callable[[Evidence, Tolerance], Finding | None]
 

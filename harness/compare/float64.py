@@ -6,11 +6,11 @@ import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
-from hilt.passes.frontends.onnx_model import OnnxSource
+from hilt.passes.base.errors import ToolError
+from hilt.passes.base.program import Array
+from hilt.passes.base.worker import run_isolated
+from hilt.passes.frontends.onnx.source import OnnxSource
 from hilt.passes.frontends.source import GraphSource
-from hilt.passes.program import Array
-from hilt.targets.errors import ToolError
-from hilt.targets.worker import run_isolated
 
 _EVALUATOR = "ONNX's reference evaluator"
 _FIRST_OPSET = 13

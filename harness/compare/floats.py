@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from hilt.passes.capabilities import ROUNDING_NOISE, Precision
-from hilt.passes.program import Array
+from hilt.passes.base.capabilities import ROUNDING_NOISE, Precision
+from hilt.passes.base.program import Array
 
-from ..differences import Difference, Sides, errors, magnitudes, non_finite, not_close, too_noisy, unequal
-from ..evidence import Sizes
 from ..tolerance import Tolerance
+from .differences import Difference, Sides, errors, magnitudes, non_finite, not_close, too_noisy, unequal
 from .parts import part_indices, peaks, slice_of
+from .run import Sizes
 
 _TOLERANCES: dict[Precision, float] = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2, "bf16": 8e-2}
 _NO_PEAK = 1e9

@@ -10,17 +10,17 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
+from hilt.passes.base.program import Array, Segment
 from hilt.passes.cutting.graph import GraphCutter
-from hilt.passes.graph import axis_of, dtype_of, is_float, op_name, operands, produced_by, shape_of
-from hilt.passes.host import HostRunner, in_graph_types
-from hilt.passes.primitives import ROUNDING
-from hilt.passes.program import Array, Program
+from hilt.passes.graph.helpers import axis_of, dtype_of, is_float, op_name, operands, produced_by, shape_of
+from hilt.passes.graph.host import HostRunner, in_graph_types
+from hilt.passes.graph.primitives import ROUNDING
 from hilt.passes.quantization.given import grid_of, quantization_of
 from hilt.passes.quantization.tables import table_ending_at
 
-from ..differences import errors
+from .differences import errors
 
-RunProgram = Callable[[Program, Sequence[Array]], list[Array]]
+RunProgram = Callable[[Segment, Sequence[Array]], list[Array]]
 
 _STEPS = {1: 1.0, 2: 4.0}
 """By bytes a value: how far from the unrounded result a layer may be. Rounding alone takes half a step."""
@@ -44,7 +44,7 @@ def deployed_values(cutter: GraphCutter, run: RunProgram) -> dict[str, Array]:
     if not cutter.units:
         return {}
     part = cutter.part(0, len(cutter.units), list(cutter.stored))
-    return part.named(run(part.program, part.device_inputs(cutter.inputs)))
+    return part.named(run(part.segment, part.device_inputs(cutter.inputs)))
 
 
 def computed_from(

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from hilt.passes.program import Array
+from hilt.passes.base.program import Array
 
-from ..differences import Difference, Sides, errors, magnitudes, too_noisy
+from .differences import Difference, Sides, errors, magnitudes, too_noisy
 
 _MASK = 5e3
 """Just under the smallest mask in common use, -1e4, since a logit may have been added to that."""

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
+from hilt.passes.base.program import Array
 from hilt.passes.cutting.graph import GraphCutter
-from hilt.passes.graph import axis_of, is_constant, is_float, op_name, operands, produced_by
-from hilt.passes.host import HostRunner, in_graph_types
-from hilt.passes.primitives import COMPARISONS
-from hilt.passes.program import Array
+from hilt.passes.graph.helpers import axis_of, is_constant, is_float, op_name, operands, produced_by
+from hilt.passes.graph.host import HostRunner, in_graph_types
+from hilt.passes.graph.primitives import COMPARISONS
 from hilt.passes.quantization.given import quantization_of
 
-from ..differences import errors, magnitudes, sqnr_db
+from .differences import errors, magnitudes, sqnr_db
 from .layers import computed_from
 
 _GOOD_SCORES_DB = 20.0

@@ -6,15 +6,15 @@ from typing import Any
 
 import pytest
 
-from ..activity import Activity
 from ..baseline.figures import Thresholds, figures_of, regressions
 from ..baseline.file import Baseline
 from ..baseline.keys import engine_key, name_key
 from ..baseline.tally import Reading
 from ..errors import Regression
+from ..records import Activity
 from ..text import counted, encodable
 from .fixture import TARGET
-from .ran import activities_of, devices_behind, has_returned, planned_target
+from .records import activities_of, devices_behind, has_returned, planned_target
 from .targets import targets_of
 
 

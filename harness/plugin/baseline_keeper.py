@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from hilt.passes.errors import ConfigError
+from hilt.passes.base.errors import ConfigError
 
 from ..baseline import file
 from ..baseline.tally import Reading, describe_comparison, describe_update, some_of, updated

@@ -4,7 +4,7 @@ from dataclasses import astuple
 
 import pytest
 
-from hilt.passes.errors import ConfigError
+from hilt.passes.base.errors import ConfigError
 
 from ..baseline import file
 from ..baseline.figures import Thresholds

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from hilt.passes.errors import ConfigError
+from hilt.passes.base.errors import ConfigError
 
 from ..errors import failure_of
 from ..text import counted, file_stem, printable
@@ -88,7 +88,7 @@ def pytest_runtest_makereport(
 
 
 def _offer(item: pytest.Item, error: BaseException) -> Path | None:
-    from ..replay.offer import Occasion, add_replay_line, offer_bundle
+    from ..replay.save import Occasion, add_replay_line, offer_bundle
 
     config = item.config
     if (folder := config.stash[_FOLDER]) is None:

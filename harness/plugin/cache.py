@@ -5,7 +5,7 @@ from typing import Any
 
 import pytest
 
-from hilt.targets.cache.settings import is_off, turned_off
+from hilt.passes.base.cache.settings import is_off, turned_off
 
 from .settings import add_switch, switch_setting
 

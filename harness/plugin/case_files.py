@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from hilt.passes.errors import ConfigError, HiltError
+from hilt.passes.base.errors import ConfigError, HiltError
 
 from ..tolerance import Tolerance
 from .bundles import SEEDS

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from hilt.passes.errors import HiltError
+from hilt.passes.base.errors import HiltError
 from hilt.targets.registry import TargetSpec
 
-from ..activity import Activity
 from ..errors import failure_of
+from ..records import Activity
 from ..text import printable
 from ..triage import DEFAULT_SECONDS
 from .settings import add_number, number_setting

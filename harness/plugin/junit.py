@@ -6,11 +6,11 @@ from typing import Any
 
 import pytest
 
-from ..activity import Activity
 from ..errors import failure_of
+from ..records import Activity
 from ..report.results import is_rerun
 from .fixture import TARGET
-from .ran import activities_of
+from .records import activities_of
 
 _MAX_CHECKS_LISTED = 20
 _SUMMED = ("cycles", "estimated_cycles")

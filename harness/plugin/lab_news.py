@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-from hilt.targets.pool.roster import News, Roster
+from hilt.targets.lab.pool.roster import News, Roster
 
 from .targets import ROSTER
 

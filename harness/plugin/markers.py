@@ -4,14 +4,14 @@ from collections.abc import Generator, Sequence
 
 import pytest
 
-from hilt.passes.errors import ConfigError
+from hilt.passes.base.errors import ConfigError
 from hilt.targets.registry import TargetSpec
 
-from ..known_failure import KnownFailure, stage_of
 from ..target_patterns import matches, require_known
 from ..text import printable
+from ..triage.known_failure import KnownFailure, stage_of
 from .fixture import TARGET
-from .ran import activities_of, devices_behind, has_returned, planned_target
+from .records import activities_of, devices_behind, has_returned, planned_target
 from .targets import lab_of, targets_of
 
 _PLATFORMS = "hilt_platforms(*targets)"

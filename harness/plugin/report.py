@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from .fixture import TARGET
-from .ran import planned_target
+from .records import planned_target
 from .settings import add_setting, path_setting, usage_error
 from .targets import targets_of
 

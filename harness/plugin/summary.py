@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from hilt.targets.pool.roster import Incident
+from hilt.targets.lab.pool.roster import Incident
 
-from ..activity import Activity
-from ..summary import Totals, summarize_incidents
+from ..records import Activity
+from ..report.summary import Totals, summarize_incidents
 from ..text import counted, first_few, printable
 from .attempts import Attempts
 from .targets import passed_over

@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from hilt.passes.errors import ConfigError
+from hilt.passes.base.errors import ConfigError
 from hilt.targets.engine_kinds import Connections
-from hilt.targets.pool.roster import Roster
+from hilt.targets.lab.discovery import DEFAULT_NAME, find_lab, lab_files
+from hilt.targets.lab.pool.roster import Roster
 from hilt.targets.registry import DEFAULT_TARGET, TargetSpec, resolve_all
 
-from ..lab_file import DEFAULT_NAME, find_lab, lab_files
 from ..text import printable
 from .foreign_target import given_names, is_meant_for_hilt
 from .lab_parcel import pack_lab, unpack_lab
 from .settings import add_setting, option_group, path_setting, usage_error
 
 if TYPE_CHECKING:
-    from hilt.targets.lab import Lab
+    from hilt.targets.lab.file import Lab
 
 
 _TARGET_HELP = (

@@ -13,10 +13,10 @@ from typing import Any
 
 import pytest
 
-from hilt.passes.errors import HiltError
+from hilt.passes.base.errors import HiltError
 
+from ..cli.terminal import printable_output
 from ..errors import WeakCheckWarning
-from ..terminal import printable_output
 from ..text import printable
 from .case_files import CaseItem
 from .fixture import TARGET

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 
-from hilt.passes.errors import InputError
+from hilt.passes.base.errors import InputError
 
 MANIFEST = "manifest.json"
 MAX_BYTES = 2**31

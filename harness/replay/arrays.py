@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from hilt.passes.program import Array
-from hilt.passes.program_file import dtype_named
+from hilt.passes.base.program import Array
+from hilt.targets.formats.stored import dtype_named
 
 from .archive import Damaged
 from .manifest import ArrayRecord

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 
-from hilt.passes.errors import InputError
+from hilt.passes.base.errors import InputError
+from hilt.passes.base.own_files import is_regular, may_write
 
-from ..own_files import is_regular, may_write
 from ..text import encodable
 from .archive import digest
 from .read import read_manifest

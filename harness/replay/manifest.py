@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from pydantic import Field, ValidationError
 
-from hilt.passes.capabilities import Precision
-from hilt.passes.errors import InputError
-from hilt.passes.program_file import Count, DtypeName, PortRecord, ProgramRecord, Record, Shape
+from hilt.passes.base.capabilities import Precision
+from hilt.passes.base.errors import InputError
+from hilt.targets.formats.stored import Count, DtypeName, PortRecord, Record, SegmentRecord, Shape
 
 from .. import strict_json
 from .archive import MANIFEST, Damaged
@@ -41,7 +41,7 @@ class SizesRecord(Record):
 class TrialRecord(Record):
     """A `Trial` with its `Evidence`."""
 
-    program: ProgramRecord
+    program: SegmentRecord
     program_file: str
     inputs: list[ArrayRecord]
     earlier_runs: Count

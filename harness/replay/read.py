@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hilt.passes.errors import ConfigError
-from hilt.passes.program import Array, Port
+from hilt.passes.base.errors import ConfigError
+from hilt.passes.base.program import Array, Port
 
 from ..compare import judge
-from ..evidence import Evidence, Expected, Sizes
-from ..failure import Trial
+from ..compare.run import Evidence, Expected, Sizes
 from ..tolerance import Tolerance
+from ..triage.failure import Trial
 from .archive import MANIFEST, Archive, Damaged, digest, open_archive
 from .arrays import from_npy
 from .manifest import ArrayRecord, ExpectedRecord, Manifest, Scope, SizesRecord, TrialRecord, parse_manifest
@@ -72,9 +72,9 @@ class _Members:
         return data
 
     def trial(self, record: TrialRecord) -> Trial:
-        program = record.program.program(self.read(record.program_file))
+        segment = record.program.segment(self.read(record.program_file))
         ports, runs = tuple(each.port() for each in record.ports), record.earlier_runs
-        if not ports or list(map(_form, ports)) != list(map(_form, program.outputs)):
+        if not ports or list(map(_form, ports)) != list(map(_form, segment.outputs)):
             raise Damaged(f"the outputs that were compared are not those of {record.program_file!r}")
         if len(record.unwritten) != len(ports):
             raise Damaged("the counts of unwritten values are not one per output")
@@ -110,10 +110,10 @@ class _Members:
             is_segment=record.is_segment,
             unwritten={index: count for index, count in enumerate(record.unwritten) if count},
         )
-        inputs = self._arrays("inputs", record.inputs, [_form(port) for port in program.inputs])
-        forms = [(port.device_dtype.name, (runs, *port.shape)) for port in program.inputs if runs]
+        inputs = self._arrays("inputs", record.inputs, [_form(port) for port in segment.inputs])
+        forms = [(port.device_dtype.name, (runs, *port.shape)) for port in segment.inputs if runs]
         stacks = self._arrays("earlier inputs", record.earlier, forms)
-        return Trial(program, inputs, evidence, [[each[run, ...] for each in stacks] for run in range(runs)])
+        return Trial(segment, inputs, evidence, [[each[run, ...] for each in stacks] for run in range(runs)])
 
     def _sizes(self, record: SizesRecord, form: "_Form") -> Sizes:
         return Sizes(**{name: each and self._arrays("sizes", [each], [form])[0] for name, each in record})

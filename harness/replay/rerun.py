@@ -8,18 +8,18 @@ from textwrap import indent
 
 import numpy as np
 
-from hilt.passes.program import Array
+from hilt.passes.base.program import Array
 from hilt.targets.engine import Engine
-from hilt.targets.lab import Lab
+from hilt.targets.formats.tosa.reference import TOOL, ReferenceEngine
+from hilt.targets.lab.file import Lab
 from hilt.targets.registry import TargetSpec
-from hilt.targets.tosa_reference import TOOL, ReferenceEngine
 
 from ..compare import judge
-from ..evidence import Evidence, Expected
-from ..failure import Trial
-from ..finding import Finding
+from ..compare.comparison import Finding
+from ..compare.run import Evidence, Expected
 from ..gather import execute
 from ..text import printable
+from ..triage.failure import Trial
 from ..versions import versions
 from .manifest import Manifest, VelaRecord
 from .read import read_bundle
@@ -58,8 +58,8 @@ def replay(path: Path, target: str | None, lab: Lab | None) -> bool:
 
 def _run(engine: Engine, trial: Trial) -> tuple[Evidence, str]:
     for inputs in trial.earlier:
-        execute(engine, trial.program, inputs)
-    execution = execute(engine, trial.program, trial.inputs)
+        execute(engine, trial.segment, inputs)
+    execution = execute(engine, trial.segment, trial.inputs)
     evidence = replace(trial.evidence, engine=engine.name, precision=engine.capabilities.precision)
     if evidence.precision != trial.evidence.precision:  # which its rounding was measured for
         evidence = evidence.with_sizes(device_rounding=[None] * len(evidence.ports))

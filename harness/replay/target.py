@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from hilt.passes.errors import ConfigError, Refusal, UnsupportedModel
-from hilt.targets.ethosu.settings import settings_problem
-from hilt.targets.lab import ENTRIES, Lab
+from hilt.passes.base.errors import ConfigError, Refusal, UnsupportedModel
+from hilt.targets.ethosu.vela.settings import settings_problem
+from hilt.targets.lab.file import ENTRIES, Lab
 from hilt.targets.platforms import PLATFORMS
 from hilt.targets.registry import TargetSpec, resolve
 
-from ..failure import Trial
+from ..triage.failure import Trial
 from .manifest import TargetRecord, VelaRecord
 
 _RUNS_ANYWHERE = "corstone-300:model"
@@ -80,7 +80,7 @@ def _own_target(recorded: TargetRecord, trial: Trial, lab: Lab | None) -> Target
 
 
 def _require_fit(spec: TargetSpec, recorded: TargetRecord, trial: Trial) -> None:
-    capabilities, kind = spec.capabilities, trial.program.format
+    capabilities, kind = spec.capabilities, trial.segment.format
     if kind == "onnx":
         fits, what = capabilities.format == "onnx", "a float ONNX graph"
     elif kind == "tosa":
@@ -100,6 +100,6 @@ def _suggestion(recorded: TargetRecord, trial: Trial) -> str:
     platform = PLATFORMS.get(recorded.name.partition(":")[0])
     if platform and "model" in platform.engines:
         return f"{platform.name}:model"
-    if trial.program.format == "tosa":
+    if trial.segment.format == "tosa":
         return "tosa-int" if trial.evidence.quantized else "tosa-fp"
-    return "gpu:onnxruntime" if trial.program.format == "onnx" else _RUNS_ANYWHERE
+    return "gpu:onnxruntime" if trial.segment.format == "onnx" else _RUNS_ANYWHERE

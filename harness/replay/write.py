@@ -8,16 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from hilt.passes.errors import InputError
-from hilt.passes.program import Array
-from hilt.passes.program_file import PortRecord, ProgramRecord
-from hilt.targets.atomic import write_atomically
+from hilt.passes.base.atomic import write_atomically
+from hilt.passes.base.errors import InputError
+from hilt.passes.base.program import Array
+from hilt.targets.formats.stored import PortRecord, SegmentRecord
 from hilt.targets.registry import TargetSpec
 
-from ..evidence import Expected, Sizes
-from ..failure import Failure, Trial
+from ..compare.run import Expected, Sizes
 from ..text import encodable
 from ..tolerance import Tolerance
+from ..triage.failure import Failure, Trial
 from ..versions import versions
 from .archive import MANIFEST, digest, pack
 from .arrays import to_npy
@@ -97,11 +97,11 @@ class _Members:
         self.files: dict[str, bytes] = {}
 
     def add_trial(self, folder: str, trial: Trial) -> TrialRecord:
-        evidence, program_file = trial.evidence, f"{folder}/program.{_EXTENSIONS[trial.program.format]}"
-        self.files[program_file] = trial.program.data
+        evidence, program_file = trial.evidence, f"{folder}/program.{_EXTENSIONS[trial.segment.format]}"
+        self.files[program_file] = trial.segment.data
         earlier = [np.stack(runs) for runs in zip(*trial.earlier, strict=True)]
         return TrialRecord(
-            program=ProgramRecord.of(trial.program),
+            program=SegmentRecord.of(trial.segment),
             program_file=program_file,
             inputs=self._add_arrays(f"{folder}/input", trial.inputs),
             earlier_runs=len(trial.earlier),

@@ -8,9 +8,8 @@ from importlib import resources
 from pathlib import Path
 from string import Template
 
-from hilt.targets.atomic import write_atomically
-
-from ..own_files import Recogniser, begins_with, json_of_format, require_own
+from hilt.passes.base.atomic import write_atomically
+from hilt.passes.base.own_files import Recogniser, begins_with, json_of_format, require_own
 
 VERSION = 1
 PAGE_NAME = "index.html"

@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from hilt.passes.errors import HiltError, UnsupportedModel
+from hilt.passes.base.errors import HiltError, UnsupportedModel
 from hilt.targets.errors import DeviceError
 
 from ..errors import Mismatch, Regression, failure_of

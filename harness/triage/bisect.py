@@ -5,15 +5,14 @@ Each beginning outputs every tensor that later layers read. So once one differs,
 
 from dataclasses import replace
 
-from hilt.passes.errors import UnsupportedModel
-from hilt.passes.program import Array
-from hilt.targets.errors import ToolError
+from hilt.passes.base.errors import ToolError, UnsupportedModel
+from hilt.passes.base.program import Array
 
 from ..compare import judge_device
-from ..diagnosis import Layer, LayerNoise
-from ..evidence import lowest_sqnr
-from ..failure import Trial
+from ..compare.run import lowest_sqnr
 from ..tolerance import Tolerance
+from .diagnosis import Layer, LayerNoise
+from .failure import Trial
 from .inquiry import Inquiry
 
 _MAX_REFUSED_CUTS = 8
@@ -106,7 +105,7 @@ class _Search:
             part = self._cutter.part(start, stop)
             if not self._known.keys() >= set(part.inputs):
                 before = self._cutter.part(0, start)
-                outputs = self._inquiry.on_reference(before.program, before.device_inputs(self._known))
+                outputs = self._inquiry.on_reference(before.segment, before.device_inputs(self._known))
                 self._known |= before.named(outputs)
             trial = self._inquiry.trial(part, self._known)
         except (UnsupportedModel, ToolError):

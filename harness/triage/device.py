@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from hilt.passes.frontends.files import first_line
 from hilt.targets.engine import Execution
+from hilt.targets.formats.tflite.reference import has_state
 
 from ..compare import judge, judge_device
-from ..evidence import Expected
-from ..finding import Finding
-from ..references import has_state
+from ..compare.comparison import Finding
+from ..compare.run import Expected
 from ..tolerance import Tolerance
 from .bisect import find_layer
 from .inquiry import Inquiry
@@ -20,7 +20,7 @@ _TIME_FOR_RERUNS = 0.1
 
 def examine_device(inquiry: Inquiry, finding: Finding) -> None:
     trial = inquiry.subject.trial
-    if has_state(trial.program):
+    if has_state(trial.segment):
         inquiry.note("the model has state, which another run would change, so the device did not run again")
         return
     is_steady = _run_again(inquiry, finding)
@@ -36,7 +36,7 @@ def _run_again(inquiry: Inquiry, finding: Finding) -> bool:
     """Whether the device repeats itself."""
     trial, runs = inquiry.subject.trial, 0
     while runs == 0 or (runs < _RERUNS and inquiry.time_used < _TIME_FOR_RERUNS):
-        execution, runs = inquiry.on_device(trial.program, trial.inputs), runs + 1
+        execution, runs = inquiry.on_device(trial.segment, trial.inputs), runs + 1
         is_right = _is_right(inquiry, finding, execution)
         if is_right or not _is_as_before(inquiry, execution):
             gave = "the right outputs" if is_right else "other wrong outputs"
@@ -55,7 +55,7 @@ def _ask_witness(inquiry: Inquiry, finding: Finding) -> None:
     trial = inquiry.subject.trial
     inquiry.require_time()
     try:
-        execution = witness.run(trial.program, trial.inputs)
+        execution = witness.run(trial.segment, trial.inputs)
     except Exception as error:  # the layer is worth finding all the same
         inquiry.note(f"hilt's Ethos-U model could not run the stream: {first_line(error)}")
         return

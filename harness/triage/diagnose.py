@@ -2,16 +2,16 @@
 
 from hilt.passes.frontends.files import first_line
 from hilt.targets.engine import Engine
-from hilt.targets.tosa_reference import ReferenceEngine
+from hilt.targets.formats.tosa.reference import ReferenceEngine
 
 from ..compare import is_lowered_well, judge
-from ..diagnosis import Diagnosis, Stage
-from ..evidence import Evidence, lowest_sqnr
-from ..failure import Trial
-from ..finding import Comparison, Finding
+from ..compare.comparison import Comparison, Finding
+from ..compare.run import Evidence, lowest_sqnr
 from ..gather import Gathered, Subject
 from ..tolerance import Tolerance
 from .device import examine_device
+from .diagnosis import Diagnosis, Stage
+from .failure import Trial
 from .inquiry import Inquiry, OutOfTime
 from .lowering import examine_import, examine_lowering
 from .picture import picture

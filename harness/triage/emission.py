@@ -3,12 +3,12 @@
 import numpy as np
 import onnx_ir as ir
 
-from hilt.passes.graph import produced_by
-from hilt.passes.program import Array
+from hilt.passes.base.program import Array
+from hilt.passes.graph.helpers import produced_by
 from hilt.passes.quantization.given import quantization_of
 
+from ..compare.differences import closeness_db
 from ..compare.layers import computed_from, deployed_values
-from ..differences import closeness_db
 from .inquiry import Inquiry
 from .matching import rounding_db
 

@@ -9,19 +9,19 @@ from typing import Any
 
 import onnx_ir as ir
 
+from hilt.passes.base.errors import LoweringError
+from hilt.passes.base.program import Array, Segment
 from hilt.passes.cutting import Cutter, Part
 from hilt.passes.cutting.graph import GraphCutter
-from hilt.passes.errors import LoweringError
-from hilt.passes.program import Array, Program
 from hilt.targets.engine import Engine, Execution
+from hilt.targets.formats.tflite.reference import TOSA
 
-from ..diagnosis import Diagnosis, Layer, LayerNoise
-from ..evidence import Expected
-from ..failure import Trial
+from ..compare.run import Expected
 from ..gather import Subject, execute
 from ..job import Request
-from ..references import TOSA
 from ..tolerance import Tolerance
+from .diagnosis import Diagnosis, Layer, LayerNoise
+from .failure import Trial
 
 
 class OutOfTime(Exception):
@@ -90,7 +90,7 @@ class Inquiry:
             taken.append(Snapshot(step, model.clone()))
 
         observe("import", graph := self.request.import_graph())
-        if self.request.job(graph, observe).program.data != self.subject.job.program.data:
+        if self.request.job(graph, observe).segment.data != self.subject.job.segment.data:
             raise LoweringError("lowering the model again gave another program; does it change as it runs?")
         return taken
 
@@ -103,35 +103,35 @@ class Inquiry:
         trial = self.subject.trial
         if self.subject.job.request:
             return self.graph_cutter
-        if trial.program.format == "tflite":
-            from hilt.passes.cutting.tflite import TfliteCutter
+        if trial.segment.format == "tflite":
+            from hilt.targets.formats.tflite.cutter import TfliteCutter
 
-            return TfliteCutter(trial.program, trial.inputs)
-        from .tosa_cutter import TosaCutter
+            return TfliteCutter(trial.segment, trial.inputs)
+        from hilt.targets.formats.tosa.cutter import TosaCutter
 
-        return TosaCutter(trial.program, trial.inputs)
+        return TosaCutter(trial.segment, trial.inputs)
 
-    def on_device(self, program: Program, inputs: Sequence[Array]) -> Execution:
+    def on_device(self, segment: Segment, inputs: Sequence[Array]) -> Execution:
         self.require_time()
         self.found(device_runs=self.diagnosis.device_runs + 1)
-        return execute(self.engine, program, inputs)
+        return execute(self.engine, segment, inputs)
 
-    def on_reference(self, program: Program, inputs: Sequence[Array]) -> list[Array]:
+    def on_reference(self, segment: Segment, inputs: Sequence[Array]) -> list[Array]:
         self.require_time()
-        return (self.subject.reference or TOSA).run(program, inputs)
+        return (self.subject.reference or TOSA).run(segment, inputs)
 
     def trial(self, part: Part, known: Mapping[str, Array], source: Expected | None = None) -> Trial:
         """Run a part of the model on the device and on its reference."""
-        program, inputs, whole = part.program, part.device_inputs(known), self.subject.trial.evidence
-        execution = self.on_device(program, inputs)
-        reference = whole.reference and replace(whole.reference, outputs=self.on_reference(program, inputs))
+        segment, inputs, whole = part.segment, part.device_inputs(known), self.subject.trial.evidence
+        execution = self.on_device(segment, inputs)
+        reference = whole.reference and replace(whole.reference, outputs=self.on_reference(segment, inputs))
         silicon = None
         if whole.silicon and (witness := self.engine.witness()):
-            silicon = replace(whole.silicon, outputs=witness.run(program, inputs).outputs)
+            silicon = replace(whole.silicon, outputs=witness.run(segment, inputs).outputs)
         evidence = replace(
-            whole.for_ports(program.outputs), reference=reference, source=source, silicon=silicon
+            whole.for_ports(segment.outputs), reference=reference, source=source, silicon=silicon
         )
-        return Trial(program, inputs, evidence.with_execution(execution))
+        return Trial(segment, inputs, evidence.with_execution(execution))
 
     def shrink(self, last: int, failing: Callable[[int, int], Trial | None]) -> int | None:
         """Find few layers that end with `last` and fail without those before. Returns the first of them."""

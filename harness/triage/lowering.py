@@ -10,20 +10,20 @@ from contextlib import suppress
 import numpy as np
 import onnx_ir as ir
 
-from hilt.passes.errors import HiltError
-from hilt.passes.host import HostRunner, in_graph_types
-from hilt.passes.program import Array
+from hilt.passes.base.errors import HiltError
+from hilt.passes.base.program import Array
+from hilt.passes.graph.host import HostRunner, in_graph_types
 
 from ..compare import accuracy_differences, pass_differences
+from ..compare.comparison import Comparison
+from ..compare.differences import closeness_db
 from ..compare.layers import deployed_values, first_misemitted
-from ..differences import closeness_db
-from ..evidence import Evidence, real_values
-from ..finding import Comparison
+from ..compare.run import Evidence, real_values
 from ..job import Request
+from .divergence import name_stray
 from .emission import first_inaccurate
 from .inquiry import Inquiry, Snapshot
 from .noise import Noise
-from .strays import name_stray
 
 _MARGIN_DB = 10.0
 """Integer norms and tables lose a few decibels against the quantized graph, and deep models amplify that."""

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from hilt.passes.graph import op_name, operands
-from hilt.passes.host import HostRunner, in_graph_types
-from hilt.passes.program import Array
+from hilt.passes.base.program import Array
+from hilt.passes.graph.helpers import op_name, operands
+from hilt.passes.graph.host import HostRunner, in_graph_types
 
-from ..differences import closeness_db, rearrangements
+from ..compare.differences import closeness_db, rearrangements
 
 _SAMPLES = 256
 _MAX_TIES = 8

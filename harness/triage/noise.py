@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
-from hilt.passes.errors import UnsupportedModel
-from hilt.passes.graph import op_name, operands, produced_by, sole_consumer
-from hilt.passes.primitives import SELECTING
-from hilt.passes.program import Array
+from hilt.passes.base.errors import UnsupportedModel
+from hilt.passes.base.program import Array
+from hilt.passes.graph.helpers import op_name, operands, produced_by, sole_consumer
+from hilt.passes.graph.primitives import SELECTING
 from hilt.passes.quantization.given import quantization_of
 
 from ..compare import judge
+from ..compare.differences import closeness_db
 from ..compare.layers import deployed_values
-from ..diagnosis import Layer, LayerNoise
-from ..differences import closeness_db
-from ..evidence import Expected
-from ..failure import Trial
+from ..compare.run import Expected
+from .diagnosis import Layer, LayerNoise
+from .failure import Trial
 from .inquiry import Inquiry
 from .matching import Matcher, computed_values
 

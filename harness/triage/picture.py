@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from hilt.passes.program import Array
+from hilt.passes.base.program import Array
 
-from ..diagnosis import ErrorPicture
-from ..evidence import Evidence, real_values
-from ..finding import Finding
+from ..compare.comparison import Finding
+from ..compare.run import Evidence, real_values
+from .diagnosis import ErrorPicture
 
 _BINS = 33
 _ROWS, _COLUMNS = 24, 48

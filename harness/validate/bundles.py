@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from hilt.passes.errors import HiltError
+from hilt.passes.base.errors import HiltError
 from hilt.targets.registry import TargetSpec
 
-from ..failure import Failure
 from ..replay.files import bundles_in, path_for
 from ..replay.write import write_bundle
 from ..text import file_stem
+from ..triage.failure import Failure
 
 MOST, MOST_PER_OPERATOR = 20, 2
 

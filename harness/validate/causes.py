@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hilt.passes.program import Array
+from hilt.passes.base.program import Array
 
 from ..versions import versions
 

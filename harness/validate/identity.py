@@ -3,9 +3,9 @@
 from hilt.targets.engine_kinds import KINDS, Connections
 from hilt.targets.errors import DeviceError
 from hilt.targets.ethosu.payload import npu_of
-from hilt.targets.ethosu.settings import VelaSettings
-from hilt.targets.pool.health import prepare_check
-from hilt.targets.pool.waiting import first_free
+from hilt.targets.ethosu.vela.settings import VelaSettings
+from hilt.targets.lab.pool.health import prepare_check
+from hilt.targets.lab.pool.waiting import first_free
 from hilt.targets.registry import TargetSpec
 
 

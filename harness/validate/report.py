@@ -7,10 +7,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from hilt.targets.atomic import write_atomically
+from hilt.passes.base.atomic import write_atomically
+from hilt.passes.base.own_files import begins_with, json_of_format, require_own
 
 from .. import strict_json
-from ..own_files import begins_with, json_of_format, require_own
 from ..text import encodable
 from ..versions import versions
 from .causes import CAUSES

@@ -11,10 +11,10 @@ from pathlib import Path
 from tqdm import tqdm
 
 from hilt.fixtures import zoo
-from hilt.passes.errors import ConfigError, HiltError
+from hilt.passes.base.errors import ConfigError, HiltError, ToolError
 from hilt.targets.engine import Engine
-from hilt.targets.errors import DeviceError, ToolError
-from hilt.targets.pool.health import check_health
+from hilt.targets.errors import DeviceError
+from hilt.targets.lab.pool.health import check_health
 from hilt.targets.registry import TargetSpec
 
 from ..text import did_you_mean

@@ -16,12 +16,11 @@ from typing import Any
 
 import numpy as np
 
-from hilt.passes.errors import ConfigError
-from hilt.passes.program import Array
-from hilt.targets.atomic import write_atomically
-from hilt.targets.cache.settings import cache_folder
-from hilt.targets.corstone.process import Log, Process
-from hilt.targets.errors import ToolError
+from hilt.passes.base.atomic import write_atomically
+from hilt.passes.base.cache.settings import cache_folder
+from hilt.passes.base.errors import ConfigError, ToolError
+from hilt.passes.base.program import Array
+from hilt.targets.lab.process import Log, Process
 
 TOSA_VERSION = "1.0.2"
 PROFILE = "tosa-pro-int"

@@ -8,17 +8,17 @@ from pathlib import Path
 import numpy as np
 
 from hilt.fixtures import zoo
-from hilt.passes.errors import UnsupportedModel
+from hilt.passes.base.errors import ToolError, UnsupportedModel
+from hilt.passes.base.program import Array, Segment
 from hilt.passes.frontends.tosa import open_tosa
-from hilt.passes.program import Array, Program
 from hilt.targets.engine import Engine
-from hilt.targets.errors import DeviceError, ToolError
+from hilt.targets.errors import DeviceError
 from hilt.targets.ethosu.payload import StreamError
 
-from ..activity import Activity
 from ..errors import Mismatch, WeakCheckWarning, failure_of
-from ..failure import Failure, Trial
+from ..records import Activity
 from ..target import Target
+from ..triage.failure import Failure, Trial
 from .causes import bad_stream_causes, cause_of_wrong_result
 from .results import Status
 from .suite import ConformanceTest
@@ -45,17 +45,17 @@ class Bench:
 
     def try_test(self, test: ConformanceTest) -> Verdict:
         path = self._scratch / f"{test.name}.tosa"
-        program = open_tosa(path, test.graph).program
-        inputs = [x.astype(port.dtype) for x, port in zip(test.inputs, program.inputs, strict=True)]
+        segment = open_tosa(path, test.graph).segment
+        inputs = [x.astype(port.dtype) for x, port in zip(test.inputs, segment.inputs, strict=True)]
         try:
-            self._engine.prepare(program)
+            self._engine.prepare(segment)
         except UnsupportedModel as error:
             return _not_accepted(error)
         except ToolError as error:
             return Verdict(Status.COMPILER_BROKE, str(error))
         except DeviceError as error:
             return Verdict(Status.DEVICE_FAULT, str(error))
-        if known := self._bad_stream(test.name, program, inputs):
+        if known := self._bad_stream(test.name, segment, inputs):
             return known
         path.write_bytes(test.graph)
         try:
@@ -83,12 +83,12 @@ class Bench:
             return Verdict(Status.DEVICE_FAULT, str(error))
         return Verdict(Status.PASSED, device=activities[-1].device)
 
-    def _bad_stream(self, test: str, program: Program, inputs: Sequence[Array]) -> Verdict | None:
+    def _bad_stream(self, test: str, segment: Segment, inputs: Sequence[Array]) -> Verdict | None:
         """A stream that is known to be invalid stays off the device, where it would pass for a fault."""
         model = self._engine.witness() or self._engine
         if (causes := bad_stream_causes(test)) and model.runs_npu_model:
             try:
-                model.run(program, inputs)
+                model.run(segment, inputs)
             except StreamError as error:
                 for name, cause in causes.items():
                     if cause.fault in str(error):
@@ -101,7 +101,7 @@ class Bench:
         assert reference is not None
         if witness := self._engine.witness():
             try:
-                modelled = witness.run(trial.program, trial.inputs).outputs
+                modelled = witness.run(trial.segment, trial.inputs).outputs
             except ToolError as error:
                 return _noted(verdict, f"hilt's NPU model cannot run the stream: {error}")
             if not _are_equal(actual, modelled):

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ..program import Array, Program
+from ..base.program import Array, Segment
 
 
 @dataclass(frozen=True)
@@ -22,15 +22,15 @@ class Unit:
 class Part:
     """A program for some layers. A port's position is its tensor's place in `inputs` or `outputs`."""
 
-    program: Program
+    segment: Segment
     inputs: Sequence[str]
     outputs: Sequence[str]
 
     def device_inputs(self, known: Mapping[str, Array]) -> list[Array]:
-        return [port.to_device(known[self.inputs[port.position]]) for port in self.program.inputs]
+        return [port.to_device(known[self.inputs[port.position]]) for port in self.segment.inputs]
 
     def named(self, stored: Sequence[Array]) -> dict[str, Array]:
-        pairs = zip(self.program.outputs, stored, strict=True)
+        pairs = zip(self.segment.outputs, stored, strict=True)
         return {self.outputs[port.position]: port.from_device(array) for port, array in pairs}
 
 
@@ -51,7 +51,7 @@ class Cutter(ABC):
         written = {name for unit in units for name in unit.writes}
         inputs = list(dict.fromkeys(name for unit in units for name in unit.reads if name not in written))
         outputs = outputs or self.results(start, stop)
-        return Part(self._program(start, stop, inputs, outputs), inputs, outputs)
+        return Part(self._segment(start, stop, inputs, outputs), inputs, outputs)
 
     @abstractmethod
-    def _program(self, start: int, stop: int, inputs: Sequence[str], outputs: Sequence[str]) -> Program: ...
+    def _segment(self, start: int, stop: int, inputs: Sequence[str], outputs: Sequence[str]) -> Segment: ...

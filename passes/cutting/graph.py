@@ -4,15 +4,15 @@ from collections.abc import Iterable, Sequence
 
 import onnx_ir as ir
 
-from ..builder import fresh_name
-from ..capabilities import Capabilities
-from ..graph import dtype_of, is_constant, op_name, operands
-from ..host import in_graph_types
-from ..pipeline import emit_program
-from ..primitives import MOVEMENT
-from ..program import Array, Program
-from ..provenance import set_source, source_of
-from ..tosa.emit import lowered_with_their_quantizer
+from ..base.capabilities import Capabilities
+from ..base.program import Array, Segment
+from ..emit.tosa.emit import lowered_with_their_quantizer
+from ..graph.builder import fresh_name
+from ..graph.helpers import dtype_of, is_constant, op_name, operands
+from ..graph.host import in_graph_types
+from ..graph.primitives import MOVEMENT
+from ..graph.provenance import set_source, source_of
+from ..pipeline import emit_segment
 from . import Cutter, Unit
 
 _NOT_WORK = MOVEMENT | {"QuantizeLinear"}
@@ -54,7 +54,7 @@ class GraphCutter(Cutter):
         work.sort(key=lambda node: (op_name(node) in _NOT_WORK, self._order[node]))
         return _distinct(map(source_of, work)), tuple(reads)
 
-    def _program(self, start: int, stop: int, inputs: Sequence[str], outputs: Sequence[str]) -> Program:
+    def _segment(self, start: int, stop: int, inputs: Sequence[str], outputs: Sequence[str]) -> Segment:
         graph = ir.convenience.extract(
             self.model.graph,
             [self._values[name] for name in inputs],
@@ -69,7 +69,7 @@ class GraphCutter(Cutter):
             set_source(identity, signatures[1][index][0], "output")
             graph.outputs[index] = named
         model = ir.Model(graph, ir_version=self.model.ir_version)
-        return emit_program(model, self._capabilities, *signatures)
+        return emit_segment(model, self._capabilities, *signatures)
 
 
 def _stores(node: ir.Node) -> bool:

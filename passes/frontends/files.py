@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..errors import ConfigError, InputError
+from ..base.errors import ConfigError, InputError
 
 MAX_MODEL_BYTES = 2**31 - 1
 """Protocol buffers and flatbuffers both end here."""

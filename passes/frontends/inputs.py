@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ..errors import InputError
-from ..limits import MAX_ELEMENTS
-from ..program import Array, Port, Quantization
+from ..base.errors import InputError
+from ..base.program import Array, Port, Quantization
+from ..graph.limits import MAX_ELEMENTS
 from .files import first_line
 from .source import InputSpec, ProgramSource, Source
 
@@ -188,7 +188,7 @@ def _quantization(source: Source, position: int) -> Quantization | None:
     """What an input's integers mean, if the model takes quantized ones."""
     if not isinstance(source, ProgramSource):
         return None
-    port = next((port for port in source.program.inputs if port.position == position), None)
+    port = next((port for port in source.segment.inputs if port.position == position), None)
     if port is None or port.quantization is None or _is_float(port.dtype):
         return None
     # A model's uint8 may be the device's int8.

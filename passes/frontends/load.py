@@ -9,7 +9,7 @@ from pathlib import Path
 
 import onnx
 
-from ..errors import ConfigError, InputError
+from ..base.errors import ConfigError, InputError
 from .files import EXPORT_CURE, damaged, no_signatures, read_model_file
 from .source import Source
 
@@ -26,7 +26,7 @@ def load(model: object, signature: str | None = None) -> Source:
     if signature is not None:
         raise no_signatures(f"a {type(model).__name__}", signature)
     if isinstance(model, onnx.ModelProto):
-        from .onnx_model import OnnxSource
+        from .onnx.source import OnnxSource
 
         return OnnxSource.from_proto(model)
     # Whoever holds a PyTorch model has imported torch already.
@@ -49,7 +49,7 @@ def _load_file(path: Path, signature: str | None) -> Source:
         raise no_signatures(str(path), signature)
     match path.suffix.lower():
         case ".onnx":
-            from .onnx_model import OnnxSource
+            from .onnx.source import OnnxSource
 
             return OnnxSource.from_file(path, data)
         case ".tflite":

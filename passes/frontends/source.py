@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ..program import Array, Program
+from ..base.program import Array, Segment
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class ProgramSource:
 
     name: str
     inputs: tuple[InputSpec, ...]
-    program: Program
+    segment: Segment
 
 
 Source = GraphSource | ProgramSource

@@ -9,8 +9,8 @@ import numpy as np
 from ethosu.vela.tosa.TosaGraph import TosaGraph
 from flatbuffers.number_types import Int32Flags
 
-from ..errors import InputError, Refusal, UnsupportedModel
-from ..program import Port, Program
+from ..base.errors import InputError, Refusal, UnsupportedModel
+from ..base.program import Port, Segment
 from .flatbuffer import items, reading, text
 from .source import InputSpec, ProgramSource
 
@@ -45,7 +45,7 @@ def open_tosa(path: Path, data: bytes) -> ProgramSource:
             for role, field in (("input", "Inputs"), ("output", "Outputs"))
         )
     specs = tuple(InputSpec(port.name, port.dtype, port.shape) for port in inputs)
-    return ProgramSource(path.stem, specs, Program("tosa", data, inputs, outputs))
+    return ProgramSource(path.stem, specs, Segment("tosa", data, inputs, outputs))
 
 
 def _version(table: Any) -> tuple[int, ...]:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from ..program import Array
-from ..storage import DType
+from ..base.program import Array
+from ..base.storage import DType
 from .annotate import annotate
 from .calibrate import calibrate
 from .grids import choose_grids

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from ..builder import is_wide
-from ..graph import is_constant, is_float, op_name, operands, scalar_of, sole_consumer
-from ..primitives import SELECTING, WEIGHTED
-from ..storage import INT8, DType, Grid
+from ..base.storage import INT8, DType, Grid
+from ..graph.builder import is_wide
+from ..graph.helpers import is_constant, is_float, op_name, operands, scalar_of, sole_consumer
+from ..graph.primitives import SELECTING, WEIGHTED
 from .given import grid_of
 from .jumps import around_jumps
 from .predicates import is_quantizable

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx_ir as ir
 
-from ..host import HostRunner, in_graph_types
-from ..program import Array
+from ..base.program import Array
+from ..graph.host import HostRunner, in_graph_types
 from .predicates import is_enormous
 
 # A range is never cut below half of what was seen. That outer half is counted in this many bins.

@@ -10,14 +10,14 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from ..builder import Builder
-from ..graph import constant_of, dtype_of, is_constant, op_name, operands, optional_input
-from ..host import evaluate
-from ..primitives import MOVEMENT
-from ..program import Array, Quantization
-from ..provenance import source_of
-from ..rewrite import rewrite
-from ..storage import INT8, DType, Grid
+from ..base.program import Array, Quantization
+from ..base.storage import INT8, DType, Grid
+from ..graph.builder import Builder
+from ..graph.helpers import constant_of, dtype_of, is_constant, op_name, operands, optional_input
+from ..graph.host import evaluate
+from ..graph.primitives import MOVEMENT
+from ..graph.provenance import source_of
+from ..graph.rewrite import rewrite
 
 _KEY = "given_grids"
 _RESHAPING = MOVEMENT | {"Flatten", "Squeeze", "Unsqueeze"}

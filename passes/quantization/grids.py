@@ -5,9 +5,9 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from ..graph import operands, produced_by
-from ..program import Array
-from ..storage import INT8, INT16, DType, Grid
+from ..base.program import Array
+from ..base.storage import INT8, INT16, DType, Grid
+from ..graph.helpers import operands, produced_by
 from .annotate import Annotation, inherited_from, tolerates_clipping, wants_16_bits
 from .calibrate import Range, Statistics
 

@@ -4,12 +4,12 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from ..builder import Builder
-from ..graph import attribute, constant_of, is_constant, is_float, op_name, operands
-from ..primitives import DIVISIONS, SELECTING, WEIGHTED
-from ..program import Array
-from ..provenance import source_of
-from ..storage import INT8, INT16, Grid
+from ..base.program import Array
+from ..base.storage import INT8, INT16, Grid
+from ..graph.builder import Builder
+from ..graph.helpers import attribute, constant_of, is_constant, is_float, op_name, operands
+from ..graph.primitives import DIVISIONS, SELECTING, WEIGHTED
+from ..graph.provenance import source_of
 from .annotate import Annotation, reads_quantized
 from .given import given_grids
 from .grids import LARGEST_BIAS, grid_of_constant, weight_scales

@@ -6,8 +6,8 @@ numbers, it gets a grid that holds them exactly.
 
 import onnx_ir as ir
 
-from ..graph import is_float, op_name, operands, scalar_of
-from ..primitives import COMPARISONS, ELEMENTWISE, MOVEMENT, REDUCTIONS, ROUNDING
+from ..graph.helpers import is_float, op_name, operands, scalar_of
+from ..graph.primitives import COMPARISONS, ELEMENTWISE, MOVEMENT, REDUCTIONS, ROUNDING
 
 _CARRIERS = ELEMENTWISE | MOVEMENT | REDUCTIONS
 

@@ -11,14 +11,14 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from ..builder import Builder, mark_wide
-from ..capabilities import Capabilities
-from ..errors import UnsupportedModel
-from ..graph import constant_of, is_float, op_name, operands
-from ..host import HostRunner, in_graph_types
-from ..primitives import COMPARISONS, MOVEMENT
-from ..program import Array
-from ..provenance import refusal
+from ..base.capabilities import Capabilities
+from ..base.errors import UnsupportedModel
+from ..base.program import Array
+from ..graph.builder import Builder, mark_wide
+from ..graph.helpers import constant_of, is_float, op_name, operands
+from ..graph.host import HostRunner, in_graph_types
+from ..graph.primitives import COMPARISONS, MOVEMENT
+from ..graph.provenance import refusal
 from .predicates import LARGEST_QUANTIZED, SMALLEST_MASK, is_enormous
 from .tables import tabulated_nodes
 

@@ -3,8 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from ..graph import is_float, produced_by
-from ..program import Array
+from ..base.program import Array
+from ..graph.helpers import is_float, produced_by
 
 LARGEST_QUANTIZED = 3.4028235e15
 """A larger magnitude stands for infinity. The limit is that of ExecuTorch's Arm annotator."""

@@ -8,12 +8,21 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from ..builder import is_wide
-from ..graph import constant_of, dtype_of, is_constant, is_float, op_name, operands, scalar_of, sole_consumer
-from ..host import evaluate
-from ..primitives import ELEMENTWISE, ROUNDING, SELECTING
-from ..program import Array
-from ..storage import INT8, INT16, DType
+from ..base.program import Array
+from ..base.storage import INT8, INT16, DType
+from ..graph.builder import is_wide
+from ..graph.helpers import (
+    constant_of,
+    dtype_of,
+    is_constant,
+    is_float,
+    op_name,
+    operands,
+    scalar_of,
+    sole_consumer,
+)
+from ..graph.host import evaluate
+from ..graph.primitives import ELEMENTWISE, ROUNDING, SELECTING
 
 _ARGUMENTS = "hilt.calibrated_arguments"
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hilt.passes.errors import Refusal, UnsupportedModel
+from hilt.passes.base.errors import Refusal, UnsupportedModel
 
 from .compiled import Compiled
 from .payload import parse_payload

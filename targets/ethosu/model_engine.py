@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hilt.passes.program import Array, Program
+from hilt.passes.base.program import Array, Segment
+from hilt.passes.base.worker import run_isolated
 
 from ..engine import Engine, Execution, require_inputs
-from ..worker import run_isolated
-from .capabilities import capabilities_of
 from .compiled import ARENA, CONSTANTS, FAST_ARENA, FILL, Compiled, State
-from .compiler import compile_program
 from .npu import Npu
 from .payload import parse_payload
-from .settings import VelaSettings
+from .vela.capabilities import capabilities_of
+from .vela.compiler import compile_segment
+from .vela.settings import VelaSettings
 
 
 class ModelEngine(Engine):
@@ -28,23 +28,23 @@ class ModelEngine(Engine):
         self._states: dict[bytes, State] = {}
         """By the program's bytes. Kept here, since a crash in any tool replaces the worker."""
 
-    def prepare(self, program: Program) -> None:
-        compile_program(program, self.npu, self.name, self._settings)
+    def prepare(self, segment: Segment) -> None:
+        compile_segment(segment, self.npu, self.name, self._settings)
 
-    def run(self, program: Program, inputs: Sequence[Array]) -> Execution:
-        compiled = compile_program(program, self.npu, self.name, self._settings)
-        state = self._states.setdefault(program.data, {}) if compiled.variables else None
-        return run_compiled(compiled, program, inputs, state)
+    def run(self, segment: Segment, inputs: Sequence[Array]) -> Execution:
+        compiled = compile_segment(segment, self.npu, self.name, self._settings)
+        state = self._states.setdefault(segment.data, {}) if compiled.variables else None
+        return run_compiled(compiled, segment, inputs, state)
 
     def close(self) -> None:
         self._states.clear()
 
 
 def run_compiled(
-    compiled: Compiled, program: Program, inputs: Sequence[Array], state: State | None = None
+    compiled: Compiled, segment: Segment, inputs: Sequence[Array], state: State | None = None
 ) -> Execution:
-    """Run `compiled`, whose inputs and outputs are the ports of `program`. Success updates `state`."""
-    require_inputs(program, inputs)
+    """Run `compiled`, whose inputs and outputs are the ports of `segment`. Success updates `state`."""
+    require_inputs(segment, inputs)
     data = [array.tobytes() for array in inputs]
     state = {} if state is None else state
     results, left = run_isolated(
@@ -53,7 +53,7 @@ def run_compiled(
     state.update(left)
 
     outputs, unwritten = [], {}
-    for index, (port, (values, written)) in enumerate(zip(program.outputs, results, strict=True)):
+    for index, (port, (values, written)) in enumerate(zip(segment.outputs, results, strict=True)):
         outputs.append(values.view(port.device_dtype).reshape(port.shape))
         if index not in compiled.aliased_outputs and not written.all():
             whole = written.reshape(-1, port.device_dtype.itemsize).all(axis=1)

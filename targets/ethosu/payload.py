@@ -3,7 +3,8 @@
 import struct
 from dataclasses import dataclass
 
-from ..errors import ToolError
+from hilt.passes.base.errors import ToolError
+
 from .npu import Npu
 
 _CONFIG, _STREAM, _NO_OP = 1, 2, 5

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hilt.harness.job import prepare
-from hilt.targets.tosa_reference import run_tosa
+from hilt.targets.formats.tosa.reference import run_tosa
 from support.graphs import FP, checked_stages, model, run
 
 
@@ -19,5 +19,5 @@ def assert_preserved(body, inputs, outputs="y", **constants):
 
 def on_tosa(proto, arrays):
     job = prepare(proto, arrays, None, FP)
-    stored = run_tosa(job.program, job.device_inputs())
-    return [port.from_device(array) for port, array in zip(job.program.outputs, stored, strict=True)]
+    stored = run_tosa(job.segment, job.device_inputs())
+    return [port.from_device(array) for port, array in zip(job.segment.outputs, stored, strict=True)]

@@ -10,12 +10,11 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from hilt.passes import pipeline
-from hilt.passes.graph import is_float, op_name, shape_of
-from hilt.passes.provenance import source_of
-from hilt.passes.tosa import fixed_point
-
-from .graphs import run
-from .planted_faults import FLOAT_PASSES, SHAPE, Tampering, network, scale_output
+from hilt.passes.emit.tosa import fixed_point
+from hilt.passes.graph.helpers import is_float, op_name, shape_of
+from hilt.passes.graph.provenance import source_of
+from support.graphs import run
+from support.planted_faults import FLOAT_PASSES, SHAPE, Tampering, network, scale_output
 
 KINDS = ("pass", "rescale", "channel", "part")
 INTEGER_ENGINES = ("corstone-300:model", "corstone-300:model int16", "tosa-int", "tosa-int int16")

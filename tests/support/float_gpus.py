@@ -3,9 +3,8 @@
 import pytest
 
 from hilt.harness import connect
-
-from .board_stand_in import write_lab
-from .checkout import ROOT
+from stand_ins.board import write_lab
+from support.checkout import ROOT
 
 OLDEST_ONNX_RUNTIME = "1.18.0"
 CUDA = {"platform": "gpu", "engine": "cuda"}

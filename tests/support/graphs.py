@@ -7,10 +7,10 @@ import onnx
 import onnx.parser
 import onnxruntime
 
-from hilt.passes.capabilities import Capabilities
+from hilt.passes.base.capabilities import Capabilities
 from hilt.passes.frontends.load import load
-from hilt.passes.graph import OPSET
-from hilt.passes.host import to_proto
+from hilt.passes.graph.helpers import OPSET
+from hilt.passes.graph.host import to_proto
 from hilt.passes.pipeline import lower
 
 FP, INT = Capabilities("tosa-fp", "fp"), Capabilities("tosa-int", "int")

@@ -12,9 +12,8 @@ import onnx
 from onnx import helper, numpy_helper
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 
-from hilt.passes.graph import OPSET
-
-from .graphs import run
+from hilt.passes.graph.helpers import OPSET
+from support.graphs import run
 
 MOST_VALUES = 6000
 

@@ -9,11 +9,11 @@ import os, warnings
 from dataclasses import replace
 import numpy as np, pytest
 from hilt.harness import DeviceError, Mismatch, Tolerance, WeakCheckWarning
-from hilt.harness.diagnosis import Diagnosis, ErrorPicture, Layer, LayerNoise
+from hilt.harness.triage.diagnosis import Diagnosis, ErrorPicture, Layer, LayerNoise
 from hilt.harness.errors import Regression, failure_of, mismatch
 from hilt.harness.plugin.targets import ROSTER
 from hilt.targets.errors import ToolError
-from hilt.targets.pool.roster import Incident
+from hilt.targets.lab.pool.roster import Incident
 from support.small_models import conv, determinant, sample
 
 MARKUP = {MARKUP!a}

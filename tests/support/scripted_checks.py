@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from hilt.harness.activity import Activity
-from hilt.harness.diagnosis import Diagnosis
 from hilt.harness.errors import mismatch
-from hilt.harness.failure import Failure
+from hilt.harness.records import Activity
 from hilt.harness.target import Target, connect
 from hilt.harness.tolerance import Tolerance
+from hilt.harness.triage.diagnosis import Diagnosis
+from hilt.harness.triage.failure import Failure
 
 LAB = """
 [devices.left]

@@ -7,8 +7,8 @@ import torch
 
 from hilt.passes.frontends.inputs import conform_inputs
 from hilt.passes.frontends.load import load
-from hilt.passes.graph import OPSET
-from hilt.passes.host import to_proto
+from hilt.passes.graph.helpers import OPSET
+from hilt.passes.graph.host import to_proto
 
 
 class Function(torch.nn.Module):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from tosa_tools import tosa_serializer as ts
 
-from hilt.passes.program import Port, Program
+from hilt.passes.base.program import Port, Segment
 
 PROPAGATE = ts.NanPropagationMode.PROPAGATE
 
@@ -91,7 +91,7 @@ class Builder:
     def program(self, *outputs):
         for output in outputs:
             self._block.addOutput(output.name)
-        return Program("tosa", bytes(self._serializer.serialize()), _ports(self._inputs), _ports(outputs))
+        return Segment("tosa", bytes(self._serializer.serialize()), _ports(self._inputs), _ports(outputs))
 
     def _tensor(self, node, shape, dtype, data=None):
         self._count += 1

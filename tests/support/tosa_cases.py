@@ -3,7 +3,7 @@
 import numpy as np
 from tosa_tools import tosa_serializer as ts
 
-from .tosa_builder import PROPAGATE
+from support.tosa_builder import PROPAGATE
 
 CASES = {}
 

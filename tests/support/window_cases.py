@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .graphs import model, normal, run
+from support.graphs import model, normal, run
 
 OPS = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool")
 

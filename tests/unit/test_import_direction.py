@@ -17,10 +17,10 @@ FORBIDDEN = {
     "hilt.harness": {*PLUGIN, *PYTEST},
 }
 ALLOWED = {
-    "hilt.targets": {"hilt.passes.capabilities", "hilt.passes.errors", "hilt.passes.program"},
-    "hilt.targets.gpu.cuda_program": {"hilt.passes"},
-    "hilt.targets.gpu.onnx_program": {"hilt.passes"},
-    "hilt.targets.pool.health": {"hilt.passes"},
+    "hilt.targets": {"hilt.passes.base.capabilities", "hilt.passes.base.errors", "hilt.passes.base.program"},
+    "hilt.targets.platforms.gpu.cuda_program": {"hilt.passes"},
+    "hilt.targets.platforms.gpu.onnx_program": {"hilt.passes"},
+    "hilt.targets.lab.pool.health": {"hilt.passes"},
     **{module: {*PLUGIN, *PYTEST} for module in PLUGIN},
 }
 # These resolve in a checkout, and nowhere once the package is installed.

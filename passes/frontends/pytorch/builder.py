@@ -8,9 +8,9 @@ import onnx_ir as ir
 import torch
 from onnx_ir.tensor_adapters import from_torch_dtype
 
-from ...errors import Refusal, UnsupportedModel
-from ...graph import shape_of
-from ...provenance import set_source
+from hilt.passes.base.errors import Refusal, UnsupportedModel
+from hilt.passes.graph.helpers import shape_of
+from hilt.passes.graph.provenance import set_source
 
 Value = ir.Value
 Operand = Value | bool | int | float

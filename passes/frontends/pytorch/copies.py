@@ -11,7 +11,8 @@ import torch
 from torch.nn import Module, Parameter
 from torch.nn.modules.module import register_module_forward_pre_hook
 
-from ...errors import InputError
+from hilt.passes.base.errors import InputError
+
 from ..files import first_line
 from .exported import quietly
 from .references import redirect_references

@@ -14,7 +14,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind, TensorArgument
 from torch.fx import Graph, Node
 
-from ...errors import InputError
+from hilt.passes.base.errors import InputError
 
 
 @dataclass(frozen=True)

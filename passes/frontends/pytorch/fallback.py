@@ -12,11 +12,12 @@ import torch
 from onnx_ir.passes.common import InlinePass
 from torch.fx import Node
 
-from ...errors import ConfigError, Refusal, UnsupportedModel
-from ...graph import bodies_of
-from ...provenance import set_source, source_of
+from hilt.passes.base.errors import ConfigError, Refusal, UnsupportedModel
+from hilt.passes.graph.helpers import bodies_of
+from hilt.passes.graph.provenance import set_source, source_of
+
 from ..files import first_line
-from ..onnx_opset import convert_opset
+from ..onnx.opset import convert_opset
 from .builder import Builder
 from .exported import op_name, origin, quietly, results_of, schema_of
 from .unmapped import Call, Group, is_plain

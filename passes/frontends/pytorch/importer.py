@@ -12,10 +12,11 @@ from onnx_ir.tensor_adapters import from_torch_dtype
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
-from ...errors import InputError, Refusal, UnsupportedModel
-from ...graph import OPSET, bodies_of, operands
-from ...program import Array
-from ...provenance import set_source, source_of
+from hilt.passes.base.errors import InputError, Refusal, UnsupportedModel
+from hilt.passes.base.program import Array
+from hilt.passes.graph.helpers import OPSET, bodies_of, operands
+from hilt.passes.graph.provenance import set_source, source_of
+
 from ..files import first_line
 from . import ops_division, ops_elementwise, ops_layers, ops_movement, ops_reductions, ops_windows  # noqa: F401
 from .aliases import Aliases, NeedsFunctional, hides_a_view

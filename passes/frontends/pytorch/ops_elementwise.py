@@ -8,7 +8,8 @@ import onnx_ir as ir
 import torch
 from onnx_ir.tensor_adapters import from_torch_dtype, to_torch_dtype
 
-from ...graph import rank_of, shape_of
+from hilt.passes.graph.helpers import rank_of, shape_of
+
 from .builder import MAPPINGS, Builder, Operand, Unmapped, Value, maps, onnx_type_of
 
 _BOOL = ir.DataType.BOOL

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from ...graph import rank_of, shape_of
+from hilt.passes.graph.helpers import rank_of, shape_of
+
 from .builder import Builder, Value, maps, onnx_type_of
 
 

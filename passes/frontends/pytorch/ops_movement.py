@@ -6,7 +6,8 @@ from itertools import accumulate, pairwise
 import numpy as np
 import torch
 
-from ...graph import rank_of, shape_of
+from hilt.passes.graph.helpers import rank_of, shape_of
+
 from .builder import Builder, Operand, Unmapped, Value, maps
 from .tensors import to_numpy
 

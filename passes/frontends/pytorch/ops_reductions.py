@@ -6,7 +6,8 @@ from functools import partial
 
 import onnx_ir as ir
 
-from ...graph import rank_of, shape_of
+from hilt.passes.graph.helpers import rank_of, shape_of
+
 from .builder import Builder, Unmapped, Value, maps, onnx_type_of
 
 _Axes = int | Sequence[int] | None

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ...graph import rank_of, shape_of
+from hilt.passes.graph.helpers import rank_of, shape_of
+
 from .builder import Builder, Unmapped, Value, maps, per_axis
 
 _Ints = Sequence[int]

@@ -16,8 +16,9 @@ from onnx_ir.tensor_adapters import from_torch_dtype
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
-from ...errors import InputError, Refusal, UnsupportedModel
-from ...program import Array
+from hilt.passes.base.errors import InputError, Refusal, UnsupportedModel
+from hilt.passes.base.program import Array
+
 from ..files import damaged, first_line
 from ..source import GraphSource, InputSpec
 from .builder import Unmapped

@@ -5,7 +5,7 @@ import onnx_ir as ir
 import torch
 from onnx_ir.tensor_adapters import from_torch_dtype, to_torch_dtype
 
-from ...program import Array
+from hilt.passes.base.program import Array
 
 PLAIN = (torch.Tensor, torch.nn.Parameter)
 """Any other class of tensor may change what an op does."""

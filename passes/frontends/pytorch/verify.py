@@ -13,8 +13,9 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Interpreter, Node
 
-from ...host import HostRunner, to_proto
-from ...program import Array
+from hilt.passes.base.program import Array
+from hilt.passes.graph.host import HostRunner, to_proto
+
 from ..files import first_line
 from .exported import arguments_of, op_name, quietly, results_of
 from .tensors import to_numpy, to_torch

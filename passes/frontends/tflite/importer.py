@@ -8,12 +8,13 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import NameFixPass, RemoveUnusedNodesPass
 
-from ...builder import add_constant
-from ...errors import Refusal, Refused, UnsupportedModel
-from ...graph import OPSET
-from ...limits import TooLarge
-from ...program import Array
-from ...provenance import set_source
+from hilt.passes.base.errors import Refusal, Refused, UnsupportedModel
+from hilt.passes.base.program import Array
+from hilt.passes.graph.builder import add_constant
+from hilt.passes.graph.helpers import OPSET
+from hilt.passes.graph.limits import TooLarge
+from hilt.passes.graph.provenance import set_source
+
 from ..files import damaged, first_line
 from . import ops_control, ops_elementwise, ops_layers, ops_movement, ops_recurrent, ops_windows  # noqa: F401
 from .model import ABSENT, Operator, Subgraph, Tensor, TfliteModel

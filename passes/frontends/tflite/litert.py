@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import ConfigError, InputError
-from ...program import Array
+from hilt.passes.base.errors import ConfigError, InputError
+from hilt.passes.base.program import Array
+
 from ..files import first_line
 
 NAME = "LiteRT's reference kernels"

@@ -14,7 +14,8 @@ from ethosu.vela.tflite.BuiltinOptions2 import BuiltinOptions2
 from ethosu.vela.tflite.Model import Model
 from ethosu.vela.tflite.TensorType import TensorType
 
-from ...errors import Refusal
+from hilt.passes.base.errors import Refusal
+
 from ..flatbuffer import items, reading, text
 
 ABSENT = -1

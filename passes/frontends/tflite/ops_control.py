@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from flatbuffers import flexbuffers
 
-from ...errors import Refused
-from ...graph import constant_of, dtype_of, shape_of
+from hilt.passes.base.errors import Refused
+from hilt.passes.graph.helpers import constant_of, dtype_of, shape_of
+
 from .table import Call, Value, maps
 
 MAX_ITERATIONS = 4096

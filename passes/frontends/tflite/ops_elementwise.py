@@ -4,8 +4,9 @@ from functools import reduce
 
 import numpy as np
 
-from ...errors import Refused
-from ...graph import constant_of, dtype_of, rank_of, shape_of
+from hilt.passes.base.errors import Refused
+from hilt.passes.graph.helpers import constant_of, dtype_of, rank_of, shape_of
+
 from .table import Call, Value, maps
 from .weights import real_values, scaling
 

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-from ...errors import Refused
-from ...graph import rank_of, shape_of
+from hilt.passes.base.errors import Refused
+from hilt.passes.graph.helpers import rank_of, shape_of
+
 from .table import Call, Value, maps
 
 _REDUCTIONS = {

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from ethosu.vela.tflite.MirrorPadMode import MirrorPadMode
 
-from ...errors import Refused
-from ...graph import dtype_of, rank_of, shape_of
-from ...limits import check_shape
+from hilt.passes.base.errors import Refused
+from hilt.passes.graph.helpers import dtype_of, rank_of, shape_of
+from hilt.passes.graph.limits import check_shape
+
 from .table import Call, Value, maps
 
 

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 from ethosu.vela.tflite.ActivationFunctionType import ActivationFunctionType as Activation
 
-from ...errors import Refused
-from ...graph import shape_of
+from hilt.passes.base.errors import Refused
+from hilt.passes.graph.helpers import shape_of
+
 from .ops_control import MAX_ITERATIONS
 from .ops_layers import dense
 from .table import Call, Value, maps

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from ethosu.vela.tflite.Padding import Padding
 
-from ...errors import Refused
-from ...graph import shape_of
-from ...limits import check_picked_axis
+from hilt.passes.base.errors import Refused
+from hilt.passes.graph.helpers import shape_of
+from hilt.passes.graph.limits import check_picked_axis
+
 from .table import Call, Value, maps
 
 

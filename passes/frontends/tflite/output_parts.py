@@ -1,11 +1,12 @@
-"""The parts that a quantized TFLite model joins into each output, numbered as in `passes/output_parts.py`."""
+"""The parts that a quantized TFLite model joins into each output, numbered as in `analysis/output_parts.py`."""
 
 from itertools import count
 from pathlib import Path
 
 import numpy as np
 
-from ...program import Array
+from hilt.passes.base.program import Array
+
 from .model import Operator, Subgraph, read_model
 
 _RESHAPING = {"EXPAND_DIMS", "RESHAPE", "SQUEEZE"}

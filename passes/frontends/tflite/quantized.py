@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from ethosu.vela.tflite.Model import Model
 
-from ...errors import Refusal, UnsupportedModel
-from ...program import Array, Port, Program, Quantization
+from hilt.passes.base.errors import Refusal, UnsupportedModel
+from hilt.passes.base.program import Array, Port, Quantization, Segment
+
 from ..flatbuffer import items, reading
 from ..source import InputSpec, ProgramSource
 from .edit import keep_part
@@ -63,8 +64,8 @@ def open_quantized(model: TfliteModel, specs: tuple[InputSpec, ...]) -> ProgramS
         return tuple(_port(tensors[n], tensors[inner.get(n, n)], place) for place, n in enumerate(ends))
 
     kind: Any = "vela" if model.is_compiled else "tflite"
-    program = Program(kind, core, ports(graph.inputs), ports(graph.outputs))
-    return ProgramSource(model.path.stem, specs, program)
+    segment = Segment(kind, core, ports(graph.inputs), ports(graph.outputs))
+    return ProgramSource(model.path.stem, specs, segment)
 
 
 def _edges(graph: Subgraph) -> tuple[dict[int, int], set[int]]:

@@ -1,6 +1,7 @@
 """Choosing one of a TFLite file's entry points. Devices and references all run only the first subgraph."""
 
-from ...errors import ConfigError
+from hilt.passes.base.errors import ConfigError
+
 from ..files import no_signatures
 from ..flatbuffer import reading
 from .edit import keep_subgraphs

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ...errors import Refusal, UnsupportedModel
-from ...program import Array
+from hilt.passes.base.errors import Refusal, UnsupportedModel
+from hilt.passes.base.program import Array
+
 from ..source import GraphSource, InputSpec
 from . import litert
 from .edit import keep_part

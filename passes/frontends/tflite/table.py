@@ -7,10 +7,11 @@ import numpy as np
 import onnx_ir as ir
 from ethosu.vela.tflite.ActivationFunctionType import ActivationFunctionType as Activation
 
-from ...builder import Builder
-from ...errors import Refused
-from ...graph import constant_of, rank_of
-from ...program import Array
+from hilt.passes.base.errors import Refused
+from hilt.passes.base.program import Array
+from hilt.passes.graph.builder import Builder
+from hilt.passes.graph.helpers import constant_of, rank_of
+
 from .model import ABSENT, Operator, Subgraph
 from .weights import dtype_of_tensor
 

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ...errors import InputError, Refusal, UnsupportedModel
-from ...limits import TooLarge, check_shape
-from ...validity import MAX_PARAMETER
+from hilt.passes.base.errors import InputError, Refusal, UnsupportedModel
+from hilt.passes.graph.limits import TooLarge, check_shape
+from hilt.passes.graph.validity import MAX_PARAMETER
+
 from .model import Operator, Subgraph, Tensor, TfliteModel
 from .weights import NUMPY_TYPES
 

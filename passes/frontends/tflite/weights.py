@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import Refused
-from ...program import Array
+from hilt.passes.base.errors import Refused
+from hilt.passes.base.program import Array
+
 from .model import ABSENT, Operator, Subgraph, Tensor
 
 NUMPY_TYPES = {"bool", "float16", "float32", "float64"} | {

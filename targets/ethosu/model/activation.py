@@ -5,7 +5,7 @@ Both take a wide integer that counts steps of 1/0x3000, and give one that counts
 
 import numpy as np
 
-from hilt.passes.program import Array
+from hilt.passes.base.program import Array
 
 _ONE = 1 << 16
 _KNOT_COUNT, _KNOTS_PER_UNIT = 256, 24

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hilt.passes.program import Array
+from hilt.passes.base.program import Array
 
 from .memory import Memory
 from .registers import Fault, Registers

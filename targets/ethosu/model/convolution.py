@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hilt.passes.program import Array
+from hilt.passes.base.program import Array
 
 from .channel_scales import ChannelScales
 from .memory import Memory

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from hilt.passes.program import Array
+from hilt.passes.base.program import Array
 
 from .feature_map import FeatureMap, Shape, as_16_bit, element_type, input_zero_point
 from .memory import Memory

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hilt.passes.program import Array
+from hilt.passes.base.program import Array
 
 from .memory import Access, Memory
 from .registers import Fault, Registers, signed

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hilt.passes.program import Array
+from hilt.passes.base.program import Array
 
 from ..npu import Npu
 from .registers import Fault

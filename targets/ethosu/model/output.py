@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hilt.passes.program import Array
+from hilt.passes.base.program import Array
 
 from .activation import sigmoid, tanh
 from .feature_map import FeatureMap, as_16_bit, limits_of, output_shape

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from ethosu.vela.ethos_u55_regs.ethos_u55_regs import cmd0, cmd1
 
-from ...recent import Recent
+from hilt.passes.base.lru import Lru
+
 from ..npu import Npu
 from ..payload import StreamError
 from .convolution import Convolution
@@ -108,7 +109,7 @@ class CommandStream:
         raise Fault("the model lacks this command")
 
 
-_recent = Recent[CommandStream](most_values=8, most_bytes=32 << 20)
+_recent = Lru[CommandStream](most_values=8, most_bytes=32 << 20)
 
 
 def run_stream(stream: bytes, npu: Npu, memory: Memory) -> None:

@@ -9,7 +9,7 @@ import ctypes
 import numpy as np
 from ethosu import mlw_codec
 
-from hilt.passes.program import Array
+from hilt.passes.base.program import Array
 
 _Buffer = ctypes.POINTER(ctypes.c_int16)
 _LIBRARY = ctypes.CDLL(mlw_codec.__file__)

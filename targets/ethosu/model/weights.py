@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from hilt.passes.program import Array
+from hilt.passes.base.program import Array
 
 from .memory import Access, Memory
 from .registers import Fault, Registers

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import DTypeLike
 
-from hilt.passes.program import Array
+from hilt.passes.base.program import Array
 
 from .feature_map import MAX_ELEMENTS, FeatureMap, input_zero_point, limits_of, output_shape
 from .memory import Memory

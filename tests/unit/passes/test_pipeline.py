@@ -4,8 +4,8 @@ import pytest
 from hilt.fixtures import zoo
 from hilt.harness import UnsupportedModel
 from hilt.passes import pipeline
-from hilt.passes.errors import LoweringError
-from hilt.passes.provenance import source_of
+from hilt.passes.base.errors import LoweringError
+from hilt.passes.graph.provenance import source_of
 from support.graphs import INT, checked_stages, model, normal, stages
 
 X = normal(2, 3, 5, 5)

@@ -1,0 +1,1 @@
+"""Long runs, of which the test suite keeps a slice."""

@@ -1,0 +1,1 @@
+"""What a check learns from a graph, without changing the program."""

@@ -1,0 +1,72 @@
+"""What a result follows from besides its arguments: hilt's code, the tools and the machine."""
+
+import os
+import platform
+import time
+from functools import cache
+from importlib.metadata import PackageNotFoundError, distribution
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .encoding import digest
+
+_ROOT = Path(__file__).parents[3]
+_FOLDERS = ("harness", "passes", "targets")
+_LOADED_AT = time.time()
+
+_CPU_INFO = Path("/proc/cpuinfo")
+_CPU_FACTS = ("vendor_id", "model name", "flags", "CPU implementer", "CPU part", "Features")
+
+
+@cache
+def code() -> str:
+    """By content, as an editable install changes while its version does not."""
+    return digest([(name, (_ROOT / name).read_bytes()) for name in _source_files()])
+
+
+def code_has_changed() -> bool:
+    """Whether a file was edited since hilt was loaded, so that `code` may not be the code that runs."""
+    now = time.time()  # a time beyond it comes from another machine's clock
+    try:
+        # pathlib would take twice as long, at each write to the cache.
+        return any(_LOADED_AT < os.stat(f"{_ROOT}/{name}").st_mtime <= now for name in _source_files())  # noqa: PTH116
+    except OSError:
+        return True
+
+
+@cache
+def tool(package: str) -> str | None:
+    """Its version, and the installer's hashes of its native libraries, which tell builds of one apart."""
+    try:
+        installed = distribution(package)
+    except PackageNotFoundError:
+        return None
+    files = (installed.read_text("RECORD") or "").splitlines()
+    return digest([installed.version, sorted(line for line in files if ".so" in line)])
+
+
+@cache
+def machine() -> str:
+    """Float kernels are chosen by the CPU, and their last bits can move a calibrated scale."""
+    python = platform.python_implementation(), platform.python_version()
+    system = platform.system(), platform.machine(), platform.libc_ver()
+    show_config: Any = np.show_config  # whose stub lacks the argument in some versions
+    numpy_kernels = show_config("dicts").get("SIMD Extensions", {}).get("found")
+    return digest([python, system, numpy_kernels, _first_cpu()])
+
+
+def _first_cpu() -> list[str]:
+    try:
+        with _CPU_INFO.open(errors="replace") as lines:
+            return [line for line in takewhile(str.strip, lines) if line.startswith(_CPU_FACTS)]
+    except OSError:  # not Linux
+        return [platform.node()]
+
+
+@cache
+def _source_files() -> list[str]:
+    paths = (path for folder in _FOLDERS for path in (_ROOT / folder).rglob("[!.]*.py"))
+    return sorted(path.relative_to(_ROOT).as_posix() for path in paths)

@@ -1,0 +1,87 @@
+"""A deployable program, and how arrays cross its edge."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .errors import InputError
+
+Array = NDArray[Any]
+
+Signature = Sequence[tuple[str, np.dtype[Any]]]
+"""The names and types of the source model's inputs, or of its outputs."""
+
+WHOLE_GRAPH = "ONNX graph"
+"""The op of a refusal from a runtime, which names no node of the source."""
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """real = scale * (stored - zero_point)"""
+
+    scale: float
+    zero_point: int
+
+    def quantize(self, real: Array, dtype: np.dtype[Any]) -> Array:
+        """Round as ONNX's QuantizeLinear does: divide in float32, ties to even, then add the zero point."""
+        limits = np.iinfo(dtype)
+        with np.errstate(over="ignore"):
+            steps = np.rint(real.astype(np.float32) / np.float32(self.scale)).astype(np.float64)
+        return np.asarray(np.clip(steps + self.zero_point, limits.min, limits.max)).astype(dtype)
+
+    def dequantize(self, stored: Array) -> Array:
+        return np.asarray(
+            (stored.astype(np.int64) - self.zero_point).astype(np.float32) * np.float32(self.scale)
+        )
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output of a program."""
+
+    name: str
+    position: int
+    """Its place among the source model's inputs or outputs. A program omits inputs that it does not read."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    """The source model's type."""
+
+    device_dtype: np.dtype[Any]
+    quantization: Quantization | None = None
+    """What the device's integers mean. Arrays are scaled by it only where `dtype` is a float."""
+
+    def to_device(self, array: Array) -> Array:
+        if self.quantization and self.dtype.kind == "f":
+            if np.isnan(array).any():
+                raise InputError(f"input '{self.name}' holds NaN, which has no quantized value; replace it")
+            return self.quantization.quantize(array, self.device_dtype)
+        with np.errstate(over="ignore"):
+            converted = array.astype(self.device_dtype)
+        lossy = np.isinf(converted) != np.isinf(array) if self.dtype.kind == "f" else converted != array
+        if np.any(lossy):
+            raise InputError(
+                f"input '{self.name}' holds {array[lossy].flat[0]}, which does not fit the device's "
+                f"{self.device_dtype}; use smaller values"
+            )
+        return converted
+
+    def from_device(self, array: Array) -> Array:
+        if self.quantization and self.dtype.kind == "f":
+            array = self.quantization.dequantize(array)
+        return array.astype(self.dtype)
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Engines take one array per input port and return one per output port, in `device_dtype` and `shape`."""
+
+    format: Literal["tosa", "tflite", "vela", "onnx"]
+    """A TOSA flatbuffer, a quantized TFLite model, one that Vela has compiled, or a float ONNX graph."""
+
+    data: bytes
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]

@@ -1,0 +1,1 @@
+"""From the last graph to what an engine takes."""

@@ -1,0 +1,97 @@
+"""Fixed-point building blocks: rescaling, and moving between grids."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from hilt.passes.base.program import Array
+from hilt.passes.base.storage import INT8, INT16, INT32, INT48, DType, Grid
+
+from .ops import Ops
+from .tensor import Tensor, constant
+from .writer import SINGLE_ROUND
+
+_MIN_SHIFT, _MAX_SHIFT = 2, 62
+
+
+def multiplier_and_shift(factor: float, bits: int) -> tuple[int, int]:
+    """factor ~ multiplier / 2**shift, with the multiplier below 2**(bits - 1) and as large as can be."""
+    shift = min(max(bits - 1 - math.frexp(factor)[1], _MIN_SHIFT), _MAX_SHIFT)
+    multiplier = round(math.ldexp(factor, shift))
+    if multiplier == 1 << (bits - 1) and shift > _MIN_SHIFT:
+        return multiplier // 2, shift - 1
+    return min(multiplier, (1 << (bits - 1)) - 1), shift
+
+
+def rescale(t: Ops, x: Tensor, factor: float | Array, dtype: DType, zero_point: int = 0) -> Tensor:
+    """(x - its zero point) * factor + zero_point, saturated. An array has one factor per channel."""
+    multiplier_type = INT16 if x.dtype == INT48 else INT32
+    pairs = [multiplier_and_shift(each, 8 * multiplier_type.itemsize) for each in np.ravel(factor).tolist()]
+    multipliers, shifts = zip(*(pairs[:1] if len(set(pairs)) == 1 else pairs), strict=True)
+    inputs = [
+        x,
+        constant(multipliers, multiplier_type),
+        constant(shifts, INT8),
+        constant([x.zero_point], x.dtype),
+        constant([zero_point], dtype),
+    ]
+    attributes = [multiplier_type == INT32, SINGLE_ROUND, len(shifts) > 1, False, False]
+    return t.emit("RESCALE", inputs, x.shape, dtype, attributes)
+
+
+def on_grid(x: Tensor, grid: Grid) -> Tensor:
+    """Say what the numbers in `x` stand for."""
+    return replace(x, scale=grid.scale, zero_point=grid.zero_point)
+
+
+def to_grid(t: Ops, x: Tensor, scale: float | Array, grid: Grid) -> Tensor:
+    """Round numbers that count in steps of `scale` to `grid`."""
+    return on_grid(rescale(t, x, scale / grid.scale, grid.dtype, grid.zero_point), grid)
+
+
+def requantize(t: Ops, x: Tensor, grid: Grid) -> Tensor:
+    if x.grid == grid:
+        return x
+    if x.data is not None:
+        return on_grid(constant(grid.quantize(x.grid.quantization.dequantize(x.data)), grid.dtype), grid)
+    return to_grid(t, x, x.scale, grid)
+
+
+def centred(t: Ops, x: Tensor, factor: int = 1) -> Tensor:
+    """(x - its zero point) * factor, exactly, in 32 bits."""
+    return rescale(t, x, factor, INT32)
+
+
+def widened(t: Ops, x: Tensor) -> Tensor:
+    """`centred`, for an operator whose other input needs all 32 bits, so that it cannot take a RESCALE in.
+
+    An Ethos-U runs a lone RESCALE to 32 bits as two passes, and this product as one shorter pass.
+    """
+    return t.elementwise("MUL", centred(t, x), centred(t, constant(np.ones((1,) * x.rank), x.dtype)))
+
+
+def common_scale(t: Ops, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, float]:
+    """Both in 32 bits, counting in steps of the same scale, with room to add them.
+
+    The factors are whole, so nothing is rounded. The larger is the shift that is built into an Ethos-U's
+    adder: Vela 5.2 also fuses other unequal factors into the adder, but then miscompiles them.
+    """
+    steps = 2**19 if x.dtype == y.dtype == INT8 else 2**14
+    coarser = max(x.scale, y.scale)
+    factors = [round(steps * each.scale / coarser) for each in (x, y)]
+    if factors[0] == factors[1]:
+        return centred(t, x), centred(t, y), coarser
+    return centred(t, x, factors[0]), centred(t, y, factors[1]), coarser / steps
+
+
+def byte_planes(t: Ops, x: Tensor) -> tuple[Tensor, Tensor]:
+    """An int16 tensor as two of int8: x = 256 * high + (low - its zero point)."""
+    if x.data is not None:
+        high, low = constant(x.data >> 8, INT8), constant((x.data & 255) - 128, INT8)
+    else:
+        lowered = t.elementwise("SUB", centred(t, x), 128)
+        quotient = t.shift_right(lowered, 8, rounded=True)
+        remainder = t.elementwise("SUB", lowered, t.elementwise("MUL", quotient, 256))
+        high, low = rescale(t, quotient, 1, INT8), rescale(t, remainder, 1, INT8)
+    return high, replace(low, zero_point=-128)

@@ -1,0 +1,1 @@
+"""Reading, building, rewriting and running ONNX graphs, and hilt's own ops."""

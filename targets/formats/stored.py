@@ -1,0 +1,121 @@
+"""A program as plain JSON values and bytes, and back. The file that holds them carries the version."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from onnx import helper
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from hilt.passes.base.program import Port, Quantization, Segment
+from hilt.passes.frontends.tflite.quantized import TfliteQuantization, UnsignedPort
+
+_PORTS: Mapping[str, type[Port]] = {"plain": Port, "unsigned": UnsignedPort}
+_ROUNDINGS: Mapping[str, type[Quantization]] = {"even": Quantization, "away": TfliteQuantization}
+_MAX_RANK = 32
+
+
+def to_plain(segment: Segment) -> tuple[dict[str, Any], bytes]:
+    return SegmentRecord.of(segment).model_dump(), segment.data
+
+
+def from_plain(values: object, data: bytes) -> Segment:
+    """Raises a ValueError unless `values` are such as `to_plain` gives. Does not look into `data`."""
+    return SegmentRecord.model_validate(values).segment(data)
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    """Unlike `np.dtype`, this knows bfloat16 and its like, and makes no type of objects, text or records."""
+    if name not in _dtypes():
+        raise ValueError(f"{name[:40]!r} is not a type of numbers")
+    return _dtypes()[name]
+
+
+@cache
+def _dtypes() -> dict[str, np.dtype[Any]]:
+    dtypes = (helper.tensor_dtype_to_np_dtype(each) for each in helper.get_all_tensor_dtypes())
+    return {dtype.name: dtype for dtype in dtypes if not dtype.hasobject}
+
+
+Count = Annotated[int, Field(ge=0, lt=2**63)]
+Shape = Annotated[list[Count], Field(max_length=_MAX_RANK)]
+DtypeName = Annotated[str, AfterValidator(lambda name: dtype_named(name).name)]
+
+
+class Record(BaseModel):
+    """A JSON object whose values are checked and never converted."""
+
+    model_config = ConfigDict(strict=True, frozen=True, allow_inf_nan=False)
+
+
+class _QuantizationRecord(Record):
+    scale: float
+    zero_point: Annotated[int, Field(ge=-(2**63), lt=2**63)]
+    ties: Literal["even", "away"]
+
+
+class PortRecord(Record):
+    kind: Literal["plain", "unsigned"]
+    name: str
+    position: Count
+    shape: Shape
+    dtype: DtypeName
+    device_dtype: DtypeName
+    quantization: _QuantizationRecord | None
+
+    @classmethod
+    def of(cls, port: Port) -> "PortRecord":
+        grid = port.quantization
+        return cls(
+            kind=_name_of(port, _PORTS),
+            name=port.name,
+            position=int(port.position),
+            shape=[int(size) for size in port.shape],
+            dtype=port.dtype.name,
+            device_dtype=port.device_dtype.name,
+            quantization=_QuantizationRecord(
+                scale=float(grid.scale), zero_point=int(grid.zero_point), ties=_name_of(grid, _ROUNDINGS)
+            )
+            if grid
+            else None,
+        )
+
+    def port(self) -> Port:
+        grid = self.quantization
+        return _PORTS[self.kind](
+            self.name,
+            self.position,
+            tuple(self.shape),
+            dtype_named(self.dtype),
+            dtype_named(self.device_dtype),
+            _ROUNDINGS[grid.ties](grid.scale, grid.zero_point) if grid else None,
+        )
+
+
+class SegmentRecord(Record):
+    """All of a program but its bytes."""
+
+    format: Literal["tosa", "tflite", "vela", "onnx"]
+    inputs: list[PortRecord]
+    outputs: list[PortRecord]
+
+    @classmethod
+    def of(cls, segment: Segment) -> "SegmentRecord":
+        return cls(
+            format=segment.format,
+            inputs=[PortRecord.of(port) for port in segment.inputs],
+            outputs=[PortRecord.of(port) for port in segment.outputs],
+        )
+
+    def segment(self, data: bytes) -> Segment:
+        inputs, outputs = (tuple(each.port() for each in ports) for ports in (self.inputs, self.outputs))
+        return Segment(self.format, data, inputs, outputs)
+
+
+def _name_of(value: object, kinds: Mapping[str, type]) -> Any:
+    """A subclass that is not listed must not be stored as its base, which converts differently."""
+    for name, kind in kinds.items():
+        if type(value) is kind:
+            return name
+    raise TypeError(f"{type(value).__name__} has no stored form")

@@ -1,0 +1,1 @@
+"""The lab file, and sharing and reaching its devices."""

@@ -1,0 +1,166 @@
+"""The lab file: which devices there are, and how to reach them."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from hilt.passes.base.errors import ConfigError
+
+from ..ethosu.vela.settings import settings_problem
+from ..platforms import PLATFORMS
+from .entries import (
+    BoardEntry,
+    CudaEntry,
+    Entry,
+    EthosUEntry,
+    FvpEntry,
+    ModelEntry,
+    OnnxRuntimeEntry,
+    QemuEntry,
+    VulkanEntry,
+)
+from .redaction import Redactor, with_parts, without_password
+from .toml_file import explain, read_toml
+from .variables import expanded, names_in, strings_in
+
+VERSION = 1
+
+ENTRIES: dict[str, type[Entry]] = {
+    "board": BoardEntry,
+    "fvp": FvpEntry,
+    "qemu": QemuEntry,
+    "model": ModelEntry,
+    "vulkan": VulkanEntry,
+    "cuda": CudaEntry,
+    "onnxruntime": OnnxRuntimeEntry,
+}
+
+# It is typed on command lines, in lists with commas, and must not look like PLATFORM:ENGINE.
+_DEVICE_NAME = re.compile(r"\w[\w.-]*")
+_PATH_KEYS = ("executable", "drive")
+_CHOICE_KEYS = ("platform", "engine", "memory_mode", "system_config", "profile", "precision", "provider")
+"""Their values are hilt's or Vela's own names, and results must give them."""
+
+
+@dataclass(frozen=True)
+class Lab:
+    path: Path
+    devices: dict[str, Entry] = field(default_factory=dict)
+    """By name, in the file's order."""
+
+
+class _Problem(Exception):
+    """A key, and what is wrong with it."""
+
+
+def read_lab(file: str | os.PathLike[str]) -> Lab:
+    path = Path(file).expanduser().absolute()
+    with Redactor(hides_frames=True):
+        return _read(path)
+
+
+def _read(path: Path) -> Lab:
+    table, problems = read_toml(path, "lab file", VERSION, has_secrets=True), []
+    devices: dict[str, Entry] = {}
+    listed = table.pop("devices", {})
+    problems += [f"{key}: unknown key; a device is a table such as [devices.mps3-a]" for key in table]
+    if not isinstance(listed, dict):
+        raise ConfigError(f"{path}: devices: must be tables such as [devices.mps3-a]")
+    for name, keys in listed.items():
+        try:
+            _check_name(name, devices)
+            devices[name] = _entry(keys, path.parent)
+        except _Problem as problem:
+            problems += [f"devices.{name}{each}" for each in problem.args]
+    if not listed and not problems:  # or a file that was cut short would put the model in a board's place
+        problems.append("it lists no device; add a table such as [devices.mps3-a], or remove the file")
+    if problems:
+        raise ConfigError("\n".join(f"{path}: {problem}" for problem in problems))
+    return Lab(path, devices)
+
+
+def _check_name(name: str, earlier: dict[str, Entry]) -> None:
+    if not _DEVICE_NAME.fullmatch(name):
+        raise _Problem(": rename it with only letters, digits, '_', '.' and '-'")
+    if name.lower() in PLATFORMS or name.lower() in map(str.lower, earlier):
+        raise _Problem(": a platform or another device has that name, letter case aside; rename it")
+
+
+def _entry(written: object, folder: Path) -> Entry:
+    if not isinstance(written, dict):
+        raise _Problem(": must be a table with a platform and an engine")
+    unset = [(key, name) for key in written for name in names_in(written[key]) if name not in os.environ]
+    if unset:
+        raise _Problem(
+            *(
+                f".{key}: the environment variable {name} is not set; set it, or write $${{{name}}} for the "
+                f"text ${{{name}}}"
+                for key, name in dict.fromkeys(unset)
+            )
+        )
+    entry = _validated({key: expanded(value) for key, value in written.items()}, written, folder)
+    keys, _ = entry.plain()
+    return entry.of(keys, _variables(keys, written))
+
+
+def _variables(keys: dict[str, Any], written: dict[str, Any]) -> dict[str, str]:
+    """Each variable's value, and each string that has one in it, with how the file writes them."""
+    values, strings = [], []
+    choices = (*_CHOICE_KEYS, "device") if keys["engine"] == "cuda" else _CHOICE_KEYS
+    for key in (key for key in written if key not in choices):
+        values += [(os.environ[name], f"${{{name}}}") for name in names_in(written[key])]
+        # A path may have been rewritten, and a short number is hidden only as a part of its string.
+        for final, text in zip(strings_in(keys[key]), strings_in(written[key]), strict=True):
+            if names_in(text) and not isinstance(keys[key], list):
+                strings.append((final, without_password(text.strip())))
+    return {final: text for final, text in strings if not final.isdecimal()} | with_parts(values)
+
+
+def _validated(keys: dict[str, Any], written: dict[str, Any], folder: Path) -> Entry:
+    """A problem quotes a value as it is written."""
+    platforms = [name for name, each in PLATFORMS.items() if each.engines]
+    platform = PLATFORMS[_choice(keys, written, "platform", platforms)]
+    engine = _choice(keys, written, "engine", list(platform.engines))
+    keys = keys | {"platform": platform.name, "engine": engine}
+    for key in () if "ssh" in keys else _PATH_KEYS:  # Another host's paths stay as written.
+        # A bare program name is looked up on PATH. Any other path starts at the lab file's folder.
+        if isinstance(text := keys.get(key), str) and ("/" in text or (key == "drive" and text.strip())):
+            keys[key] = str(folder / Path(text.strip()).expanduser())
+    try:
+        entry = ENTRIES[engine].model_validate(keys)
+    except ValidationError as error:
+        raise _Problem(*(_explain(each, ENTRIES[engine], written) for each in error.errors())) from None
+    npu = platform.npu
+    if (
+        isinstance(entry, EthosUEntry)
+        and npu
+        and (problem := settings_problem(npu, entry.system_config, entry.memory_mode))
+    ):
+        key = problem.partition(":")[0]
+        raise _Problem("." + problem.replace(f"'{getattr(entry, key)}'", f"'{written[key]}'", 1))
+    return entry
+
+
+def _choice(keys: dict[str, Any], written: dict[str, Any], key: str, choices: list[str]) -> str:
+    value = keys.get(key)
+    if isinstance(value, str) and value.strip().lower() in choices:
+        return value.strip().lower()
+    found = "missing" if value is None else f"{written[key]!r} is not known here"
+    raise _Problem(f".{key}: {found}; choose one of {', '.join(choices)}")
+
+
+def _explain(error: ErrorDetails, kind: type[Entry], written: dict[str, Any]) -> str:
+    key = "".join(f".{part}" for part in error["loc"][:2])
+    if error["type"] == "list_type":
+        return f'{key}: must be a list such as ["program", "argument"]; no shell reads it'
+    value = written.get(str(error["loc"][0]))
+    may_be_secret = isinstance(value, list | dict) or (
+        isinstance(value, str) and error["type"] == "dict_type"
+    )
+    error["input"] = value
+    return f"{key}: {explain(error, 'this engine', kind.model_fields, quotes_value=not may_be_secret)}"

@@ -1,0 +1,1 @@
+"""The resident firmware, the link to it, and the engine that drives it."""

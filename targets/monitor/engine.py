@@ -1,0 +1,172 @@
+"""The engine behind boards, FVPs and QEMU: Vela's stream, run by the resident firmware."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from hilt.passes.base.errors import ConfigError
+from hilt.passes.base.program import Array, Segment
+
+from ..engine import Engine, Execution, require_inputs
+from ..errors import DeviceError
+from ..ethosu.compiled import FILL, Compiled, Slot, State
+from ..ethosu.model_engine import ModelEngine
+from ..ethosu.npu import Npu
+from ..ethosu.payload import parse_payload
+from ..ethosu.vela.capabilities import capabilities_of
+from ..ethosu.vela.compiler import compile_segment
+from ..ethosu.vela.settings import VelaSettings
+from .connection import Connection
+from .device import Device
+from .firmware.build import build_firmware
+from .monitor import Monitor, Restarted
+from .placement import Placement, place
+
+# An output with this many bytes of FILL in a row is run again on another fill, to see if they were written.
+_SUSPICIOUS_RUN = 8
+_ATTEMPTS = 5
+_GREETING_S = 10.0
+
+
+@dataclass(frozen=True)
+class _Inference:
+    outputs: list[bytes]
+    before: list[bytes]
+    """What lay under each output when the NPU started."""
+
+    state: State
+    counts: dict[str, int]
+    resets: int = 0
+
+
+class CorstoneEngine(Engine):
+    def __init__(
+        self, name: str, npu: Npu, device: Device | Connection, settings: VelaSettings, timeout_s: float
+    ) -> None:
+        """A Device is released on `close`. A Connection is its owner's, and stays up for the next engine."""
+        self._owns_device = isinstance(device, Device)
+        self._connection = Connection(device) if isinstance(device, Device) else device
+        self.name = name
+        self.description = f"hilt's firmware on {self._connection.device.label}"
+        self.capabilities = capabilities_of(npu, name)
+        self.runs_npu_model = self._connection.device.runs_npu_model
+        self._npu, self._settings, self._timeout_s = npu, settings, timeout_s
+        self._states: dict[bytes, State] = {}
+        """By the program's bytes. Kept on the host, since other programs and restarts overwrite the arena."""
+
+    def prepare(self, segment: Segment) -> None:
+        compile_segment(segment, self._npu, self.name, self._settings)
+        build_firmware(self._connection.device.system)
+
+    def witness(self) -> Engine | None:
+        return None if self._npu.family == "u85" else ModelEngine(self.name, self._npu, self._settings)
+
+    def release(self) -> None:
+        self._connection.close()
+
+    def run(self, segment: Segment, inputs: Sequence[Array]) -> Execution:
+        device = self._connection.device
+        compiled = compile_segment(segment, self._npu, self.name, self._settings)
+        placement = place(compiled, self._settings.memory_mode, device.system, self.name)
+        require_inputs(segment, inputs)
+        state = self._states.get(segment.data, {})
+        contents = [(v.slot, state.get(v.slot, bytes([v.fill]) * v.slot.size)) for v in compiled.variables]
+        contents += [(slot, x.tobytes()) for slot, x in zip(compiled.inputs, inputs, strict=True) if slot]
+
+        with device.redactor:
+            result = self._infer(compiled, placement, contents, FILL)
+            unwritten, resets = {}, result.resets
+            if any(map(_looks_unwritten, result.outputs)):
+                again = self._infer(compiled, placement, contents, FILL ^ 0xFF)
+                unwritten, resets = _unwritten(segment, result, again), resets + again.resets
+        if compiled.variables:
+            self._states[segment.data] = result.state
+
+        outputs = [
+            np.frombuffer(data, port.device_dtype).reshape(port.shape).copy()
+            for port, data in zip(segment.outputs, result.outputs, strict=True)
+        ]
+        unchanged = {index for index, data in enumerate(result.outputs) if data == result.before[index]}
+        measured = result.counts if device.counts_cycles else {}
+        return Execution(outputs, measured | compiled.metrics, unwritten, frozenset(unchanged), resets=resets)
+
+    def take_log(self) -> str:
+        return self._connection.device.take_log()
+
+    def close(self) -> None:
+        self._states.clear()
+        if self._owns_device:
+            self._connection.close()
+
+    def _infer(
+        self, compiled: Compiled, placement: Placement, contents: list[tuple[Slot, bytes]], fill: int
+    ) -> _Inference:
+        """A device that was reset on the way starts over. After any other trouble it is connected anew."""
+        try:
+            monitor = self._connection.monitor()
+            for attempt in range(_ATTEMPTS):
+                try:
+                    if attempt:
+                        monitor.greet(_GREETING_S)
+                    self._require_npu(monitor, compiled)
+                    result = _infer_once(monitor, compiled, placement, contents, fill, self._timeout_s)
+                    return replace(result, resets=attempt)
+                except Restarted:
+                    continue
+            label = self._connection.device.label
+            raise DeviceError(
+                f"{label} was reset {_ATTEMPTS} times in one inference; check its power and watchdog"
+            )
+        except BaseException:
+            self._connection.close()
+            raise
+
+    def _require_npu(self, monitor: Monitor, compiled: Compiled) -> None:
+        identity = monitor.identity
+        if reason := parse_payload(compiled.payload).misfit(identity.npu_config, identity.npu_id):
+            raise ConfigError(
+                f"{self._connection.device.label} cannot run a program for {self.name}: {reason}"
+            )
+
+
+def _infer_once(
+    monitor: Monitor,
+    compiled: Compiled,
+    placement: Placement,
+    contents: list[tuple[Slot, bytes]],
+    fill: int,
+    timeout_s: float,
+) -> _Inference:
+    monitor.ensure(placement.image_address, placement.image)
+    arena = bytearray([fill]) * compiled.arena_size
+    monitor.fill(placement.arena_address, len(arena), fill)
+    for slot, data in contents:
+        arena[slot.span] = data
+        monitor.write(placement.arena_address + slot.offset, data)
+    counts = monitor.run(placement.job, timeout_s)
+
+    def read(slot: Slot) -> bytes:
+        return monitor.read(placement.arena_address + slot.offset, slot.size)
+
+    return _Inference(
+        outputs=[read(slot) for slot in compiled.outputs],
+        before=[bytes(arena[slot.span]) for slot in compiled.outputs],
+        state={variable.slot: read(variable.slot) for variable in compiled.variables},
+        counts=counts,
+    )
+
+
+def _looks_unwritten(output: bytes) -> bool:
+    return bytes([FILL]) * min(len(output), _SUSPICIOUS_RUN) in output
+
+
+def _unwritten(segment: Segment, first: _Inference, second: _Inference) -> dict[int, int]:
+    """By output, how many values hold a byte that follows the arena's fill from one run to the other."""
+    counts = {}
+    for index, port in enumerate(segment.outputs):
+        one, other = (np.frombuffer(run.outputs[index], np.uint8) for run in (first, second))
+        follows = (one == FILL) & (other == FILL ^ 0xFF)
+        if follows.any():
+            counts[index] = int(follows.reshape(-1, port.device_dtype.itemsize).any(axis=1).sum())
+    return counts

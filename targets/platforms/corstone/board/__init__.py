@@ -1,0 +1,1 @@
+"""MPS3 and MPS4 boards."""

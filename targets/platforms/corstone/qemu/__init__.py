@@ -1,0 +1,1 @@
+"""QEMU, with hilt's model in the NPU's place."""

@@ -1,9 +1,0 @@
-"""The image that hilt would flash, for a stand-in that starts out flashed. The stand-in sees only bytes."""
-
-from hilt.targets.corstone import images
-from hilt.targets.corstone.firmware.build import build_firmware
-
-
-def flashed_image(board):
-    """`board` is "MPS3" or "MPS4"."""
-    return build_firmware(getattr(images, board).system).bin.read_bytes()
