@@ -1,33 +1,48 @@
 """The public interface. The plugin loads this file, so names that need NumPy import on first use."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
-from hilt.passes.base.errors import ConfigError, UnsupportedModel
+from hilt.passes.base.errors import (
+    ConfigError,
+    HiltError,
+    InputError,
+    LoweringError,
+    ToolError,
+    UnsupportedModel,
+)
 from hilt.targets.errors import DeviceError
 
-from .errors import Mismatch, WeakCheckWarning
+from .errors import Mismatch, Regression, WeakCheckWarning
 from .tolerance import Tolerance
 
 __all__ = [
     "ConfigError",
+    "Deployment",
     "DeviceError",
+    "HiltError",
+    "InputError",
+    "LoweringError",
     "Mismatch",
+    "Regression",
     "Result",
     "Target",
     "Tolerance",
+    "ToolError",
     "UnsupportedModel",
     "WeakCheckWarning",
     "connect",
 ]
 
 if TYPE_CHECKING:
-    from .target import Result, Target, connect
+    from .deployment import Deployment
+    from .result import Result
+    from .target import Target, connect
 else:
 
     def __getattr__(name: str) -> object:
         if name in __all__:
-            return getattr(import_module(".target", __name__), name)
+            return resolve_name(f"{__name__}.target:{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -27,7 +27,7 @@ class Mismatch(HiltError, AssertionError):
 
         if self._failure is None:
             raise InputError("only a mismatch that `check` raised has a bundle; check the model instead")
-        write_bundle(replaceable(path), self._failure, str(self), self._failure.spec)
+        write_bundle(replaceable(path), self._failure, str(self))
 
 
 def mismatch(message: str, failure: Failure) -> Mismatch:

@@ -1,12 +1,19 @@
 """What one call did, for the summary, reports and baselines. Loads with the plugin: no heavy imports."""
 
-from collections.abc import Mapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from hilt.targets.engine import Engine
+    from hilt.targets.lab.pool.roster import Roster
+    from hilt.targets.registry import TargetSpec
 
 
 @dataclass(frozen=True)
-class Activity:
+class CheckRecord:
     """One call of `run` or `check`. Its fields are plain, so that pytest-xdist can carry them."""
 
     engine: str
@@ -24,3 +31,15 @@ class Activity:
     metrics: Mapping[str, float] = field(default_factory=dict)
     calibrated_on_inputs: bool = False
     """Whether the checked inputs were among the calibration samples, which flatters the SQNR."""
+
+
+@dataclass(frozen=True)
+class Listener:
+    """Hears of every call in this process, as the plugin does while a test runs."""
+
+    hear: Callable[[TargetSpec, Engine, Roster, CheckRecord], None]
+    triage_seconds: float
+
+
+listeners: list[Listener] = []
+"""Only the last one hears. It is no context variable, since a test may check in other threads."""

@@ -4,15 +4,16 @@ from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
 
 from hilt.passes.base.errors import ConfigError
-from hilt.targets.platforms import PLATFORMS, Platform
-from hilt.targets.registry import TargetSpec
+from hilt.targets.engine import DeviceSpec
+from hilt.targets.platform import Platform
+from hilt.targets.platforms import platforms
 
 from .text import did_you_mean
 
 _FAMILIES = ("corstone", "tosa")
 
 
-def matches(pattern: str, device: TargetSpec) -> bool:
+def matches(pattern: str, device: DeviceSpec) -> bool:
     """`device` is one device, not a pool."""
     pattern = pattern.strip().lower()
     is_named = bool(device.device) and fnmatchcase(device.device.lower(), pattern)
@@ -22,16 +23,16 @@ def matches(pattern: str, device: TargetSpec) -> bool:
 def require_known(pattern: str, lab_devices: Callable[[], Collection[str]]) -> None:
     """Raise a ConfigError for a pattern that no target could match."""
     wanted = pattern.strip().lower()
-    if any(_matches(wanted, each, engine) for each in PLATFORMS.values() for engine in each.engines or [""]):
+    if any(_matches(wanted, each, engine) for each in platforms().values() for engine in each.engines):
         return
     devices = lab_devices()
     if any(fnmatchcase(name.lower(), wanted) for name in devices):
         return
-    engines = [f"{name}:{engine}" for name, each in PLATFORMS.items() for engine in each.engines]
-    suggestion = did_you_mean(wanted, engines if ":" in wanted else [*PLATFORMS, *_FAMILIES, *devices])
+    engines = [f"{name}:{engine}" for name, each in platforms().items() for engine in each.engine_names]
+    suggestion = did_you_mean(wanted, engines if ":" in wanted else [*platforms(), *_FAMILIES, *devices])
     raise ConfigError(
         f"unknown target '{pattern}'{suggestion}\n"
-        f"  platforms, each with an optional :ENGINE: {', '.join([*_FAMILIES, *PLATFORMS])}\n"
+        f"  platforms, each with an optional :ENGINE: {', '.join([*_FAMILIES, *platforms()])}\n"
         f"  devices: {', '.join(devices) or 'none, as there is no lab file (see --hilt-lab)'}"
     )
 
@@ -41,4 +42,8 @@ def _matches(pattern: str, platform: Platform, engine: str) -> bool:
     if colon and not (engine and fnmatchcase(engine, wanted_engine)):
         return False
     name = f"{name}-*" if name in _FAMILIES else name
-    return any(fnmatchcase(alias, name) for alias, each in PLATFORMS.items() if each.is_like(platform))
+    return any(
+        fnmatchcase(alias, name)
+        for alias, each in platforms().items()
+        if each.canonical_name == platform.canonical_name
+    )

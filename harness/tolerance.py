@@ -32,5 +32,11 @@ class Tolerance:
                 raise ConfigError(f"Tolerance's {name} must be a finite number, 0 or more, not {value!r}")
 
 
+def limits_of(tolerance: object) -> Tolerance:
+    if not isinstance(tolerance, Tolerance | None):
+        raise ConfigError(f"tolerance must be a hilt.harness.Tolerance, not {tolerance!r}")
+    return tolerance or Tolerance()
+
+
 def _is_number(value: object, kind: type) -> bool:
     return isinstance(value, kind) and not isinstance(value, bool)

@@ -1,8 +1,9 @@
-"""The pass stack, from an imported graph to a program in TOSA or, for a float engine, ONNX."""
+"""The passes in their order, from an imported graph to a segment in TOSA or, for a float engine, ONNX."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Literal
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -15,7 +16,7 @@ from .base.errors import HiltError, LoweringError
 from .base.program import Array, Segment, Signature
 from .emit.onnx import emit_graph
 from .emit.tosa.emit import emit
-from .graph.helpers import is_float, operands
+from .graph.helpers import folded_inputs, is_float, operands
 from .graph.host import serialized
 from .quantization import quantize
 from .quantization.given import fold_quantized_constants
@@ -38,6 +39,68 @@ Observer = Callable[[str, ir.Model], None]
 _NARROWED = {"fp": {ir.DataType.DOUBLE}, "int": {ir.DataType.DOUBLE, ir.DataType.FLOAT16}}
 
 
+@dataclass
+class Context:
+    """What the passes of one lowering read beside the graph, and what they leave for a check."""
+
+    inputs: Sequence[Array]
+    calibration: Sequence[Sequence[Array]]
+    capabilities: Capabilities
+    options: Mapping[str, Any]
+    kept: KeptGraphs
+    output_types: Sequence[ir.DataType | None] = ()
+    unclamped: ir.Model | None = None
+
+
+Step = Callable[[ir.Model, Context], None]
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A function that changes the graph in place. Its name is that of its stage."""
+
+    function: Callable[..., None]
+    arguments: Callable[[Context], tuple[object, ...]] = lambda context: ()
+    applies: Callable[[Capabilities], bool] = lambda capabilities: True
+    before: Step | None = None
+    after: Step | None = None
+    """Work beside the pass that is no stage: a refusal, or a graph that is kept."""
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+
+def passes() -> list[Pass]:
+    """In order. docs/architecture.md says what each does."""
+    return [
+        Pass(canonicalise, lambda c: (c.inputs,), after=_keep_parts),
+        Pass(expand_qlinear),
+        Pass(fuse_rms_norm),
+        Pass(fold_quantized_constants, applies=_is_integer),
+        Pass(decompose, lambda c: (c.capabilities,)),
+        Pass(narrow_floats, lambda c: (_NARROWED[c.capabilities.profile],), before=_prepare_narrowing),
+        Pass(fold_affine, before=lambda graph, c: check_support(graph, c.capabilities)),
+        Pass(fold_padding),
+        Pass(split_phases, lambda c: (c.capabilities,), _takes_tosa),
+        Pass(convert_layout, applies=_takes_tosa),
+        Pass(sink_transposes, applies=_takes_tosa, after=_keep_wide_integers),
+        Pass(
+            saturate_masks,
+            lambda c: (c.calibration, c.capabilities),
+            _is_integer,
+            _keep_unclamped,
+            _keep_in_float,
+        ),
+        Pass(
+            quantize,
+            lambda c: (c.calibration, np.dtype(c.options.get("activations", "int8"))),
+            _is_integer,
+            after=_keep_quantized,
+        ),
+    ]
+
+
 def lower(
     graph: ir.Model,
     inputs: Sequence[Array],
@@ -45,59 +108,27 @@ def lower(
     capabilities: Capabilities,
     observe: Observer | None = None,
     *,
-    activations: Literal["int8", "int16"] = "int8",
     keep: KeptGraphs | None = None,
+    **options: Any,
 ) -> Segment:
-    """Change `graph` in place, pass by pass, showing it to `observe` after each, and emit the program."""
-
-    def apply(step: Callable[..., None], *arguments: object) -> None:
-        with _blaming(step.__name__):
-            step(graph, *arguments)
-        if observe:
-            observe(step.__name__, graph)
-
+    """Change `graph` in place, pass by pass, showing it to `observe` after each, and emit the segment."""
+    context = Context(inputs, calibration, capabilities, options, keep or KeptGraphs())
     input_signature = [
         (value.name or "", array.dtype) for value, array in zip(graph.graph.inputs, inputs, strict=True)
     ]
     output_names = [value.name or "" for value in graph.graph.outputs]
-
-    apply(canonicalise, inputs)
-    if keep:
-        with _blaming(canonicalise.__name__):
-            keep.parts = parts_graph(graph)
-    apply(expand_qlinear)
-    apply(fuse_rms_norm)
-    if capabilities.profile == "int":
-        apply(fold_quantized_constants)
-    apply(decompose, capabilities)
-    output_types = [value.dtype for value in graph.graph.outputs]
-    if capabilities.profile == "fp":
-        hold_bfloat16_in_float32(graph)
-    refuse_beyond_float32(graph.graph, inputs, capabilities.target)
-    apply(narrow_floats, _NARROWED[capabilities.profile])
-    check_support(graph, capabilities)
-    apply(fold_affine)
-    apply(fold_padding)
-    if capabilities.format == "tosa":
-        apply(split_phases, capabilities)
-        apply(convert_layout)
-        apply(sink_transposes)
-        if keep:
-            with _blaming(sink_transposes.__name__):
-                keep.wide_integers = wide_integer_graph(graph)
-    if capabilities.profile == "int":
-        unclamped = graph.clone() if keep and _has_floats(graph) else None
-        apply(saturate_masks, calibration, capabilities)
-        if keep and unclamped:
-            # A mask's clamp holds for the calibration data alone, so it counts as quantization.
-            with _blaming(saturate_masks.__name__):
-                keep.in_float = serialized(graph if _clips(graph) == _clips(unclamped) else unclamped)
-        apply(quantize, calibration, np.dtype(activations))
-        if keep and keep.in_float:
-            keep.quantized = serialized(graph)
-    output_signature = [
-        (name, dtype.numpy()) for name, dtype in zip(output_names, output_types, strict=True) if dtype
-    ]
+    for each in (each for each in passes() if each.applies(capabilities)):
+        with _blaming(each.name):
+            if each.before:
+                each.before(graph, context)
+            each.function(graph, *each.arguments(context))
+        if observe:
+            observe(each.name, graph)
+        with _blaming(each.name):
+            if each.after:
+                each.after(graph, context)
+    outputs = zip(output_names, context.output_types, strict=True)
+    output_signature = [(name, dtype.numpy()) for name, dtype in outputs if dtype]
     return emit_segment(graph, capabilities, input_signature, output_signature)
 
 
@@ -105,9 +136,47 @@ def emit_segment(
     graph: ir.Model, capabilities: Capabilities, inputs: Signature, outputs: Signature
 ) -> Segment:
     with _blaming("emit"):
-        if capabilities.format == "onnx":
+        if not capabilities.takes_tosa:
             return emit_graph(graph, inputs, outputs)
         return emit(graph, capabilities, inputs, outputs)
+
+
+def _is_integer(capabilities: Capabilities) -> bool:
+    return capabilities.profile == "int"
+
+
+def _takes_tosa(capabilities: Capabilities) -> bool:
+    return capabilities.takes_tosa
+
+
+def _prepare_narrowing(graph: ir.Model, context: Context) -> None:
+    context.output_types = [value.dtype for value in graph.graph.outputs]
+    if not _is_integer(context.capabilities):
+        hold_bfloat16_in_float32(graph)
+    refuse_beyond_float32(graph.graph, context.inputs, context.capabilities.target)
+
+
+def _keep_parts(graph: ir.Model, context: Context) -> None:
+    context.kept.parts, context.kept.folded_inputs = parts_graph(graph), folded_inputs(graph.graph)
+
+
+def _keep_wide_integers(graph: ir.Model, context: Context) -> None:
+    context.kept.wide_integers = wide_integer_graph(graph)
+
+
+def _keep_unclamped(graph: ir.Model, context: Context) -> None:
+    context.unclamped = graph.clone() if _has_floats(graph) else None
+
+
+def _keep_in_float(graph: ir.Model, context: Context) -> None:
+    """A mask's clamp holds for the calibration data alone, so it counts as quantization."""
+    if unclamped := context.unclamped:
+        context.kept.in_float = serialized(graph if _clips(graph) == _clips(unclamped) else unclamped)
+
+
+def _keep_quantized(graph: ir.Model, context: Context) -> None:
+    if context.kept.in_float:
+        context.kept.quantized = serialized(graph)
 
 
 def _has_floats(model: ir.Model) -> bool:

@@ -1,18 +1,97 @@
-"""What every engine offers."""
+"""What every engine offers. The plugin loads this file, so it imports nothing heavy."""
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from enum import IntEnum
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from hilt.passes.base.capabilities import Capabilities
-from hilt.passes.base.program import Array, Segment
+from hilt.passes.base.errors import ConfigError
+
+from .lab.redaction import Redactor
+from .platform import Platform
+
+if TYPE_CHECKING:
+    from hilt.passes.base.capabilities import Capabilities
+    from hilt.passes.base.program import Array, CompilerOptions, Segment
+
+    from .lab.entries import Entry
+
+Connections = dict[str, Any]
+"""By a device's label, what stays up from one engine to the next. Whoever makes this calls each `close`."""
+
+_Entry = TypeVar("_Entry", bound="Entry")
+
+
+class Fidelity(IntEnum):
+    """How much a pass on a device says about the real one. A pool holds only the highest that it matches."""
+
+    SOFTWARE = 0
+    """hilt's model of an NPU, or a CPU in a GPU's place."""
+
+    QEMU = 1
+    FVP = 2
+    HARDWARE = 3
+
+
+@dataclass(frozen=True)
+class DeviceSpec:
+    """One device, not yet opened."""
+
+    platform: Platform
+    engine: str
+    device: str = ""
+    """Its name in the lab file, if it is from there."""
+
+    entry: Entry | None = field(default=None, compare=False)
+
+    @property
+    def name(self) -> str:
+        return f"{self.platform.name}:{self.engine}" if self.engine else self.platform.name
+
+    @property
+    def label(self) -> str:
+        return self.device or self.name
+
+    @property
+    def redactor(self) -> Redactor:
+        return self.entry.redactor if self.entry else Redactor()
+
+    @property
+    def description(self) -> str:
+        with self.redactor:
+            what = self.redactor(self.create().description)
+        return f"{self.device}: {what}" if self.device else what
+
+    @property
+    def engine_type(self) -> type[Engine]:
+        where = self.platform.engines[self.engine]
+        try:
+            found: type[Engine] = resolve_name(where)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise ConfigError(
+                f"the engine of {self.name}, {where}, cannot be imported ({error}); install its package again"
+            ) from error
+        return found
+
+    def create(self, connections: Connections | None = None) -> Engine:
+        """The bare engine, without leases or retries."""
+        return self.engine_type(self, connections)
+
+    def keys(self, kind: type[_Entry]) -> _Entry:
+        """The lab file's entry, or one with all the defaults."""
+        if isinstance(self.entry, kind):
+            return self.entry
+        return kind.model_validate({"platform": self.platform.name, "engine": self.engine})
 
 
 @dataclass(frozen=True)
 class Execution:
-    """What one run of a program gave."""
+    """What one run of a segment gave."""
 
     outputs: list[Array]
     metrics: Mapping[str, float] = field(default_factory=dict)
@@ -42,49 +121,96 @@ def require_inputs(segment: Segment, inputs: Sequence[Array]) -> None:
 
 
 class Engine(ABC):
-    """One way to run programs for one platform."""
+    """One way to run a segment. Making one starts nothing, and touches no device."""
 
-    name: str
-    """PLATFORM:ENGINE, such as "corstone-300:model"."""
+    lab_keys: ClassVar[str | type[Entry]] = "hilt.targets.lab.entries:Entry"
+    """The class of its entry in a lab file, or "module:Class" if that should import late."""
+
+    worker_modules: ClassVar[tuple[str, ...]] = ()
+    """What a check will need in the worker process."""
+
+    is_supervised: ClassVar[bool] = False
+    """Whether it gets retries and health checks even where it is no device of a lab."""
 
     description: str
     """What really runs, in a few words."""
 
     capabilities: Capabilities
+    fidelity: Fidelity = Fidelity.SOFTWARE
+
+    is_reference: bool = False
+    """Whether it is itself the host reference of what it runs."""
 
     runs_npu_model: bool = False
     """Whether its NPU is hilt's model of one."""
 
-    _states: dict[bytes, Any] | None = None
-    """In an engine that keeps state: by a program's bytes, a mapping with what its last run left."""
+    _states: dict[object, Any] | None = None
+    """In an engine that keeps state: by a segment's identity, a mapping with what its last run left."""
 
-    def prepare(self, segment: Segment) -> None:  # noqa: B027
-        """Do what `run` will need and the device is not needed for, such as compiling. Safe to skip."""
+    def __init__(self, spec: DeviceSpec, connections: Connections | None = None) -> None:
+        self.spec, self.name = spec, spec.name
+
+    @classmethod
+    def entry_type(cls) -> type[Entry]:
+        found: type[Entry] = resolve_name(cls.lab_keys) if isinstance(cls.lab_keys, str) else cls.lab_keys
+        return found
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        """The lab keys that decide how it compiles, with their defaults filled in."""
+        return {}
+
+    @property
+    def layout(self) -> object:
+        """Equal for devices that get the same compiled segment, and so can take over each other's state."""
+        return self.spec.engine
+
+    def is_installed(self) -> bool:
+        """Whether the simulator that it drives, if any, is on this machine."""
+        return True
+
+    def require_tools(self) -> None:  # noqa: B027  (most need none)
+        """Raise a ConfigError, with the cure, for a missing program."""
+
+    def examine(self) -> str | None:
+        """What its simulator says of itself, for `hilt doctor`. Raises if that shows something missing."""
+        return None
+
+    def compiler_options(self, sram_bytes: int | None, flags: Sequence[str]) -> CompilerOptions | None:
+        """What the user asks of its compiler, as segments carry it. None if it has no use for that."""
+        return None
+
+    def prepare(self, segment: Segment) -> Mapping[str, float]:
+        """Do what `run` will need and the device is not needed for. Returns the compiler's figures.
+
+        What it cannot run, it refuses here with an UnsupportedModel, so that the host can take those nodes.
+        """
+        return {}
 
     @abstractmethod
     def run(self, segment: Segment, inputs: Sequence[Array]) -> Execution:
         """Compile `program` if it needs that, and run it once.
 
-        A program with state goes on from its last run on this engine, whatever else ran in between.
+        A segment with state goes on from its last run on this engine, whatever else ran in between.
         A run that raises leaves the state as it was.
         """
 
     def state_of(self, segment: Segment) -> Mapping[Any, bytes]:
-        """Empty for a program that has none, or has not run."""
-        return dict((self._states or {}).get(segment.data, {}))
+        """Empty for a segment that has none, or has not run."""
+        return dict((self._states or {}).get(segment.identity, {}))
 
     def set_state(self, segment: Segment, state: Mapping[Any, bytes]) -> None:
         """Go on from the `state_of` an engine that compiles alike."""
         if self._states is not None:
-            self._states.pop(segment.data, None)
+            self._states.pop(segment.identity, None)
             if state:
-                self._states[segment.data] = dict(state)
+                self._states[segment.identity] = dict(state)
 
     def staying(self) -> AbstractContextManager[None]:
         """While in this, programs run on the device that ran the last one."""
         return nullcontext()
 
-    def witness(self) -> "Engine | None":
+    def witness(self) -> Engine | None:
         """hilt's model of the NPU that ran last, compiling alike, if that is another engine."""
         return None
 

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from hilt.harness import records
+
 NO_TEST_DATA = "HILT_TEST_DATA is not set"
 
 # These tests patch passes and compilers, which no key of the cache knows of. Subprocesses inherit this.
@@ -14,6 +16,13 @@ os.environ["HILT_OUTAGE_TIMEOUT"] = "0"
 
 # A shell starts background jobs with SIGINT ignored, which tests of Ctrl-C and their children would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def _unrecorded(request, monkeypatch):
+    """Tests of hilt connect to hundreds of broken devices, which do not belong in this run's summary."""
+    if "hilt" not in request.fixturenames:
+        monkeypatch.setattr(records, "listeners", [])
 
 
 @pytest.fixture(scope="session")

@@ -65,7 +65,7 @@ def later_inferences(name, repeats):
     """Times the NPU model and the reference model in turn on one program, after a first run of each."""
     import numpy as np
 
-    from hilt.harness.job import prepare
+    from support.lowering import prepare
     from hilt.targets.formats.tosa.reference import run_tosa
     from hilt.targets.registry import resolve
     from support import torch_cases

@@ -10,7 +10,7 @@ import numpy as np
 from hilt.targets.ethosu.npu import Npu
 from hilt.targets.ethosu.vela.settings import default_settings
 from hilt.targets.formats.tosa.reference import run_tosa
-from hilt.targets.lab.entries import QemuEntry
+from hilt.targets.platforms.corstone.keys import QemuEntry
 from hilt.targets.monitor.engine import CorstoneEngine
 from hilt.targets.platforms.corstone.qemu.device import QemuDevice
 from hilt.targets.platforms.corstone.systems import CORSTONE_300

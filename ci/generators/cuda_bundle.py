@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from hilt.fixtures import zoo
-from hilt.harness.job import prepare
+from support.lowering import prepare
 from hilt.passes.base.capabilities import Capabilities
 from hilt.targets.lab.remote import agent
 from hilt.targets.platforms.gpu.cuda_program import describe

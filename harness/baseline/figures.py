@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ..records import Activity
+from ..records import CheckRecord
 
 NAMES = ("sqnr_db", "cycles", "estimated_cycles", "sram_bytes", "flash_bytes")
 
@@ -31,12 +31,12 @@ _JITTER = {"sqnr_db": 0.1, "cycles": 1.0}
 """In dB and percent, what may differ between two runs of the same code. The rest are Vela's, and exact."""
 
 
-def figures_of(activity: Activity) -> Figures:
+def figures_of(record: CheckRecord) -> Figures:
     """Rounded as the file holds them."""
     figures: dict[str, float] = {}
-    if activity.sqnr_db is not None and not math.isnan(activity.sqnr_db):
-        figures["sqnr_db"] = round(float(activity.sqnr_db), 1) + 0.0  # which turns -0.0 into 0.0
-    return figures | {name: round(activity.metrics[name]) for name in NAMES if name in activity.metrics}
+    if record.sqnr_db is not None and not math.isnan(record.sqnr_db):
+        figures["sqnr_db"] = round(float(record.sqnr_db), 1) + 0.0  # which turns -0.0 into 0.0
+    return figures | {name: round(record.metrics[name]) for name in NAMES if name in record.metrics}
 
 
 def loss(name: str, old: float, new: float) -> float:

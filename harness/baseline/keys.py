@@ -1,7 +1,6 @@
 """The names under which figures are filed. None depends on how the user spelt the target."""
 
-from hilt.targets.platforms import PLATFORMS
-from hilt.targets.registry import TargetSpec
+from hilt.targets.engine import DeviceSpec
 
 from ..node_ids import without_target
 
@@ -9,9 +8,9 @@ _SETTINGS = ("system_config", "memory_mode", "count_cycles", "profile", "precisi
 """The keys of a lab device that change its figures, as its provider's options may too."""
 
 
-def engine_key(device: TargetSpec) -> str:
+def engine_key(device: DeviceSpec) -> str:
     """PLATFORM:ENGINE, then any settings that are not the default. Devices of one kind share it."""
-    platform = next(name for name, each in PLATFORMS.items() if each.is_like(device.platform))
+    platform = device.platform.canonical_name
     keys = device.entry.model_dump(exclude_defaults=True) if device.entry else {}
     name = f"{platform}:{device.engine}" if device.engine else platform
     settings = [(key, keys[key]) for key in _SETTINGS if key in keys]

@@ -1,6 +1,6 @@
 """A model and the data to try it on, from files or from a seed."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from hilt.passes.frontends.inputs import MAX_DATA_BYTES, DeferredOutputs, random
 from hilt.passes.frontends.load import load
 from hilt.passes.frontends.source import GraphSource, ProgramSource, Source
 
+from ..options import Options
 from ..text import first_few
 from .arrays import Files, Slot, is_archive, is_raw, read_arrays
 from .raw_types import RawTypes
@@ -40,7 +41,7 @@ class _Stream:
 class CaseData:
     source: Source
     inputs: list[Array]
-    calibration: Iterable[Sample] | None
+    options: Options
     description: str
 
     @property
@@ -54,11 +55,12 @@ def open_case(
     seed: int,
     calibration_files: Sequence[Files] = (),
     *,
-    signature: str | None = None,
+    options: Options,
     input_type: RawTypes = (),
     calibration_type: RawTypes = (),
 ) -> CaseData:
-    source = load(model, signature)
+    signature = options["signature"]
+    source = load(model, signature, options["outputs"])
     if files:
         inputs, origin = _read_inputs(source, files, input_type)
     else:
@@ -66,20 +68,25 @@ def open_case(
     description = f"{model}{'' if signature is None else f', signature {signature!r}'}: {origin}"
     if not isinstance(source, GraphSource):
         unread = "; the model is deployed as it is, so the calibration files are not read"
-        return CaseData(source, inputs, None, description + unread * bool(calibration_files))
+        return CaseData(source, inputs, options, description + unread * bool(calibration_files))
     if calibration_files:
         samples = _Stream(lambda: _read_samples(source, inputs, calibration_files, calibration_type))
         names = first_few(
             [str(path) for each in calibration_files for path in _paths(each)], _MAX_FILES_SHOWN
         )
-        return CaseData(source, inputs, samples, f"{description}, calibrated on {names}")
+        return CaseData(
+            source, inputs, {**options, "calibration": samples}, f"{description}, calibrated on {names}"
+        )
     if files:
-        return CaseData(source, inputs, None, description)
+        return CaseData(source, inputs, options, description)
     # The checked sample is the first, so that nothing clips; the others keep small tensors' ranges honest.
     count = min(_RANDOM_SAMPLES, MAX_DATA_BYTES // max(1, sum(array.nbytes for array in inputs)))
     samples = _Stream(lambda: _random_samples(source, seed, count))
     return CaseData(
-        source, inputs, samples, f"{description}, calibrated on them and {count - 1} more such samples"
+        source,
+        inputs,
+        {**options, "calibration": samples},
+        f"{description}, calibrated on them and {count - 1} more such samples",
     )
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import (
     AfterValidator,
@@ -15,13 +15,16 @@ from pydantic import (
     Field,
     PlainValidator,
     ValidationInfo,
+    create_model,
 )
 
 from hilt.passes.base.errors import ConfigError
 from hilt.targets.lab.entries import Text
+from hilt.targets.lab.toml_file import with_paths_from
 
+from ..options import KEYWORDS, checked, choices_of
 from ..target_patterns import require_known
-from ..triage.known_failure import STAGES
+from ..triage.known_failure import stages_if_unknown
 from .raw_types import RAW_TYPES
 
 
@@ -96,8 +99,8 @@ def _target(pattern: str, info: ValidationInfo) -> str:
 
 
 def _stage(stage: str) -> str:
-    if stage.lower() not in STAGES:
-        raise Explained(f"{stage!r} is not known here; choose one of {', '.join(STAGES)}")
+    if stages := stages_if_unknown(stage.lower()):
+        raise Explained(f"{stage!r} is not known here; choose one of {', '.join(stages)}")
     return stage.lower()
 
 
@@ -137,11 +140,25 @@ class KnownFailure(Table):
     stage: Annotated[Text, AfterValidator(_stage)]
 
 
-class Case(Table):
+def _option(name: str) -> Any:
+    def validate(value: object, info: ValidationInfo) -> object:
+        assert info.context is not None
+        try:
+            value = checked(name, _in_any_case(value) if choices_of(name) else value)
+        except ConfigError as error:
+            raise Explained(str(error).removeprefix(f"{name} ").replace(" or None", "")) from None
+        return with_paths_from(info.context.folder, value) if KEYWORDS[name].holds_flags else value
+
+    return Annotated[Any, PlainValidator(validate)], KEYWORDS[name].default
+
+
+_Options: Any = create_model("_Options", __base__=Table, **{name: _option(name) for name in KEYWORDS})
+
+
+class Case(_Options, Table):  # type: ignore[misc]
     """A table under [cases], or the keys at the top of the file, which each case starts from."""
 
     model: File | None = None
-    signature: str | None = None
     inputs: Files = []
     expected: Files = []
     calibration: Annotated[list[Files], BeforeValidator(_as_list), Field(min_length=1)] = []
@@ -149,8 +166,6 @@ class Case(Table):
     expected_type: RawTypes = []
     calibration_type: RawTypes = []
     seed: Annotated[int, Field(ge=0)] = 0
-    activations: Annotated[Literal["int8", "int16"], BeforeValidator(_in_any_case)] = "int8"
-    fallback: Annotated[Literal["host"], BeforeValidator(_in_any_case)] | None = None
     platforms: Targets = []
     tolerance: Limits = Limits()
     known_failures: Annotated[list[KnownFailure], BeforeValidator(_as_list)] = []

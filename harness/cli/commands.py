@@ -13,6 +13,7 @@ from hilt.targets.lab.discovery import DEFAULT_NAME, find_lab
 from hilt.targets.registry import TargetSpec, resolve, resolve_all
 
 from ..errors import Mismatch, WeakCheckWarning, naming_target
+from ..options import for_passes, options_in
 from ..text import counted
 from ..tolerance import Tolerance
 from .status import Exit, complain
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from hilt.targets.lab.file import Lab
 
     from ..case_files.data import CaseData
-    from ..target import Result
+    from ..result import Result
 
 _CALIBRATED_ON_INPUTS = (
     "calibrated on the checked inputs, which flatters the SQNR; give other samples with --calibration"
@@ -45,23 +46,21 @@ def check(arguments: argparse.Namespace) -> Exit:
     for spec in specs:
         print(f"{spec.name} ({spec.description})", flush=True)
         try:
-            with Target(spec.open()) as target, warnings.catch_warnings(record=True) as caught:
+            with Target(spec) as target, warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", WeakCheckWarning)
                 result = target.check(
                     case.source,
                     *case.inputs,
-                    calibration=case.calibration,
                     tolerance=tolerance,
-                    activations=arguments.activations,
-                    fallback=arguments.fallback,
                     expected=expected,
+                    **case.options,
                 )
         except HiltError as error:
             if isinstance(error, Mismatch):
-                _offer_bundle(error, spec, arguments)
+                _save_bundle(error, spec, arguments)
             statuses.append(complain(error))
             continue
-        print(*_passed(result, case.is_lowered), sep="\n", flush=True)
+        print(*_passed(result, case.is_lowered, target.session.engine.is_reference), sep="\n", flush=True)
         for warning in caught:
             print(f"warning: {warning.message}", file=sys.stderr)
     return max(statuses)
@@ -76,28 +75,26 @@ def replay(arguments: argparse.Namespace) -> Exit:
 def lower(arguments: argparse.Namespace) -> Exit:
     spec = resolve(arguments.target, _lab(arguments))
 
-    from ..job import prepare
+    from hilt.passes.frontends.inputs import conform_inputs
+    from hilt.passes.frontends.source import GraphSource
+    from hilt.passes.lowering import Lowering
+
     from .stages import write_stages
 
     with naming_target(spec.name):
         case = _open_case(arguments)
-    if not case.is_lowered:
+    if not isinstance(source := case.source, GraphSource):
         raise InputError(
             f"{arguments.model} is deployed as it is, so there is nothing to lower; try `hilt check`"
         )
     print(case.description)
     folder = arguments.output or Path("hilt-out", arguments.model.stem)
     with naming_target(spec.name), write_stages(folder, arguments.model) as stages:
-        job = prepare(
-            case.source,
-            case.inputs,
-            case.calibration,
-            spec.capabilities,
-            stages.add_graph,
-            activations=arguments.activations,
-        )
-        stages.add_program(job.segment)
-    for kind, ports in (("input", job.segment.inputs), ("output", job.segment.outputs)):
+        inputs, options = conform_inputs(source, case.inputs), case.options
+        lowering = Lowering.of(source, inputs, options["calibration"], spec.capabilities, for_passes(options))
+        segment, _ = lowering.run(stages.add_graph)
+        stages.add_program(segment)
+    for kind, ports in (("input", segment.inputs), ("output", segment.outputs)):
         for port in ports:
             scaling = port.quantization
             meaning = f", scale {scaling.scale:.9g}, zero point {scaling.zero_point}" if scaling else ""
@@ -139,17 +136,18 @@ def devices(arguments: argparse.Namespace) -> Exit:
 
 
 def flash(arguments: argparse.Namespace) -> Exit:
-    from hilt.targets.engine_kinds import BOARD
     from hilt.targets.lab.pool.waiting import first_free
+    from hilt.targets.platforms.corstone.board.engine import BoardEngine
+    from hilt.targets.platforms.corstone.keys import BoardEntry
 
     lab = _lab(arguments)
-    boards = [name for name, entry in (lab.devices if lab else {}).items() if entry.engine == "board"]
+    boards = [name for name, entry in (lab.devices if lab else {}).items() if isinstance(entry, BoardEntry)]
     # Only a device's own name will do: a platform could stand for somebody else's board.
     if arguments.device.lower() not in map(str.lower, boards):
         listed = f"{lab.path} has {', '.join(boards) or 'none'}" if lab else "there is no lab file; see --lab"
         raise ConfigError(f"'{arguments.device}' is not a board of the lab: {listed}")
     spec = resolve(arguments.device, lab)
-    board = BOARD.device(spec)
+    board = BoardEngine(spec).device()
     print(f"flashing {spec.description}", flush=True)
     with first_free([(spec.device, spec.entry)], "hilt flash"):
         try:
@@ -169,34 +167,33 @@ def _open_case(arguments: argparse.Namespace) -> CaseData:
         arguments.input,
         arguments.seed,
         arguments.calibration,
-        signature=arguments.signature,
+        options=options_in(arguments),
         input_type=arguments.input_type,
         calibration_type=arguments.calibration_type,
     )
 
 
-def _offer_bundle(error: Mismatch, spec: TargetSpec, arguments: argparse.Namespace) -> None:
-    from ..replay.save import Occasion, offer_bundle
+def _save_bundle(error: Mismatch, spec: TargetSpec, arguments: argparse.Namespace) -> None:
+    from ..replay.save import save_for_replay
 
     flag, suffix = (
         f"{lead}{arguments.signature}" * bool(arguments.signature) for lead in (" --signature ", "-")
     )
-    occasion = Occasion(
-        test=f"hilt check {arguments.model}{flag} --target {spec.given}",
-        name=f"{arguments.model.stem}{suffix}-{spec.given}",
-        spec=spec,
+    save_for_replay(
+        error,
+        arguments.output,
+        test=f"hilt check {arguments.model}{flag} --target {spec.requested}",
+        name=f"{arguments.model.stem}{suffix}-{spec.requested}",
         cwd=Path.cwd(),
-        lab=arguments.lab,
         seeds={} if arguments.input else {"--seed": arguments.seed},
     )
-    offer_bundle(error, arguments.output, occasion)
 
 
-def _passed(result: Result, has_source: bool) -> list[str]:
+def _passed(result: Result, has_source: bool, is_reference: bool) -> list[str]:
     from ..compare.run import EXPECTED, NPU_MODEL
 
     names = [name for name in result.compared_with if name not in (EXPECTED, NPU_MODEL)] or [EXPECTED]
-    truth, has_steps = names[-1], not has_source or result.engine not in ("tosa-int", "tosa-fp")
+    truth, has_steps = names[-1], not (has_source and is_reference)
     lines = [
         f"  passed: compared with {' and '.join(result.compared_with)}",
         f"  SQNR: {result.sqnr_db:.1f} dB against {truth}",

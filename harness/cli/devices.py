@@ -3,15 +3,13 @@
 from dataclasses import replace
 
 from hilt.passes.base.errors import HiltError
-from hilt.targets.engine_kinds import KINDS
-from hilt.targets.lab.entries import BoardEntry, SharedEntry
+from hilt.targets.lab.entries import SharedEntry
 from hilt.targets.lab.file import Lab
 from hilt.targets.lab.pool.health import check_health, prepare_check
 from hilt.targets.lab.pool.lease import Queue
 from hilt.targets.lab.pool.waiting import AllBusy, first_free
+from hilt.targets.platforms.corstone.keys import BoardEntry
 from hilt.targets.registry import TargetSpec, resolve
-
-_REMEDIES = ("mcc", "drive", "flash", "power_cycle")
 
 
 def list_devices(lab: Lab) -> bool:
@@ -25,7 +23,7 @@ def list_devices(lab: Lab) -> bool:
         except AllBusy:
             health = "not checked: it has just been leased"
         except HiltError as error:
-            healthy, health = False, f"FAILED: {_finding(spec, error)}"
+            healthy, health = False, f"FAILED: {_explanation(spec, error)}"
         print(f"  health: {health}", flush=True)
     return healthy
 
@@ -47,11 +45,9 @@ def _show_holder(spec: TargetSpec) -> bool:
 
 def _health(spec: TargetSpec) -> str:
     if isinstance(spec.entry, SharedEntry):
-        # Without its remedies, a board cannot be reset or flashed.
-        remedies = dict.fromkeys(_REMEDIES) if isinstance(spec.entry, BoardEntry) else {}
-        spec = replace(spec, entry=spec.entry.model_copy(update={"lease_timeout": 0, **remedies}))
+        spec = replace(spec, entry=spec.entry.without_remedies().model_copy(update={"lease_timeout": 0}))
     spec.require_tools()
-    engine = KINDS[spec.engine].open(spec, None)
+    engine = spec.create()
     try:
         prepare_check(engine)
         with first_free([(spec.device, spec.entry)], "hilt devices"):
@@ -64,7 +60,7 @@ def _health(spec: TargetSpec) -> str:
     return "ok"
 
 
-def _finding(spec: TargetSpec, error: HiltError) -> str:
+def _explanation(spec: TargetSpec, error: HiltError) -> str:
     lines = str(error).splitlines()
     if isinstance(spec.entry, BoardEntry):  # without the advice to add the remedies that were held back
         lines = [line for line in lines if not line.startswith("With `")]

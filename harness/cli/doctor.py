@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 from hilt.passes.base.cache.settings import OFF_VARIABLE, is_off, turned_off
 from hilt.passes.base.cache.store import open_store
 from hilt.passes.base.errors import ConfigError
-from hilt.targets.engine_kinds import KINDS
-from hilt.targets.platforms import PLATFORMS
+from hilt.targets.platforms import platforms, unusable_platforms
 from hilt.targets.registry import TargetSpec, resolve, resolve_all
 
 if TYPE_CHECKING:
@@ -44,7 +43,7 @@ def examine(specs: Sequence[TargetSpec] | None, lab: "Lab | None") -> bool:
         print(f"  {spec.name} ({spec.description})", flush=True)
         try:
             for member in spec.members:
-                if found := KINDS[member.engine].examine(member):
+                if found := member.create().examine():
                     print(f"    {member.device}: {found}" if spec.members[1:] else f"    {found}", flush=True)
             print(f"    ok: {_try(spec)}")
         except Exception as error:  # a broken install can raise anything
@@ -61,8 +60,10 @@ def examine(specs: Sequence[TargetSpec] | None, lab: "Lab | None") -> bool:
     except ConfigError as error:
         healthy = False
         print(f"  FAILED: {error}")
-    print(f"\nPlatforms: {', '.join(PLATFORMS)}")
-    return healthy
+    print(f"\nPlatforms: {', '.join(platforms())}")
+    for problem in unusable_platforms():
+        print(f"  FAILED: {problem}")
+    return healthy and not unusable_platforms()
 
 
 def _installed_simulators() -> list[TargetSpec]:
@@ -109,6 +110,6 @@ def _try(spec: TargetSpec) -> str:
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
     # A cached result would hide a tool that no longer runs.
-    with turned_off(), Target(spec.open()) as target:
+    with turned_off(), Target(spec) as target:
         result = target.check(model, rng.standard_normal((1, 3, 6, 7), np.float32))
     return f"a convolution agrees with {' and '.join(result.compared_with)} ({result.sqnr_db:.1f} dB)"

@@ -1,14 +1,17 @@
 """The command's arguments and their help."""
 
 import argparse
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Iterable
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from hilt.targets.lab.discovery import DEFAULT_NAME
 from hilt.targets.registry import DEFAULT_TARGET
 
 from ..case_files.raw_types import RAW_TYPES
+from ..options import KEYWORDS, choices_of, takes_list, types_of
 from . import commands
 from .status import EXIT_HELP, Exit
 
@@ -35,16 +38,11 @@ def make_parser() -> argparse.ArgumentParser:
     target_help = f"PLATFORM[:ENGINE], or a device of the lab file (default: {DEFAULT_TARGET})"
     check = add("check", commands.check, "run a model on a target and compare it with its references")
     _add_model_arguments(check)
+    _add_options(check, KEYWORDS)
     _add_data_arguments(
         check, "expected", "an .npy or raw .bin file per output, in order, or one .npz; needs --input"
     )
     check.add_argument("--target", action="append", help=f"{target_help}; repeat or separate by commas")
-    check.add_argument(
-        "--fallback",
-        type=str.lower,
-        choices=("host",),
-        help="run the nodes that the target refuses on the host",
-    )
     check.add_argument("--max-steps", type=int, metavar="N", help="allowed difference from the reference")
     check.add_argument("--min-sqnr-db", type=float, metavar="DB", help="required SQNR against the source")
     check.add_argument("--rtol", type=float, help="allowed relative error of each value")
@@ -66,6 +64,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     lower = add("lower", commands.lower, "write the graph after each pass, and the .tosa")
     _add_model_arguments(lower)
+    _add_options(lower, [name for name, keyword in KEYWORDS.items() if keyword.lowers])
     lower.add_argument("--target", default=DEFAULT_TARGET, help=target_help)
     lower.add_argument(
         "-o", "--output", type=Path, metavar="FOLDER", help="default: hilt-out/ and the model's name"
@@ -101,7 +100,6 @@ def make_parser() -> argparse.ArgumentParser:
 
 def _add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="an .onnx, .pt2, .tflite or .tosa file")
-    parser.add_argument("--signature", metavar="NAME", help="which one, of a .tflite that has several")
     _add_data_arguments(
         parser,
         "input",
@@ -114,13 +112,24 @@ def _add_model_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
     )
     parser.add_argument("--seed", type=_seed, default=0, help="for the random inputs (default: 0)")
-    parser.add_argument(
-        "--activations",
-        type=str.lower,
-        choices=("int8", "int16"),
-        default="int8",
-        help="the type that float activations are quantized to (default: int8)",
-    )
+
+
+def _add_options(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
+    for name in names:
+        keyword, how = KEYWORDS[name], dict[str, Any]()
+        if choices := choices_of(name):
+            how = {"type": str.lower, "choices": choices}
+        elif keyword.holds_flags:  # argparse would take a word that begins with "-" for its own
+            how = {"type": shlex.split, "action": "extend"}
+        elif takes_list(name):
+            how = {"nargs": "+", "action": "extend"}
+        else:
+            how = {"type": types_of(name)[0]}
+        purpose = keyword.purpose + (f" (default: {keyword.default})" if keyword.default else "")
+        flag = f"--{name.replace('_', '-')}"
+        parser.add_argument(
+            flag, metavar=keyword.metavar, default=keyword.default or None, help=purpose, **how
+        )
 
 
 def _add_data_arguments(

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from hilt.passes.base.atomic import write_atomically
 from hilt.passes.base.own_files import is_own, is_regular, json_of_format, require_own
-
-from ..triage.known_failure import PASSES
+from hilt.passes.pipeline import passes
 
 FORMAT = "hilt-lower"
 VERSION = 1
@@ -48,7 +47,7 @@ class StageRecord:
     def _unrecorded(self) -> list[Path]:
         """Without a record: stages that count from 0, each with a pass's name and hilt's marks inside."""
         found: list[Path] = []
-        for name in PASSES:
+        for name in (each.name for each in passes()):
             if is_own(path := self._folder / f"{self._stem}.{len(found):02}-{name}.onnx", _is_lowered_graph):
                 found.append(path)
         programs = {"program.onnx": _is_lowered_graph, "tosa": _is_emitted_tosa} if found else {}

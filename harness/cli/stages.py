@@ -11,6 +11,7 @@ import onnx_ir as ir
 from hilt.passes.base.errors import HiltError, InputError
 from hilt.passes.base.own_files import require_own
 from hilt.passes.base.program import Segment
+from hilt.targets.formats import format_of
 
 from .stage_record import StageRecord, checksum
 
@@ -32,7 +33,7 @@ class Stages:
         self._add(f"{self._stem}.{len(self.files):02}-{name}.onnx", to_proto(graph).SerializeToString())
 
     def add_program(self, segment: Segment) -> None:
-        self._add(f"{self._stem}.{'program.onnx' if segment.format == 'onnx' else 'tosa'}", segment.data)
+        self._add(f"{self._stem}.{format_of(segment).lowered_suffix}", segment.data)
 
     def _add(self, name: str, data: bytes) -> None:
         (self._scratch / name).write_bytes(data)

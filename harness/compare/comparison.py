@@ -1,99 +1,108 @@
-"""A comparison that failed, in the words of the mismatch's message."""
+"""The device's outputs beside one right answer: whether that holds, its figures and its message."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import ClassVar
 
-import numpy as np
+from hilt.passes.base.program import Array
 
-from hilt.passes.base.program import Array, Port
-
-from .differences import Difference
+from ..tolerance import Tolerance
+from ..triage.diagnosis import Stage
+from .differences import Difference, steps_between
 from .patterns import patterns
-from .run import Evidence, Expected, real_values
+from .run import Answer, Run, lowest_sqnr, real_values
 
 _MAX_OUTPUTS_SHOWN = 5
 
 
-Comparison = Literal["written", "device", "silicon", "passes", "emission", "accuracy", "given"]
+class Comparison(ABC):
+    takes_tolerance: ClassVar[bool] = True
+    in_real_values: ClassVar[bool] = False
+    """Whether the answer is in the source's types, and not in the device's."""
 
+    def __init__(self, run: Run, answer: Answer, tolerance: Tolerance) -> None:
+        self.run, self.answer, self.tolerance = run, answer, tolerance
 
-@dataclass(frozen=True)
-class Finding:
-    """The first comparison that failed."""
+    @staticmethod
+    @abstractmethod
+    def answer_in(run: Run) -> Answer | None:
+        """None if this comparison cannot be made for the run."""
 
-    comparison: Comparison
-    outputs: tuple[int, ...]
-    """The indices of those that fail it."""
+    @abstractmethod
+    def _differences(self) -> Sequence[Difference | None]:
+        """One for each output."""
 
-    lines: tuple[str, ...]
-    blame: str
-    """As far as the comparison alone can tell."""
+    @abstractmethod
+    def blame(self) -> tuple[Stage, str]:
+        """Whose fault a failure is, and why, as far as the comparisons alone can tell."""
 
-    advice: tuple[str, ...] = ()
+    @cached_property
+    def differences(self) -> Sequence[Difference | None]:
+        return self._differences()
+
+    @property
+    def holds(self) -> bool:
+        return not any(self.differences)
+
+    @property
+    def failing(self) -> list[int]:
+        """The indices of the outputs that fail it."""
+        return [index for index, each in enumerate(self.differences) if each]
+
+    @property
+    def actual(self) -> Sequence[Array]:
+        return self.run.outputs
+
+    @property
+    def max_steps(self) -> int:
+        pairs = (
+            pair for pair in zip(self.actual, self.answer.outputs, strict=True) if pair[1].dtype.kind in "iu"
+        )
+        return max((int(steps_between(*pair).max(initial=0)) for pair in pairs), default=0)
+
+    @property
+    def sqnr_db(self) -> float:
+        """The worst output's, against whichever right answer it is nearest to."""
+        run = self.run
+        answers = [each.outputs for each in (self.answer, run.in_float64, run.at_near_ties) if each]
+        return min(
+            max(lowest_sqnr([port], [stored], [outputs[index]]) for outputs in answers)
+            for index, (port, stored) in enumerate(zip(run.ports, self.actual, strict=True))
+        )
+
+    def lines(self) -> list[str]:
+        """What differs, without the blame."""
+        failures = [(self.run.ports[index], self.differences[index]) for index in self.failing]
+        lines = []
+        for port, difference in failures[:_MAX_OUTPUTS_SHOWN]:
+            assert difference is not None
+            lines += [
+                f"output '{port.name}' {self._place()} differs from {self.answer.name}",
+                f"  {difference.text}",
+            ]
+            lines += [f"  hint: {difference.hint}"] if difference.hint else []
+        if len(failures) > _MAX_OUTPUTS_SHOWN:
+            lines.append(f"and {len(failures) - _MAX_OUTPUTS_SHOWN} more outputs")
+        return lines + [f"  hint: {hint}" for hint in self._hints() if hint]
 
     def message(self, notes: Sequence[str] = (), blame: str | None = None) -> str:
-        details = (*notes, f"blame: {blame or self.blame}", *self.advice)
-        return "\n".join([*self.lines, *(f"  {line}" for line in details)])
+        details = [*notes, f"blame: {blame or self.blame()[1]}"]
+        if self.takes_tolerance and (precision := self.run.precision) != "fp32":
+            details.append(f"next: if it passes in fp32, it is the rounding or the range of {precision}")
+        if self.takes_tolerance and (passing := _passing_tolerance(list(filter(None, self.differences)))):
+            details.append(f"this comparison would pass with Tolerance({passing})")
+        return "\n".join([*self.lines(), *(f"  {line}" for line in details)])
 
+    def _place(self) -> str:
+        return f"on {self.run.engine}"
 
-def unwritten_outputs(engine: str, ports: Sequence[Port], unwritten: Mapping[int, int]) -> Finding | None:
-    counts = {index: count for index, count in sorted(unwritten.items()) if count}
-    lines = [
-        f"output '{ports[index].name}' not written on {engine}: the device left {count} of "
-        f"{int(np.prod(ports[index].shape))} values untouched"
-        for index, count in counts.items()
-    ]
-    return Finding("written", tuple(counts), tuple(lines), "device or compiler") if lines else None
-
-
-def failed_comparison(
-    comparison: Comparison,
-    evidence: Evidence,
-    expected: Expected,
-    found: Sequence[Difference | None],
-    hints: Sequence[str],
-    blame: str,
-) -> Finding:
-    failures = [(port, each) for port, each in zip(evidence.ports, found, strict=True) if each]
-    where = "after the float passes" if comparison == "passes" else f"on {evidence.engine}"
-    lines = []
-    for port, difference in failures[:_MAX_OUTPUTS_SHOWN]:
-        lines += [f"output '{port.name}' {where} differs from {expected.name}", f"  {difference.text}"]
-        lines += [f"  hint: {difference.hint}"] if difference.hint else []
-    if len(failures) > _MAX_OUTPUTS_SHOWN:
-        lines.append(f"and {len(failures) - _MAX_OUTPUTS_SHOWN} more outputs")
-    lines += [f"  hint: {hint}" for hint in hints]
-    advice = []
-    takes_tolerance = comparison not in ("passes", "emission")
-    if takes_tolerance and evidence.precision != "fp32":
-        advice.append(f"next: if it passes in fp32, it is the rounding or the range of {evidence.precision}")
-    if takes_tolerance and (passing := _passing_tolerance([difference for _, difference in failures])):
-        advice.append(f"this comparison would pass with Tolerance({passing})")
-    failing = tuple(index for index, difference in enumerate(found) if difference)
-    return Finding(comparison, failing, tuple(lines), blame, tuple(advice))
-
-
-def pattern_hints(
-    ports: Sequence[Port],
-    actual: Sequence[Array],
-    expected: Sequence[Array],
-    found: Sequence[Difference | None],
-) -> list[str]:
-    names, failing = [port.name for port in ports], [index for index, each in enumerate(found) if each]
-    best = [
-        next(patterns(index, names, actual[index], expected), None) for index in failing[:_MAX_OUTPUTS_SHOWN]
-    ]
-    return [hint for hint in best if hint]
-
-
-def pattern_hints_in_real_values(
-    evidence: Evidence, truth: Expected, found: Sequence[Difference | None]
-) -> list[str]:
-    actual, expected = (
-        list(map(real_values, evidence.ports, each)) for each in (evidence.device, truth.outputs)
-    )
-    return pattern_hints(evidence.ports, actual, expected, found)
+    def _hints(self) -> list[str | None]:
+        ports, actual, right = self.run.ports, self.actual, self.answer.outputs
+        if self.in_real_values:
+            actual, right = (list(map(real_values, ports, each)) for each in (actual, right))
+        names = [port.name for port in ports]
+        return [next(patterns(i, names, actual[i], right), None) for i in self.failing[:_MAX_OUTPUTS_SHOWN]]
 
 
 def _passing_tolerance(found: Sequence[Difference]) -> str | None:

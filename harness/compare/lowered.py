@@ -1,23 +1,22 @@
-"""What a lowering's graphs add to a check: the outputs' parts, and the evidence on passes and emission."""
+"""What a lowering adds to a run: the source's answer, the outputs' parts, and the answers of its graphs."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
-import onnx_ir as ir
 
 from hilt.passes.base.cache.results import Step, cached
 from hilt.passes.base.errors import LoweringError
 from hilt.passes.base.program import Array
 from hilt.passes.frontends.files import first_line
 from hilt.passes.graph.host import deserialized, open_graph, runner_for
+from hilt.passes.lowering import Lowering
 from hilt.targets.formats.tosa.reference import run_tosa
 
-from ..job import Job
 from ..triage.diagnosis import Layer
-from . import emission_difference
-from .run import Evidence, Expected
+from .passes import emission_difference
+from .run import Answer, Run
 
 FLOAT_GRAPH = "the graph after the float passes"
 
@@ -25,34 +24,28 @@ _TOOLS = ("numpy", "onnx", "onnx-ir", "onnxruntime", "onnxruntime-gpu", "tosa-to
 _RUNNING, _EMISSION = Step("run a graph", _TOOLS), Step("check the emission", _TOOLS)
 
 
-def with_lowering(evidence: Evidence, job: Job) -> Evidence:
-    """`evidence` has the source's outputs."""
-    graphs = job.graphs
-    evidence = with_parts(evidence, graphs.parts, job.inputs)
-    if graphs.in_float:
-        evidence = replace(evidence, float_graph=Expected(FLOAT_GRAPH, _run(graphs.in_float, job)))
-    elif evidence.precision != "fp32" and evidence.reference:  # which is that graph, in fp32
-        evidence = replace(evidence, float_graph=Expected(FLOAT_GRAPH, evidence.reference.outputs))
-    if graphs.quantized and _differ(evidence, _run(graphs.quantized, job)):
-        key = job.segment, graphs.quantized, job.inputs, evidence.deployed
-        if fault := cached(_EMISSION, lambda: key, lambda: _emission_fault(evidence, job)):
-            evidence = replace(evidence, quantized_graph=Expected("its quantized graph", *fault))
-    return evidence
-
-
-def with_canonical_graph(evidence: Evidence, model: ir.Model, inputs: Sequence[Array]) -> Evidence:
-    """For a model that is split: each segment is held to its share of this graph, and this to the source."""
-    with suppress(Exception):  # neither runtime has every op, or a common base for its errors
-        outputs = [np.asarray(output) for output in runner_for(model)(inputs)]
-        return replace(evidence, float_graph=Expected(FLOAT_GRAPH, outputs))
-    return evidence
-
-
-def with_parts(evidence: Evidence, graph: bytes | None, inputs: Sequence[Array]) -> Evidence:
-    """Until a comparison fails, rounding is taken to move nothing, which gives the tightest limits."""
-    still = [np.broadcast_to(np.float32(0), port.shape) for port in evidence.ports]
-    parts = part_numbers(graph, len(still))(inputs)
-    return evidence.with_sizes(parts=parts, rounding=still, device_rounding=still)
+def with_lowering(run: Run) -> Run:
+    lowering = run.lowering
+    assert lowering is not None
+    graphs, source = lowering.graphs, lowering.run_source(run.ports)
+    # Until a comparison fails, rounding is taken to move nothing, which gives the tightest limits.
+    still = [np.broadcast_to(np.float32(0), port.shape) for port in run.ports]
+    parts = part_numbers(graphs.parts, len(still))(lowering.inputs)
+    run = replace(run, source=Answer(lowering.source.framework, source))
+    run = run.with_sizes(parts=parts, rounding=still, device_rounding=still)
+    if graphs.canonical:  # each segment is held to its share of this graph, and this to the source
+        with suppress(Exception):  # neither runtime has every op, or a common base for its errors
+            outputs = runner_for(deserialized(graphs.canonical))(lowering.inputs)
+            run = replace(run, float_graph=Answer(FLOAT_GRAPH, list(map(np.asarray, outputs))))
+    elif graphs.in_float:
+        run = replace(run, float_graph=Answer(FLOAT_GRAPH, _run(graphs.in_float, lowering)))
+    elif run.precision != "fp32" and run.reference:  # which is that graph, in fp32
+        run = replace(run, float_graph=Answer(FLOAT_GRAPH, run.reference.outputs))
+    if (quantized := graphs.quantized) and _differ(run, _run(quantized, lowering)):
+        key = run.segment, quantized, lowering.inputs, run.deployed
+        if fault := cached(_EMISSION, lambda: key, lambda: _emission_fault(run, quantized, lowering)):
+            run = replace(run, quantized_graph=Answer("its quantized graph", *fault))
+    return run
 
 
 def part_numbers(graph: bytes | None, outputs: int) -> Callable[[Sequence[Array]], Sequence[Array | None]]:
@@ -62,34 +55,29 @@ def part_numbers(graph: bytes | None, outputs: int) -> Callable[[Sequence[Array]
     return lambda inputs: [None] * outputs
 
 
-def _run(graph: bytes, job: Job) -> Sequence[Array]:
+def _run(graph: bytes, lowering: Lowering) -> Sequence[Array]:
     try:
-        return cached(_RUNNING, lambda: (graph, job.inputs), lambda: open_graph(graph)(job.inputs))
+        return cached(_RUNNING, lambda: (graph, lowering.inputs), lambda: open_graph(graph)(lowering.inputs))
     except Exception as error:  # ONNX Runtime's errors have no common base
-        assert job.request is not None
-        job.request.require_valid_stages()
+        lowering.require_valid_stages()
         raise LoweringError(f"ONNX Runtime cannot run the lowered graph: {first_line(error)}") from error
 
 
-def _differ(evidence: Evidence, graph: Sequence[Array]) -> bool:
-    return any(map(emission_difference, evidence.ports, evidence.deployed, graph))
+def _differ(run: Run, graph: Sequence[Array]) -> bool:
+    return any(map(emission_difference, run.ports, run.deployed, graph))
 
 
-def _emission_fault(evidence: Evidence, job: Job) -> tuple[Sequence[Array], str] | None:
+def _emission_fault(run: Run, quantized: bytes, lowering: Lowering) -> tuple[Sequence[Array], str] | None:
     """The quantized graph's outputs and what is wrong, unless its layers differ by rounding alone."""
     from hilt.passes.cutting.graph import GraphCutter
 
     from .layers import deployed_values, first_misemitted
 
-    assert job.graphs.quantized is not None
-    assert job.request is not None
-    cutter = GraphCutter(deserialized(job.graphs.quantized), job.inputs, job.request.capabilities)
+    cutter = GraphCutter(deserialized(quantized), lowering.inputs, lowering.capabilities)
     fault, outputs = first_misemitted(cutter, deployed_values(cutter, run_tosa))
     if fault:
         layer = Layer(*cutter.units[fault.layer].sources[0])
-        return _run(job.graphs.quantized, job), f"in {layer}: {fault.how}"
+        return _run(quantized, lowering), f"in {layer}: {fault.how}"
     return (
-        (outputs, "its layers are right, and its outputs are not theirs")
-        if _differ(evidence, outputs)
-        else None
+        (outputs, "its layers are right, and its outputs are not theirs") if _differ(run, outputs) else None
     )

@@ -1,4 +1,4 @@
-"""What a check has run, and how close its outputs are."""
+"""One run of a device, with every right answer that is known for it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -6,8 +6,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from hilt.passes.base.capabilities import Precision
-from hilt.passes.base.program import Array, Port
+from hilt.passes.base.errors import Refusal
+from hilt.passes.base.program import Array, Port, Program, Segment
+from hilt.passes.lowering import Lowering
 from hilt.targets.engine import Execution
+from hilt.targets.formats.tosa.reference import TOOL
 
 from . import differences
 
@@ -15,7 +18,7 @@ EXPECTED, NPU_MODEL = "the expected outputs", "hilt's Ethos-U model"
 
 
 @dataclass(frozen=True)
-class Expected:
+class Answer:
     """One array per output port, and who computed them."""
 
     name: str
@@ -39,22 +42,36 @@ class Sizes:
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """All that a check has run."""
-
+class Run:
     engine: str
     ports: Sequence[Port]
-    device: Sequence[Array]
-    """In the ports' device types, as is the reference."""
+    outputs: Sequence[Array] = ()
+    """In the ports' device types."""
 
-    reference: Expected | None
-    """None where the engine is itself the reference."""
+    reference: Answer | None = None
+    """In the same types. None where the engine is itself the reference, or the format has none."""
 
-    source: Expected | None
+    source: Answer | None = None
     """In the source's types. None for a model that is deployed as it is."""
 
+    expected: Answer | None = None
+    """The user's: real numbers, or integers in the device's types."""
+
+    silicon: Answer | None = None
+    """From hilt's model of the NPU on the same command stream, where the reference is missing or inexact."""
+
+    float_graph: Answer | None = None
+    """From the graph after the float passes, where the device's coarser numbers could hide a wrong pass."""
+
+    quantized_graph: Answer | None = None
+    """From the graph that the program was emitted from, if a layer differs. The caveat says which."""
+
+    in_float64: Answer | None = None
+    at_near_ties: Answer | None = None
+    """Other right answers than the source's: its own in float64, and with the device's side of near ties."""
+
     allowed_steps: int = 0
-    """The default for quantized outputs."""
+    """The default distance of quantized outputs from the reference."""
 
     quantized: bool = False
     """Whether the target's profile is the integer one."""
@@ -67,42 +84,72 @@ class Evidence:
     is_segment: bool = False
     """Whether this is one part of a model that is split between the device and the host."""
 
-    given: Expected | None = None
-    """Outputs that the user expects: real numbers, or integers in the device's types."""
+    is_reference: bool = False
+    """Whether the engine is the reference model."""
 
     unwritten: Mapping[int, int] = field(default_factory=dict)
     """By output index, how many values the device never wrote."""
 
+    unchanged: frozenset[int] = frozenset()
+    """Outputs that hold what lay there before the run. If wrong, they were not written."""
+
     sizes: Mapping[int, Sizes] = field(default_factory=dict)
     """By output index, for all outputs or for none."""
 
-    silicon: Expected | None = None
-    """From hilt's model of the NPU on the same command stream, where the reference is missing or inexact."""
+    segment: Segment | None = None
+    """What ran. None for the whole of a model that is split, which has `program` and `segments`."""
 
-    float_graph: Expected | None = None
-    """From the graph after the float passes, where the device's coarser numbers could hide a wrong pass."""
+    inputs: Sequence[Array] = ()
+    earlier: Sequence[Sequence[Array]] = ()
+    """In the device's types. For a segment with state, also those of the runs before, oldest first."""
 
-    quantized_graph: Expected | None = None
-    """From the graph that the program was emitted from, if a layer differs. The caveat says which."""
+    program: Program | None = None
+    segments: Sequence["Run"] = ()
+    lowering: Lowering | None = None
+    """With this run's inputs. None for a model that is deployed as it is, and in a replay."""
 
-    in_float64: Expected | None = None
-    at_near_ties: Expected | None = None
-    """Other right answers than the source's: its own in float64, and with the device's side of near ties."""
+    device: str = ""
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
+    """Comparisons that could not be made."""
 
     @property
     def compared_with(self) -> tuple[str, ...]:
-        compared = (self.reference, self.silicon, self.in_float64, self.source, self.given)
+        compared = (self.reference, self.silicon, self.in_float64, self.source, self.expected)
         return tuple(each.name for each in compared if each)
 
     @property
     def deployed(self) -> Sequence[Array]:
         """The program's outputs on a sound device."""
-        return self.reference.outputs if self.reference else self.device
+        return self.reference.outputs if self.reference else self.outputs
+
+    @property
+    def never_written(self) -> dict[int, int]:
+        """By output index, the count of such values."""
+        counts = {index: count for index, count in self.unwritten.items() if count}
+        for index in self.unchanged:
+            if self.reference and (self.outputs[index] != self.reference.outputs[index]).any():
+                counts.setdefault(index, self.outputs[index].size)
+        return counts
+
+    @property
+    def host_nodes(self) -> tuple[Refusal, ...]:
+        return self.program.host_nodes if self.program else ()
+
+    @property
+    def calibrated_on_inputs(self) -> bool:
+        is_quantized = any(
+            each.lowering and each.lowering.graphs.quantized for each in self.segments or [self]
+        )
+        return bool(self.lowering and is_quantized and self.lowering.calibrates_on_inputs)
+
+    def in_source_types(self, stored: Sequence[Array]) -> list[Array]:
+        return [port.from_device(array) for port, array in zip(self.ports, stored, strict=True)]
 
     def sizes_of(self, index: int) -> Sizes:
         return self.sizes.get(index, Sizes())
 
-    def with_sizes(self, **arrays: Sequence[Array | None]) -> "Evidence":
+    def with_sizes(self, **arrays: Sequence[Array | None]) -> "Run":
         """Each keyword is a field of `Sizes`, with an array for each output, or None if that cannot fit."""
         sizes = {}
         for index, port in enumerate(self.ports):
@@ -111,38 +158,63 @@ class Evidence:
             sizes[index] = replace(self.sizes_of(index), **fitting)
         return replace(self, sizes=sizes)
 
-    def for_ports(self, ports: Sequence[Port]) -> "Evidence":
-        """The same engine and limits, for the outputs of another program. It expects nothing of them yet."""
-        kept = self.allowed_steps, self.quantized, self.after_quantization, self.precision, self.is_segment
-        return Evidence(self.engine, ports, (), None, None, *kept)
+    def with_execution(self, new: "Execution | Run") -> "Run":
+        """The same answers, for other outputs."""
+        written = replace(self, outputs=new.outputs, unwritten=new.unwritten, unchanged=new.unchanged)
+        return replace(written, device=new.device, metrics=new.metrics)
 
-    def with_execution(self, execution: Execution) -> "Evidence":
-        """The same expectations, for another run of the device."""
-        unwritten = dict(execution.unwritten)
-        for index in execution.unchanged:
-            if self.reference and (execution.outputs[index] != self.reference.outputs[index]).any():
-                unwritten.setdefault(index, execution.outputs[index].size)
-        return replace(self, device=execution.outputs, unwritten=unwritten)
-
-
-@dataclass(frozen=True)
-class Agreement:
-    max_steps: int
-    sqnr_db: float
+    def repeated_by(self, new: "Run") -> "Run":
+        """The same, for a run that may be another engine's."""
+        run = replace(self.with_execution(new), engine=new.engine, precision=new.precision)
+        if new.precision != self.precision:  # which its rounding was measured for
+            run = run.with_sizes(device_rounding=[None] * len(run.ports))
+        if self.is_reference and not new.is_reference:
+            run = replace(run, reference=Answer(TOOL, self.outputs), is_reference=False)
+        return run
 
 
-def measure(evidence: Evidence) -> Agreement:
-    exact = evidence.reference or evidence.given
-    truth = evidence.source or exact
-    assert truth is not None, "a check needs something to compare with"
-    pairs = zip(evidence.device, exact.outputs if exact else (), strict=False)
-    steps = [differences.steps_between(a, b).max(initial=0) for a, b in pairs if b.dtype.kind in "iu"]
-    answers = [each.outputs for each in (truth, evidence.in_float64, evidence.at_near_ties) if each]
-    ratios = (
-        max(lowest_sqnr([port], [stored], [outputs[index]]) for outputs in answers)
-        for index, (port, stored) in enumerate(zip(evidence.ports, evidence.device, strict=True))
+def joined(program: Program, segments: Sequence[Run], tensors: Mapping[int, Array]) -> Run:
+    """The run of a split model. The host's outputs get ports without quantization."""
+    from_device = {
+        run.segment.writes[port.position]: (port, stored, deployed)
+        for run in segments
+        if run.segment
+        for port, stored, deployed in zip(run.ports, run.outputs, run.deployed, strict=True)
+    }
+    columns = []
+    for position, (name, number) in enumerate(zip(program.output_names, program.output_tensors, strict=True)):
+        array = tensors[number]
+        of_host = Port(name, position, array.shape, array.dtype, array.dtype), array, array
+        port, stored, deployed = from_device.get(number, of_host)
+        columns.append((replace(port, name=name, position=position), stored, deployed))
+    (ports, outputs, reference), last = zip(*columns, strict=True), segments[-1]
+    return Run(
+        last.engine,
+        ports,
+        outputs,
+        last.reference and replace(last.reference, outputs=reference),
+        allowed_steps=last.allowed_steps,
+        quantized=last.quantized,
+        after_quantization=program.after_quantization,
+        precision=last.precision,
+        is_reference=last.is_reference,
+        program=program,
+        segments=segments,
+        device=last.device,
+        metrics=combined_metrics([run.metrics for run in segments]),
     )
-    return Agreement(int(max(steps, default=0)), min(ratios))
+
+
+def combined_metrics(metrics: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """Segments run one after another, so they share their SRAM and all else adds up.
+
+    A figure that one of them lacks, such as a count that overflowed, is left out.
+    """
+    return {
+        name: (max if name == "sram_bytes" else sum)(each[name] for each in metrics)
+        for name in dict.fromkeys(name for each in metrics for name in each)
+        if all(name in each for each in metrics)
+    }
 
 
 def lowest_sqnr(ports: Sequence[Port], stored: Sequence[Array], truth: Sequence[Array]) -> float:

@@ -1,12 +1,12 @@
 """What is asked only once a comparison has failed, so that nobody is blamed for what is no fault.
 
-Each question adds to the evidence, and the verdict is then made again.
+Each question adds to the run, and the verdict is then made again.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import onnx_ir as ir
@@ -20,178 +20,167 @@ from hilt.passes.graph.host import deserialized
 from hilt.passes.quantization.predicates import is_enormous
 from hilt.passes.transforms.canonicalise import canonicalise
 from hilt.passes.transforms.expand_qlinear import expand_qlinear
+from hilt.targets.formats import format_of
 from hilt.targets.formats.tosa.reference import run_tosa
 
-from ..fallback import Compute
-from ..job import Job, Request
 from ..text import counted
-from ..tolerance import Tolerance
-from . import Verdict
-from .comparison import Finding
+from .accuracy import Accuracy
+from .comparison import Comparison
+from .device import Device, Written
 from .differences import closeness_db, magnitudes
+from .expected import Expectation
 from .float64 import run_in_float64
 from .layers import deployed_values
 from .lowered import part_numbers
 from .parts import part_keys, peaks
-from .run import Evidence, Expected, real_values
+from .passes import Passes
+from .run import Answer, Run, real_values
 from .ties import NearTies, is_decision
-
-AtNearTies = Callable[[], tuple[Sequence[Array], int]]
-"""Gives the model's outputs with the device's side of each near tie, and the number of those ties."""
+from .verdict import Verdict
 
 _STEADY_SOURCE_DB = 40.0
 
 
-def second_look(
-    evidence: Evidence,
-    request: Request,
-    parts: bytes | None,
-    at_near_ties: AtNearTies,
-    tolerance: Tolerance,
-    verdict: Verdict,
-) -> tuple[Evidence, Finding | None]:
-    look = _SecondLook(request, parts, at_near_ties, lambda each: verdict(each, tolerance))
-    questions = [look.rounding, look.ranges, look.near_ties, look.float64]
-    while finding := verdict(evidence, tolerance):
+def with_second_opinions(verdict: Verdict) -> Verdict:
+    ask = _Questions(verdict)
+    questions = [ask.rounding, ask.ranges, ask.near_ties, ask.float64]
+    while failed := verdict.failed:
         for question in questions:
             try:
-                answer = question(evidence, finding)
+                run = question(verdict.run, failed)
             except Exception:  # whatever broke, the mismatch stands and matters more
-                answer = evidence
-            if answer:
+                run = verdict.run
+            if run:
                 questions.remove(question)
-                evidence = answer
+                verdict = replace(verdict, run=run)
                 break
         else:
             break
-    return evidence, finding
+    return verdict
 
 
-def near_ties_of(job: Job) -> Callable[[Sequence[Array]], tuple[Sequence[Array], int]]:
-    """A function from inputs to the job's float outputs, with its program's side of each near tie."""
-    request, graphs = job.request, job.graphs
-    assert request is not None
-    if graphs.in_float and graphs.quantized:
-        in_float = deserialized(graphs.in_float)
-        if any(map(is_decision, in_float.graph)):
-            cutter = GraphCutter(deserialized(graphs.quantized), job.inputs, request.capabilities)
-            return NearTies(in_float, cutter, deployed_values(cutter, run_tosa), request.samples).outputs
-    return lambda inputs: (request.source.run(inputs), 0)
+def _at_near_ties(run: Run, inputs: Sequence[Array]) -> tuple[Sequence[Array], int]:
+    """The model's float outputs with the run's side of each near tie, and the number of those ties."""
+    if run.program:
+        tensors, ties, on_device = dict(enumerate(inputs)), 0, iter(run.segments)
+        for segment in run.program.segments:
+            arrays = [tensors[number] for number in segment.reads]
+            outputs, count = (
+                _at_near_ties(next(on_device), arrays)
+                if segment.on_device
+                else (format_of(segment).run_on_host(segment, arrays), 0)
+            )
+            tensors.update(zip(segment.writes, outputs, strict=True))
+            ties += count
+        return [tensors[number] for number in run.program.output_tensors], ties
+    lowering = run.lowering
+    assert lowering is not None
+    graphs = lowering.graphs
+    if (
+        graphs.in_float
+        and graphs.quantized
+        and any(map(is_decision, (in_float := deserialized(graphs.in_float)).graph))
+    ):
+        cutter = GraphCutter(deserialized(graphs.quantized), lowering.inputs, lowering.capabilities)
+        return NearTies(in_float, cutter, deployed_values(cutter, run_tosa), lowering.samples).outputs(inputs)
+    return lowering.source.run(inputs), 0
 
 
-def near_ties_of_segments(
-    jobs: Sequence[Job], rerun: Callable[[Sequence[Compute]], list[Array]]
-) -> tuple[Sequence[Array], int]:
-    counts = []
+class _Questions:
+    """Each gives None if it has no bearing on the comparison that failed."""
 
-    def compute(job: Job, inputs: Sequence[Array]) -> Sequence[Array]:
-        outputs, count = near_ties_of(job)(inputs)
-        counts.append(count)
-        return outputs
+    def __init__(self, verdict: Verdict) -> None:
+        assert verdict.run.lowering is not None
+        self._verdict, self._lowering = verdict, verdict.run.lowering
 
-    return rerun([partial(compute, job) for job in jobs]), sum(counts)
-
-
-class _SecondLook:
-    """Each question gives None if it has no bearing on the finding."""
-
-    def __init__(
-        self,
-        request: Request,
-        parts: bytes | None,
-        at_near_ties: AtNearTies,
-        verdict: Callable[[Evidence], Finding | None],
-    ) -> None:
-        self._request, self._parts, self._at_near_ties, self._verdict = request, parts, at_near_ties, verdict
-
-    def rounding(self, evidence: Evidence, finding: Finding) -> Evidence | None:
-        if not _is_in_float(evidence, finding):
+    def rounding(self, run: Run, failed: Comparison) -> Run | None:
+        if not _is_in_float(run, failed):
             return None
-        own = self._spread(evidence, "fp32")
-        on_device = own if evidence.precision == "fp32" else self._spread(evidence, evidence.precision)
+        own = self._spread(run, "fp32")
+        on_device = own if run.precision == "fp32" else self._spread(run, run.precision)
         own = [
             a if a is None else np.maximum(a, 0.75 * step)
-            for a, step in zip(own, self._own_steps(evidence), strict=True)
+            for a, step in zip(own, self._own_steps(run), strict=True)
         ]
-        return evidence.with_sizes(rounding=own, device_rounding=on_device)
+        return run.with_sizes(rounding=own, device_rounding=on_device)
 
-    def ranges(self, evidence: Evidence, finding: Finding) -> Evidence | None:
+    def ranges(self, run: Run, failed: Comparison) -> Run | None:
         """From the source itself, since a scale that the output shares says nothing of a part."""
-        if not (evidence.quantized and finding.comparison in ("accuracy", "given")):
+        if not (run.quantized and isinstance(failed, Accuracy | Expectation)):
             return None
-        assert evidence.source is not None
-        numbering, ports = part_numbers(self._parts, len(evidence.ports)), evidence.ports
+        assert run.source is not None
+        numbering, ports = part_numbers(self._lowering.graphs.parts, len(run.ports)), run.ports
         ranges = [
-            _Range(evidence.sizes_of(i).parts, real_values(port, evidence.source.outputs[i]))
+            _Range(run.sizes_of(i).parts, real_values(port, run.source.outputs[i]))
             for i, port in enumerate(ports)
         ]
-        for sample in self._request.samples:
+        for sample in self._lowering.samples:
             with suppress(HiltError):  # after a shape that depends on the data, it may fit no longer
-                outputs, numbers = self._request.source.run(sample), numbering(sample)
+                outputs, numbers = self._lowering.source.run(sample), numbering(sample)
                 for each, port in zip(ranges, ports, strict=True):
                     each.add(numbers[port.position], real_values(port, outputs[port.position]))
-        steps = self._own_steps(evidence)
-        return evidence.with_sizes(
+        steps = self._own_steps(run)
+        return run.with_sizes(
             calibrated_range=[np.maximum(a.width, 192 * b) for a, b in zip(ranges, steps, strict=True)]
         )
 
-    def near_ties(self, evidence: Evidence, finding: Finding) -> Evidence | None:
-        if not (evidence.quantized and finding.comparison == "accuracy" and evidence.source):
+    def near_ties(self, run: Run, failed: Comparison) -> Run | None:
+        if not (run.quantized and isinstance(failed, Accuracy) and run.source):
             return None
-        outputs, count = self._at_near_ties()
+        outputs, count = _at_near_ties(run, self._lowering.inputs)
         if not count:
-            return evidence
-        pairs = zip(evidence.ports, evidence.source.outputs, strict=True)
+            return run
+        pairs = zip(run.ports, run.source.outputs, strict=True)
         tipped = [outputs[port.position].astype(own.dtype) for port, own in pairs]
         note = f"not counted: {counted(count, 'decision')} that rounding has tipped at a near tie"
-        return replace(evidence, at_near_ties=Expected(evidence.source.name, tipped, note))
+        return replace(run, at_near_ties=Answer(run.source.name, tipped, note))
 
-    def float64(self, evidence: Evidence, finding: Finding) -> Evidence | None:
-        """Kept only if it changes the finding."""
-        source, graph, ports = evidence.source, evidence.float_graph, evidence.ports
-        if not source or finding.comparison not in ("device", "passes", "accuracy"):
+    def float64(self, run: Run, failed: Comparison) -> Run | None:
+        """Kept only if it changes what fails."""
+        source, graph, ports = run.source, run.float_graph, run.ports
+        if not source or not isinstance(failed, Device | Passes | Accuracy):
             return None
-        if not _is_in_float(evidence, finding):  # then it can matter only if the source is mostly noise
+        if not _is_in_float(run, failed):  # then it can matter only if the source is mostly noise
             pairs = (
                 (real_values(ports[i], graph.outputs[i]), real_values(ports[i], source.outputs[i]))
-                for i in finding.outputs
-                if graph and finding.comparison == "accuracy"
+                for i in failed.failing
+                if graph and isinstance(failed, Accuracy)
             )
             if all(closeness_db(*pair) >= _STEADY_SOURCE_DB for pair in pairs):
                 return None
-        if not (answer := run_in_float64(self._request.source, self._request.inputs)):
-            return evidence
+        if not (answer := run_in_float64(self._lowering.source, self._lowering.inputs)):
+            return run
         outputs = [answer[1][port.position] for port in ports] if len(answer[1]) == len(ports) else []
         if [each.shape for each in outputs] != [each.shape for each in source.outputs]:
-            return evidence
+            return run
         with np.errstate(over="ignore"):
             outputs = [new.astype(old.dtype) for new, old in zip(outputs, source.outputs, strict=True)]
-        asked = replace(evidence, in_float64=Expected(answer[0], outputs))
-        after = self._verdict(asked)
-        is_same = after and (after.comparison, after.outputs) == (finding.comparison, finding.outputs)
-        return evidence if is_same else asked
+        asked = replace(run, in_float64=Answer(answer[0], outputs))
+        after = replace(self._verdict, run=asked).failed
+        is_same = after and (type(after), after.failing) == (type(failed), failed.failing)
+        return run if is_same else asked
 
     @cached_property
     def _canonical(self) -> ir.Model | None:
         """The model before any pass that could make it less steady than it is."""
         with suppress(Exception):  # which triage then finds and blames
-            canonicalise(model := self._request.import_graph(), self._request.inputs)
+            canonicalise(model := self._lowering.import_graph(), self._lowering.inputs)
             expand_qlinear(model)
             return model
         return None
 
-    def _spread(self, evidence: Evidence, precision: Precision) -> Sequence[Array | None]:
+    def _spread(self, run: Run, precision: Precision) -> Sequence[Array | None]:
         with suppress(Exception):  # ONNX Runtime lacks some kernels
             assert self._canonical is not None
-            spread = rounding_spread(self._canonical.clone(), self._request.inputs, precision)
-            return [spread[port.position] * _unit(port) for port in evidence.ports]
-        return [None] * len(evidence.ports)
+            spread = rounding_spread(self._canonical.clone(), self._lowering.inputs, precision)
+            return [spread[port.position] * _unit(port) for port in run.ports]
+        return [None] * len(run.ports)
 
-    def _own_steps(self, evidence: Evidence) -> list[float]:
+    def _own_steps(self, run: Run) -> list[float]:
         """For each output, its step if the source itself rounds to just those steps, and otherwise 0."""
-        steps = [0.0] * len(evidence.ports)
-        if evidence.source and self._canonical and has_quantizers(self._canonical.graph):
-            for index, (port, output) in enumerate(zip(evidence.ports, evidence.source.outputs, strict=True)):
+        steps = [0.0] * len(run.ports)
+        if run.source and self._canonical and has_quantizers(self._canonical.graph):
+            for index, (port, output) in enumerate(zip(run.ports, run.source.outputs, strict=True)):
                 if scaling := port.quantization:
                     counts = magnitudes(real_values(port, output)) / scaling.scale
                     steps[index] = scaling.scale * np.allclose(counts, np.rint(counts), rtol=1e-6, atol=0)
@@ -203,8 +192,8 @@ def _unit(port: Port) -> float:
     return port.quantization.scale if port.quantization and port.dtype.kind != "f" else 1.0
 
 
-def _is_in_float(evidence: Evidence, finding: Finding) -> bool:
-    return finding.comparison == "passes" or (not evidence.quantized and finding.comparison != "written")
+def _is_in_float(run: Run, failed: Comparison) -> bool:
+    return isinstance(failed, Passes) or not (run.quantized or isinstance(failed, Written))
 
 
 class _Range:

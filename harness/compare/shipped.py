@@ -2,62 +2,56 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib.util import find_spec
 
 import numpy as np
 
 from hilt.passes.base.errors import ToolError
-from hilt.passes.base.program import Array, Segment
-from hilt.targets.formats.state import History
-from hilt.targets.formats.tflite.reference import LITERT, TFLITE_MICRO, Reference
+from hilt.passes.base.program import Array
+from hilt.targets.formats import format_of
+from hilt.targets.formats.reference import Reference
+from hilt.targets.formats.state import StateTracker
 
 from ..text import counted
 from ..tolerance import Tolerance
-from . import judge_device
+from .device import Device
 from .differences import steps_between
-from .run import Evidence, Expected
+from .run import Answer, Run
+from .verdict import OF_DEVICE, Verdict
 
 _NEARER = 3
 """The device must be this many times as near to the second reference as the first is."""
 
 
-def with_output_sizes(evidence: Evidence, segment: Segment) -> Evidence:
+def with_output_sizes(run: Run) -> Run:
     """For expected outputs in real numbers. Only a whole output has a calibrated range: its scale's."""
-    if segment.format not in ("tflite", "vela") or not evidence.given:
-        return evidence
-    from hilt.passes.frontends.tflite.output_parts import part_numbers
-
-    parts = part_numbers(segment.data)
+    if not (run.expected and run.segment and (parts := format_of(run.segment).part_numbers(run.segment))):
+        return run
     ranges = [
         np.full(port.shape, port.quantization.scale * (256**port.device_dtype.itemsize - 1))
         if port.quantization and (numbers is None or numbers.min() == numbers.max())
         else None
-        for port, numbers in zip(evidence.ports, parts, strict=True)
+        for port, numbers in zip(run.ports, parts, strict=True)
     ]
-    return evidence.with_sizes(parts=parts, calibrated_range=ranges)
+    return run.with_sizes(parts=parts, calibrated_range=ranges)
 
 
-def ask_litert(
-    evidence: Evidence, history: History, segment: Segment, inputs: Sequence[Array], tolerance: Tolerance
-) -> tuple[Evidence, Reference]:
-    """If the device differs from TFLite Micro: the evidence with the reference that is to be believed."""
-    first, finding = evidence.reference, judge_device(evidence, tolerance)
-    if not (first and finding and finding.comparison == "device" and find_spec("ai_edge_litert")):
-        return evidence, TFLITE_MICRO
+def with_second_reference(run: Run, second: Reference, states: StateTracker, tolerance: Tolerance) -> Run:
+    """If the device differs from its reference: the run with the reference that is to be believed."""
+    first = run.reference
+    if not (first and run.segment and isinstance(Verdict(run, tolerance, OF_DEVICE).failed, Device)):
+        return run
     try:
-        outputs = history.expected(LITERT, segment, inputs)
+        outputs = states.expected(second, run.segment, run.inputs)
     except ToolError:
-        return evidence, TFLITE_MICRO
-    apart, near = _steps(first.outputs, outputs), _steps(evidence.device, outputs)
-    if apart <= TFLITE_MICRO.allowed_steps:
-        return evidence, TFLITE_MICRO
-    if near <= (allowed := min(LITERT.allowed_steps, apart // _NEARER)):
+        return run
+    apart, near = _steps(first.outputs, outputs), _steps(run.outputs, outputs)
+    if apart <= run.allowed_steps:
+        return run
+    if near <= (allowed := min(second.allowed_steps, apart // _NEARER)):
         caveat = f"{first.name} is {apart} steps from it, so there is no exact reference for this model"
-        return replace(
-            evidence, reference=Expected(LITERT.name, outputs, caveat), allowed_steps=allowed
-        ), LITERT
-    caveat = f"{LITERT.name} are {apart} steps from {first.name}, and {counted(near, 'step')} from the device"
-    return replace(evidence, reference=replace(first, caveat=caveat)), TFLITE_MICRO
+        return replace(run, reference=Answer(second.name, outputs, caveat), allowed_steps=allowed)
+    caveat = f"{second.name} are {apart} steps from {first.name}, and {counted(near, 'step')} from the device"
+    return replace(run, reference=replace(first, caveat=caveat))
 
 
 def _steps(first: Sequence[Array], second: Sequence[Array]) -> int:

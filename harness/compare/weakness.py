@@ -7,10 +7,11 @@ import numpy as np
 from hilt.passes.base.program import Array, Port
 
 from ..tolerance import Tolerance
-from . import DEFAULT_MIN_SQNR_DB
+from .accuracy import DEFAULT_MIN_SQNR_DB
 from .differences import errors, magnitudes, sqnr_db
 from .parts import slice_of
-from .run import Agreement, Evidence, real_values
+from .run import Run, real_values
+from .verdict import Verdict
 
 _CURE = "use more varied inputs, and calibration data that covers them"
 _VARIATION, _NOISE_NEAR_ONE = 1e-4, 1e-6
@@ -20,17 +21,21 @@ _FEWEST, _NO_CHANCE = 4, 8
 """Values in a flat slice. Fewer than the second may fall on one step by chance."""
 
 
-def doubts(evidence: Evidence, agreement: Agreement, tolerance: Tolerance) -> Iterator[str]:
-    for index, (port, stored) in enumerate(zip(evidence.ports, evidence.device, strict=True)):
-        output = f"output '{port.name}' on {evidence.engine}"
+def weaknesses(verdict: Verdict) -> Iterator[str]:
+    run, tolerance = verdict.run, verdict.tolerance
+    for index, (port, stored) in enumerate(zip(run.ports, run.outputs, strict=True)):
+        output = f"output '{port.name}' on {run.engine}"
         if reason := weakness(port, stored):
             yield f"{output} {reason}, so this check shows little; {_CURE}"
-        elif lost := _lost_detail(evidence, index, tolerance):
+        elif lost := _lost_detail(run, index, tolerance):
             yield f"{output} {lost}"
-    reference = evidence.reference
-    if reference and reference.caveat and tolerance.max_steps is None and agreement.max_steps > 1:
-        distance = f"{agreement.max_steps} steps from {reference.name}"
-        yield f"{evidence.engine} passed {distance}: {reference.caveat}"
+    reference = run.reference
+    if reference and reference.caveat and tolerance.max_steps is None and verdict.max_steps > 1:
+        distance = f"{verdict.max_steps} steps from {reference.name}"
+        yield f"{run.engine} passed {distance}: {reference.caveat}"
+    if run.segments and all(all(map(weakness, each.ports, each.outputs)) for each in run.segments):
+        yield f"all that {run.engine} computed is constant or saturated, so this check shows little"
+    yield from run.warnings
 
 
 def weakness(port: Port, stored: Array) -> str | None:
@@ -50,12 +55,12 @@ def weakness(port: Port, stored: Array) -> str | None:
     return None
 
 
-def _lost_detail(evidence: Evidence, index: int, tolerance: Tolerance) -> str | None:
-    truth = evidence.at_near_ties or evidence.in_float64 or evidence.source or evidence.given
-    port, parts = evidence.ports[index], evidence.sizes_of(index).parts
-    if not truth or (truth is evidence.given and truth.outputs[index].dtype.kind != "f"):
+def _lost_detail(run: Run, index: int, tolerance: Tolerance) -> str | None:
+    truth = run.at_near_ties or run.in_float64 or run.source or run.expected
+    port, parts = run.ports[index], run.sizes_of(index).parts
+    if not truth or (truth is run.expected and truth.outputs[index].dtype.kind != "f"):
         return None
-    actual, expected = real_values(port, evidence.device[index]), real_values(port, truth.outputs[index])
+    actual, expected = real_values(port, run.outputs[index]), real_values(port, truth.outputs[index])
     if actual.dtype.kind != "f" or actual.shape != expected.shape or actual.size == 1:
         return None
     is_softmax = np.zeros(actual.shape, bool) if parts is None else parts < 0
@@ -65,7 +70,7 @@ def _lost_detail(evidence: Evidence, index: int, tolerance: Tolerance) -> str | 
             f"is flat in {slice_of(where)}, where {truth.name} gives {seen.min():.3g} to {seen.max():.3g}, "
             "so this check shows nothing of that slice; if it matters, make it an output of its own"
         )
-    is_excused = tolerance.min_sqnr_db is None and evidence.sizes_of(index).calibrated_range is not None
+    is_excused = tolerance.min_sqnr_db is None and run.sizes_of(index).calibrated_range is not None
     if is_excused and not is_softmax.all() and (ratio := sqnr_db(actual, expected)) < DEFAULT_MIN_SQNR_DB:
         return (
             f"is right to within two steps, but so small beside its calibrated range that its SQNR is "

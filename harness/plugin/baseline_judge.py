@@ -6,15 +6,16 @@ from typing import Any
 
 import pytest
 
+from hilt.targets.engine import DeviceSpec
+
 from ..baseline.figures import Thresholds, figures_of, regressions
 from ..baseline.file import Baseline
 from ..baseline.keys import engine_key, name_key
 from ..baseline.tally import Reading
 from ..errors import Regression
-from ..records import Activity
+from ..records import CheckRecord
 from ..text import counted, encodable
-from .fixture import TARGET
-from .records import activities_of, devices_behind, has_returned, planned_target
+from .records import TARGET, calls_of, has_returned, planned_target
 from .targets import targets_of
 
 
@@ -37,19 +38,19 @@ _ATTEMPT = pytest.StashKey[_Attempt]()
 
 def _test_key(item: pytest.Item) -> str:
     target = planned_target(item)
-    name = name_key(item.name, target.given) if target else item.name
+    name = name_key(item.name, target.requested) if target else item.name
     return encodable(f"{item.parent.nodeid}::{name}" if item.parent else name)
 
 
-def _checks_of(item: pytest.Item) -> list[Activity]:
-    return [each for each in activities_of(item) if each.outcome == "passed"]
+def _checks_of(item: pytest.Item) -> list[tuple[CheckRecord, DeviceSpec]]:
+    return [(record, devices[0]) for record, devices in calls_of(item) if record.outcome == "passed"]
 
 
 def _readings_of(item: pytest.Item) -> list[Reading]:
     test = _test_key(item)
     return [
-        Reading(engine_key(devices_behind(check, item.stash[TARGET])[0]), test, index, figures_of(check))
-        for index, check in enumerate(_checks_of(item))
+        Reading(engine_key(device), test, index, figures_of(check))
+        for index, (check, device) in enumerate(_checks_of(item))
     ]
 
 

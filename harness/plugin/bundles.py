@@ -7,13 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from hilt.passes.base.errors import ConfigError
-
 from ..errors import failure_of
 from ..text import counted, file_stem, printable
-from .fixture import TARGET
 from .settings import add_setting, add_switch, path_setting, switch_setting
-from .targets import lab_of
 
 SEEDS = pytest.StashKey[dict[str, int]]()
 """On a test: the seeds that its data came from, by name, for its bundle.
@@ -75,7 +71,7 @@ def pytest_runtest_makereport(
     if not (report.failed and call.excinfo and failure_of(error := call.excinfo.value)):
         return report
     message = str(error)
-    if path := _offer(item, error):
+    if path := _save(item, error):
         report.__dict__["hilt_bundle"] = str(path)
     if isinstance(report.longrepr, str):
         report.longrepr += str(error).removeprefix(message)
@@ -87,8 +83,8 @@ def pytest_runtest_makereport(
     return report
 
 
-def _offer(item: pytest.Item, error: BaseException) -> Path | None:
-    from ..replay.save import Occasion, add_replay_line, offer_bundle
+def _save(item: pytest.Item, error: BaseException) -> Path | None:
+    from ..replay.save import add_replay_line, save_for_replay
 
     config = item.config
     if (folder := config.stash[_FOLDER]) is None:
@@ -99,16 +95,15 @@ def _offer(item: pytest.Item, error: BaseException) -> Path | None:
     seeds = dict(item.stash.get(SEEDS, {}))
     if isinstance(seed := config.getoption("randomly_seed", None), int):
         seeds["pytest-randomly"] = seed
-    occasion = Occasion(
+    return save_for_replay(
+        error,
+        folder,
         test=item.nodeid if count == 1 else f"{item.nodeid} (failure {count})",
         name=item.name,
-        spec=item.stash.get(TARGET, None),
         cwd=config.invocation_params.dir,
-        lab=_lab_path(config),
         seeds=seeds,
         has_namesake=count > 1 or _has_namesake(item),
     )
-    return offer_bundle(error, folder, occasion)
 
 
 def _folder(config: pytest.Config) -> Path | None:
@@ -122,13 +117,6 @@ def _folder(config: pytest.Config) -> Path | None:
 
 def _is_within(folder: Path, other: Path) -> bool:
     return folder.resolve().is_relative_to(other.resolve())
-
-
-def _lab_path(config: pytest.Config) -> Path | None:
-    try:
-        return lab.path if (lab := lab_of(config)) else None
-    except ConfigError:  # a test that calls `connect` itself may not need it
-        return None
 
 
 def _has_namesake(item: pytest.Item) -> bool:

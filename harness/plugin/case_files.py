@@ -11,6 +11,7 @@ import pytest
 
 from hilt.passes.base.errors import ConfigError, HiltError
 
+from ..options import options_in
 from ..tolerance import Tolerance
 from .bundles import SEEDS
 from .targets import lab_of
@@ -91,7 +92,7 @@ def _test_function(case: Case) -> Callable[..., None]:
             case.inputs,
             case.seed,
             case.calibration,
-            signature=case.signature,
+            options=options_in(case),
             input_type=case.input_type,
             calibration_type=case.calibration_type,
         )
@@ -99,11 +100,9 @@ def _test_function(case: Case) -> Callable[..., None]:
         hilt.check(
             data.source,
             *data.inputs,
-            calibration=data.calibration,
             tolerance=Tolerance(**case.tolerance.model_dump()),
-            activations=case.activations,
-            fallback=case.fallback,
             expected=expected_outputs(case.expected, case.expected_type) if case.expected else None,
+            **data.options,
         )
 
     test_case.__dict__["__test__"] = True  # whatever `python_functions` is set to

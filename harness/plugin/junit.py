@@ -7,10 +7,9 @@ from typing import Any
 import pytest
 
 from ..errors import failure_of
-from ..records import Activity
+from ..records import CheckRecord
 from ..report.results import is_rerun
-from .fixture import TARGET
-from .records import activities_of
+from .records import TARGET, calls_of
 
 _MAX_CHECKS_LISTED = 20
 _SUMMED = ("cycles", "estimated_cycles")
@@ -63,23 +62,25 @@ def pytest_runtest_makereport(
         layer = str(found.layer) if found.layer else ""
         item.stash[_BLAME] = {"stage": found.stage, "pass": found.pass_name or "", "layer": layer}
     # pytest reads them from the teardown's report, and from the call's too if both fail.
-    properties = dict(_properties(item.stash[TARGET].name, activities_of(item))) | item.stash.get(_BLAME, {})
+    properties = dict(
+        _properties(item.stash[TARGET].name, [record for record, _ in calls_of(item)])
+    ) | item.stash.get(_BLAME, {})
     report.user_properties += [(f"hilt_{name}", value) for name, value in properties.items() if value]
     return report
 
 
-def _properties(target: str, activities: Sequence[Activity]) -> Iterator[tuple[str, str]]:
+def _properties(target: str, records: Sequence[CheckRecord]) -> Iterator[tuple[str, str]]:
     """No name comes twice, since most readers of JUnit XML keep one value for each."""
-    yield "engine", ", ".join(dict.fromkeys(each.engine for each in activities)) or target
-    yield "device", ", ".join(dict.fromkeys(each.device for each in activities if each.device))
-    checks = [each for each in activities if each.outcome in ("passed", "mismatched")]
+    yield "engine", ", ".join(dict.fromkeys(each.engine for each in records)) or target
+    yield "device", ", ".join(dict.fromkeys(each.device for each in records if each.device))
+    checks = [each for each in records if each.outcome in ("passed", "mismatched")]
     yield "checks", str(len(checks))
     yield from _figures(checks)
     for number, check in enumerate(checks[:_MAX_CHECKS_LISTED] if len(checks) > 1 else (), 1):
         yield from ((f"check{number}_{name}", value) for name, value in _figures([check]))
 
 
-def _figures(checks: Sequence[Activity]) -> Iterator[tuple[str, str]]:
+def _figures(checks: Sequence[CheckRecord]) -> Iterator[tuple[str, str]]:
     if steps := [each.max_steps for each in checks if each.max_steps is not None]:
         yield "max_steps", str(max(steps))
     if ratios := [each.sqnr_db for each in checks if each.sqnr_db is not None]:

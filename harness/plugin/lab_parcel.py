@@ -20,10 +20,10 @@ def pack_lab(lab: Lab | None) -> dict[str, Any] | None:
 def unpack_lab(parcel: dict[str, Any] | None) -> Lab | None:
     if parcel is None:
         return None
-    from hilt.targets.lab.file import ENTRIES, Lab
+    from hilt.targets.lab.file import Lab, entry_type
 
     devices = {
-        name: ENTRIES[keys["engine"]].of(keys, variables)
+        name: entry_type(keys["platform"], keys["engine"]).of(keys, variables)
         for name, (keys, variables) in parcel["devices"].items()
     }
     return Lab(Path(parcel["path"]), devices)

@@ -5,13 +5,12 @@ from collections.abc import Generator, Sequence
 import pytest
 
 from hilt.passes.base.errors import ConfigError
-from hilt.targets.registry import TargetSpec
+from hilt.targets.engine import DeviceSpec
 
 from ..target_patterns import matches, require_known
 from ..text import printable
 from ..triage.known_failure import KnownFailure, stage_of
-from .fixture import TARGET
-from .records import activities_of, devices_behind, has_returned, planned_target
+from .records import TARGET, calls_of, has_returned, planned_target
 from .targets import lab_of, targets_of
 
 _PLATFORMS = "hilt_platforms(*targets)"
@@ -64,8 +63,7 @@ def pytest_runtest_makereport(
 
 
 def _judge_failure(item: pytest.Item, report: pytest.TestReport, error: BaseException) -> None:
-    target, activities = item.stash[TARGET], activities_of(item)
-    devices = devices_behind(activities[-1], target) if activities else target.members
+    devices = calls[-1][1] if (calls := calls_of(item)) else item.stash[TARGET].members
     known = [each for each in item.stash[_KNOWN] if any(_applies(each.targets, one) for one in devices)]
     if not known:
         return
@@ -102,7 +100,7 @@ def _judge_pass(item: pytest.Item, report: pytest.TestReport) -> None:
             )
         return
     target = item.stash[TARGET]
-    devices = [one for each in activities_of(item) for one in devices_behind(each, target)] or target.members
+    devices = [one for _, each in calls_of(item) for one in each] or target.members
     for known in item.stash[_KNOWN]:
         if all(_applies(known.targets, device) for device in devices):
             report.outcome = "failed"
@@ -124,7 +122,7 @@ def _reason_to_skip(item: pytest.Item, patterns: Sequence[str]) -> str | None:
     return printable(reason)
 
 
-def _applies(patterns: Sequence[str], device: TargetSpec) -> bool:
+def _applies(patterns: Sequence[str], device: DeviceSpec) -> bool:
     return not patterns or any(matches(pattern, device) for pattern in patterns)
 
 

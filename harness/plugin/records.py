@@ -1,16 +1,61 @@
-"""What a test runs on, and all that it has run so far, for the modules that judge it."""
+"""What a test has run, through the fixture or through `connect`, and what that adds to its reports."""
 
-from collections.abc import Generator
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+from dataclasses import asdict
+from functools import partial
 
 import pytest
 
+from hilt.passes.base.errors import HiltError
+from hilt.targets.engine import DeviceSpec, Engine
+from hilt.targets.lab.pool.roster import Roster
 from hilt.targets.registry import TargetSpec
 
-from ..records import Activity
-from .fixture import ACTIVITIES
+from .. import records
+from ..errors import failure_of
+from ..records import CheckRecord, Listener
+from ..text import printable
+from ..triage import DEFAULT_SECONDS
+from .settings import add_number, number_setting
+from .tracebacks import hide_own_frames
 
-_REPORTED = pytest.StashKey[list[Activity]]()
+TARGET = pytest.StashKey[TargetSpec]()
+"""On a test: the fixture's target, from before it is opened, or else the first that the test used."""
+
+_CALLS = pytest.StashKey[list[tuple[CheckRecord, Sequence[DeviceSpec]]]]()
+_UNREPORTED = pytest.StashKey[list[tuple[str, CheckRecord]]]()
+_WATCHED = pytest.StashKey[dict[Engine, tuple[TargetSpec, Roster]]]()
 _HAS_RETURNED = pytest.StashKey[bool]()
+_TRIAGE_SECONDS = pytest.StashKey[float]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    purpose = "the time for finding the cause of each mismatch; 0 for none"
+    add_number(parser, "hilt_triage_seconds", "SECONDS", purpose, DEFAULT_SECONDS)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.stash[_TRIAGE_SECONDS] = number_setting(config, "hilt_triage_seconds")
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
+    listeners = records.listeners
+    listeners.append(Listener(partial(_hear, item), item.config.stash[_TRIAGE_SECONDS]))
+    try:
+        return (yield)
+    finally:
+        listeners.pop()
+        if _CALLS in item.stash:  # pytest keeps every item until the run ends
+            del item.stash[_CALLS]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    """A test may be run again."""
+    item.stash[_CALLS], item.stash[_HAS_RETURNED] = [], False
 
 
 @pytest.hookimpl(trylast=True)
@@ -20,24 +65,48 @@ def pytest_runtest_call(item: pytest.Item) -> None:
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    if call.excinfo and isinstance(call.excinfo.value, HiltError) and not item.config.getoption("fulltrace"):
+        hide_own_frames(call.excinfo)
     report = yield
-    if report.when == "setup":
-        item.stash[_HAS_RETURNED] = False
-    if ACTIVITIES in item.stash:
-        earlier = [] if report.when == "setup" else item.stash.get(_REPORTED, [])  # a test may be run again
-        latest = [Activity(**fields) for _, fields in getattr(report, "hilt_activities", ())]
-        item.stash[_REPORTED] = earlier + latest
+    if _WATCHED not in item.stash:
+        return report
+    failure, incidents = failure_of(call.excinfo.value) if call.excinfo else None, []
+    for engine, (spec, roster) in item.stash[_WATCHED].items():
+        if log := (failure.log if failure and failure.target is spec else "") + engine.take_log():
+            source = spec.name if spec.others else spec.label
+            report.sections.append((f"Captured log of {source} {call.when}", printable(log)))
+        incidents += roster.incidents
+        roster.incidents.clear()
+    # An attribute of the report is what travels from a pytest-xdist worker to the controller.
+    if incidents:
+        faults = printable("\n".join(map(str, incidents)))
+        report.sections.append((f"Captured faults of the lab {call.when}", faults))
+        report.__dict__["hilt_incidents"] = [asdict(incident) for incident in incidents]
+        properties = [(f"hilt_{incident.kind}", str(incident)) for incident in incidents]
+        item.user_properties += properties
+        report.user_properties += properties
+    if unreported := item.stash.get(_UNREPORTED, []):
+        report.__dict__["hilt_checks"] = [(where, asdict(record)) for where, record in unreported]
+        unreported.clear()
+    if call.when == "teardown":
+        del item.stash[_WATCHED]
     return report
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
-    """pytest keeps every item until the run ends."""
-    result = yield
-    if _REPORTED in item.stash:
-        del item.stash[_REPORTED]
-    return result
+def watch(item: pytest.Item, spec: TargetSpec, engine: Engine, roster: Roster) -> None:
+    """The engine's log and the roster's incidents then go into the test's reports."""
+    item.stash.setdefault(TARGET, spec)
+    item.stash.setdefault(_WATCHED, {})[engine] = spec, roster
+
+
+def _hear(item: pytest.Item, spec: TargetSpec, engine: Engine, roster: Roster, record: CheckRecord) -> None:
+    watch(item, spec, engine, roster)
+    ran_on = engine.spec if spec.others else spec  # a pool goes by the member that has just run, if one has
+    item.stash.setdefault(_CALLS, []).append((record, spec.members if ran_on is spec else [ran_on]))
+    item.stash.setdefault(_UNREPORTED, []).append((f"{ran_on.name} ({ran_on.description})", record))
 
 
 def has_returned(item: pytest.Item) -> bool:
@@ -45,9 +114,9 @@ def has_returned(item: pytest.Item) -> bool:
     return item.stash.get(_HAS_RETURNED, False)
 
 
-def activities_of(item: pytest.Item) -> list[Activity]:
-    """Those of its fixtures too."""
-    return item.stash.get(_REPORTED, []) + [activity for _, activity in item.stash.get(ACTIVITIES, [])]
+def calls_of(item: pytest.Item) -> list[tuple[CheckRecord, Sequence[DeviceSpec]]]:
+    """Those of its fixtures too. Each has the device that ran it, or else all that may have."""
+    return item.stash.get(_CALLS, [])
 
 
 def planned_target(item: pytest.Item) -> TargetSpec | None:
@@ -56,11 +125,3 @@ def planned_target(item: pytest.Item) -> TargetSpec | None:
         item.callspec.params.get("_hilt_target") if hasattr(item, "callspec") else None
     )
     return target
-
-
-def devices_behind(activity: Activity, target: TargetSpec) -> list[TargetSpec]:
-    """The member of a pool that ran it; where that is not known, those that may have."""
-    alike = [each for each in target.members if each.name == activity.engine] or list(target.members)
-    # A GPU's model and driver follow its name in the lab file.
-    name = activity.device.partition(":")[0]
-    return [each for each in alike if each.device == name] or alike

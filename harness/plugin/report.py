@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from .fixture import TARGET
-from .records import planned_target
+from .records import TARGET, planned_target
 from .settings import add_setting, path_setting, usage_error
 from .targets import targets_of
 
@@ -71,10 +70,12 @@ def pytest_runtest_makereport(
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
     if item.config.stash.get(_IS_REPORTED, False):
-        from ..report.results import describe_error
+        from ..report.results import describe_error, describe_target
 
         spec = item.stash.get(TARGET, None) or planned_target(item)  # a skipped test's fixtures never run
-        report.__dict__["hilt_column"] = spec.given if spec else ""
+        report.__dict__["hilt_column"] = spec.requested if spec else ""
+        if spec and not planned_target(item):
+            report.__dict__["hilt_target"] = describe_target(spec)
         if call.excinfo:
             report.__dict__["hilt_error"] = describe_error(call.excinfo)
     return report

@@ -8,7 +8,7 @@ import pytest
 
 from hilt.targets.lab.pool.roster import Incident
 
-from ..records import Activity
+from ..records import CheckRecord
 from ..report.summary import Totals, summarize_incidents
 from ..text import counted, first_few, printable
 from .attempts import Attempts
@@ -33,15 +33,15 @@ class _Summary:
     def add(self, reports: list[pytest.TestReport], is_replaced: bool) -> None:
         """Of an attempt that failed and is run again, only what went wrong counts."""
         test = reports[0].nodeid
-        activities = [each for report in reports for each in getattr(report, "hilt_activities", ())]
-        for where, fields in activities:
+        records = [each for report in reports for each in getattr(report, "hilt_checks", ())]
+        for where, fields in records:
             if not is_replaced or fields["outcome"] in ("mismatched", "error"):
-                self._by_target[where].add(Activity(**fields))
+                self._by_target[where].add(CheckRecord(**fields))
         for report in reports:
             self._incidents += [(test, Incident(**each)) for each in getattr(report, "hilt_incidents", ())]
-        if activities:
+        if records:
             self._files.add(test.partition("::")[0])
-        if activities and is_replaced:
+        if records and is_replaced:
             self._reruns[test] += 1
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from hilt.passes.base.errors import ConfigError
-from hilt.targets.engine_kinds import Connections
+from hilt.targets.engine import Connections
 from hilt.targets.lab.discovery import DEFAULT_NAME, find_lab, lab_files
 from hilt.targets.lab.pool.roster import Roster
 from hilt.targets.registry import DEFAULT_TARGET, TargetSpec, resolve_all

@@ -19,7 +19,7 @@ from ..cli.terminal import printable_output
 from ..errors import WeakCheckWarning
 from ..text import printable
 from .case_files import CaseItem
-from .fixture import TARGET
+from .records import TARGET
 from .tracebacks import is_hilts
 
 _LOGGERS = ("hilt", "onnx_ir", "onnxscript")

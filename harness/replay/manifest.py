@@ -25,7 +25,7 @@ class ArrayRecord(Record):
     shape: Shape
 
 
-class ExpectedRecord(Record):
+class AnswerRecord(Record):
     name: str
     caveat: str | None
     outputs: list[ArrayRecord]
@@ -38,9 +38,7 @@ class SizesRecord(Record):
     device_rounding: ArrayRecord | None
 
 
-class TrialRecord(Record):
-    """A `Trial` with its `Evidence`."""
-
+class RunRecord(Record):
     program: SegmentRecord
     program_file: str
     inputs: list[ArrayRecord]
@@ -54,9 +52,9 @@ class TrialRecord(Record):
     unwritten: list[Count]
     """One per output."""
 
-    reference: ExpectedRecord | None
-    source: ExpectedRecord | None
-    given: ExpectedRecord | None
+    reference: AnswerRecord | None
+    source: AnswerRecord | None
+    given: AnswerRecord | None
     allowed_steps: Count
     quantized: bool
     after_quantization: list[Count]
@@ -66,11 +64,11 @@ class TrialRecord(Record):
     sizes: list[SizesRecord] = Field(default_factory=list)
     """One per output, or none."""
 
-    silicon: ExpectedRecord | None = None
-    float_graph: ExpectedRecord | None = None
-    quantized_graph: ExpectedRecord | None = None
-    in_float64: ExpectedRecord | None = None
-    at_near_ties: ExpectedRecord | None = None
+    silicon: AnswerRecord | None = None
+    float_graph: AnswerRecord | None = None
+    quantized_graph: AnswerRecord | None = None
+    in_float64: AnswerRecord | None = None
+    at_near_ties: AnswerRecord | None = None
 
 
 class ToleranceRecord(Record):
@@ -113,7 +111,7 @@ class Manifest(Record):
     tolerance: ToleranceRecord
     seeds: dict[str, int]
     versions: dict[str, str]
-    trials: dict[Scope, TrialRecord]
+    trials: dict[Scope, RunRecord]
     log_file: str
     files: dict[str, str]
     """The SHA-256 of every other member. A zip's own checksums are made anew when it is zipped again."""

@@ -1,19 +1,18 @@
 """Opens a bundle, and checks all of it before anything runs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hilt.passes.base.errors import ConfigError
 from hilt.passes.base.program import Array, Port
 
-from ..compare import judge
-from ..compare.run import Evidence, Expected, Sizes
+from ..compare.run import Answer, Run, Sizes
+from ..compare.verdict import Verdict
 from ..tolerance import Tolerance
-from ..triage.failure import Trial
 from .archive import MANIFEST, Archive, Damaged, digest, open_archive
 from .arrays import from_npy
-from .manifest import ArrayRecord, ExpectedRecord, Manifest, Scope, SizesRecord, TrialRecord, parse_manifest
+from .manifest import AnswerRecord, ArrayRecord, Manifest, RunRecord, Scope, SizesRecord, parse_manifest
 
 MAX_EARLIER_RUNS = 1_000_000
 
@@ -22,7 +21,7 @@ MAX_EARLIER_RUNS = 1_000_000
 class Bundle:
     manifest: Manifest
     tolerance: Tolerance
-    trials: Mapping[Scope, Trial]
+    runs: Mapping[Scope, Run]
     log: str
 
 
@@ -38,13 +37,13 @@ def read_bundle(path: Path) -> Bundle:
         if not manifest.trials:
             raise Damaged("it holds no program")
         members, tolerance = _Members(archive, manifest.files), _tolerance(manifest)
-        trials = {scope: members.trial(record) for scope, record in manifest.trials.items()}
-        for trial in trials.values():
+        runs = {scope: members.run(record) for scope, record in manifest.trials.items()}
+        for run in runs.values():
             try:
-                judge(trial.evidence, tolerance)
+                _ = Verdict(run, tolerance).failed
             except (ArithmeticError, TypeError, ValueError) as error:
                 raise Damaged(f"its outputs and their ports do not fit together ({error})") from None
-        return Bundle(manifest, tolerance, trials, members.read(manifest.log_file).decode(errors="replace"))
+        return Bundle(manifest, tolerance, runs, members.read(manifest.log_file).decode(errors="replace"))
 
 
 def _tolerance(manifest: Manifest) -> Tolerance:
@@ -71,7 +70,7 @@ class _Members:
             raise Damaged(f"{name!r} has changed since the bundle was written")
         return data
 
-    def trial(self, record: TrialRecord) -> Trial:
+    def run(self, record: RunRecord) -> Run:
         segment = record.program.segment(self.read(record.program_file))
         ports, runs = tuple(each.port() for each in record.ports), record.earlier_runs
         if not ports or list(map(_form, ports)) != list(map(_form, segment.outputs)):
@@ -90,38 +89,40 @@ class _Members:
         shaped: list[_Form] = [(None, port.shape) for port in ports]
         # That the source gives another shape is one way to mismatch.
         unknown: list[_Form] = [(None, None)] * len(ports)
-        evidence = Evidence(
+        run = Run(
             engine=record.engine,
             ports=ports,
-            device=self._arrays("actual outputs", record.actual, stored),
-            reference=self._expected(record.reference, stored),
-            source=self._expected(record.source, unknown),
-            given=self._expected(record.given, shaped),
+            outputs=self._arrays("actual outputs", record.actual, stored),
+            reference=self._answer(record.reference, stored),
+            source=self._answer(record.source, unknown),
+            expected=self._answer(record.given, shaped),
             sizes={index: self._sizes(each, shaped[index]) for index, each in enumerate(record.sizes)},
-            silicon=self._expected(record.silicon, stored),
-            float_graph=self._expected(record.float_graph, unknown),
-            quantized_graph=self._expected(record.quantized_graph, shaped),
-            in_float64=self._expected(record.in_float64, unknown),
-            at_near_ties=self._expected(record.at_near_ties, unknown),
+            silicon=self._answer(record.silicon, stored),
+            float_graph=self._answer(record.float_graph, unknown),
+            quantized_graph=self._answer(record.quantized_graph, shaped),
+            in_float64=self._answer(record.in_float64, unknown),
+            at_near_ties=self._answer(record.at_near_ties, unknown),
             allowed_steps=record.allowed_steps,
             quantized=record.quantized,
             after_quantization=frozenset(record.after_quantization),
             precision=record.precision,
             is_segment=record.is_segment,
+            is_reference=record.engine in ("tosa-int", "tosa-fp") and not record.reference,
             unwritten={index: count for index, count in enumerate(record.unwritten) if count},
         )
         inputs = self._arrays("inputs", record.inputs, [_form(port) for port in segment.inputs])
         forms = [(port.device_dtype.name, (runs, *port.shape)) for port in segment.inputs if runs]
         stacks = self._arrays("earlier inputs", record.earlier, forms)
-        return Trial(segment, inputs, evidence, [[each[run, ...] for each in stacks] for run in range(runs)])
+        earlier = [[each[index, ...] for each in stacks] for index in range(runs)]
+        return replace(run, segment=segment, inputs=inputs, earlier=earlier)
 
     def _sizes(self, record: SizesRecord, form: "_Form") -> Sizes:
         return Sizes(**{name: each and self._arrays("sizes", [each], [form])[0] for name, each in record})
 
-    def _expected(self, record: ExpectedRecord | None, forms: Sequence["_Form"]) -> Expected | None:
+    def _answer(self, record: AnswerRecord | None, forms: Sequence["_Form"]) -> Answer | None:
         if record is None:
             return None
-        return Expected(record.name, self._arrays("expected outputs", record.outputs, forms), record.caveat)
+        return Answer(record.name, self._arrays("expected outputs", record.outputs, forms), record.caveat)
 
     def _arrays(self, what: str, records: Sequence[ArrayRecord], forms: Sequence["_Form"]) -> list[Array]:
         if len(records) != len(forms):

@@ -1,7 +1,6 @@
 """`hilt replay`: runs a bundle's programs again, and sets the new verdicts beside the recorded ones."""
 
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from textwrap import indent
@@ -9,17 +8,15 @@ from textwrap import indent
 import numpy as np
 
 from hilt.passes.base.program import Array
-from hilt.targets.engine import Engine
-from hilt.targets.formats.tosa.reference import TOOL, ReferenceEngine
 from hilt.targets.lab.file import Lab
 from hilt.targets.registry import TargetSpec
 
-from ..compare import judge
-from ..compare.comparison import Finding
-from ..compare.run import Evidence, Expected
-from ..gather import execute
+from ..compare.answers import Recording
+from ..compare.run import Run
+from ..compare.verdict import Verdict
+from ..deployment import Deployment
+from ..target import Target
 from ..text import printable
-from ..triage.failure import Trial
 from ..versions import versions
 from .manifest import Manifest, VelaRecord
 from .read import read_bundle
@@ -29,44 +26,42 @@ _TITLES = {"whole": "the whole program", "smallest": "the smallest failing subgr
 
 
 def replay(path: Path, target: str | None, lab: Lab | None) -> bool:
-    """Print the findings, and say whether every program passes now."""
+    """Print the verdicts, and say whether every program passes now."""
     bundle = read_bundle(path)
     manifest = bundle.manifest
     _say(*_recorded(path, manifest))
-    spec = choose_target(manifest.target, next(iter(bundle.trials.values())), target, lab)
+    spec = choose_target(manifest.target, next(iter(bundle.runs.values())), target, lab)
     _say(f"replaying on {spec.name} ({spec.description})", *_changes(manifest, spec))
     passed = True
-    with closing(spec.open()) as engine:
-        for scope, trial in bundle.trials.items():
-            after = f", after {len(trial.earlier)} earlier run(s)" if trial.earlier else ""
-            is_segment = scope == "whole" and trial.evidence.is_segment
-            _say(f"{'the segment to blame' if is_segment else _TITLES[scope]}{after}")
-            evidence, device = _run(engine, trial)
-            before, now = (judge(each, bundle.tolerance) for each in (trial.evidence, evidence))
-            _say(f"  recorded: {_verdict(before)}; now: {_verdict(now)}{f' on {device}' if device else ''}")
-            _say(f"  outputs: {_likeness(evidence, trial.evidence)}")
-            if now:
-                _say(*(indent(line, "  ") for line in now.lines))
-                passed = False
-            else:
-                _say(f"  compared with {' and '.join(evidence.compared_with)}, as recorded")
-            if log := engine.take_log():
+    with Target(spec) as opened:
+        for scope, run in bundle.runs.items():
+            after = f", after {len(run.earlier)} earlier run(s)" if run.earlier else ""
+            _say(
+                f"{'the segment to blame' if scope == 'whole' and run.is_segment else _TITLES[scope]}{after}"
+            )
+            source = Recording.of(run)
+            if target is None:  # a bundle of version 1 may come from a model that had no limit on its memory
+                compiler = replace(source.segment.compiler, must_fit=False)
+                source = replace(source, segment=replace(source.segment, compiler=compiler))
+            deployment = Deployment(opened.session, source)
+            for inputs in (*run.earlier, run.inputs):
+                now = deployment.judge(source.placed(inputs), bundle.tolerance)
+            _say(*_compared(now, Verdict(run, bundle.tolerance)))
+            passed &= not now.failed
+            if log := opened.session.engine.take_log():
                 _say("  the device's log:", indent(log.rstrip(), "    "))
     _say(f"verdict: {'passed' if passed else 'mismatch'}")
     return passed
 
 
-def _run(engine: Engine, trial: Trial) -> tuple[Evidence, str]:
-    for inputs in trial.earlier:
-        execute(engine, trial.segment, inputs)
-    execution = execute(engine, trial.segment, trial.inputs)
-    evidence = replace(trial.evidence, engine=engine.name, precision=engine.capabilities.precision)
-    if evidence.precision != trial.evidence.precision:  # which its rounding was measured for
-        evidence = evidence.with_sizes(device_rounding=[None] * len(evidence.ports))
-    was_reference = trial.evidence.reference is None and trial.evidence.engine in ("tosa-int", "tosa-fp")
-    if was_reference and not isinstance(engine, ReferenceEngine):
-        evidence = replace(evidence, reference=Expected(TOOL, trial.evidence.device))
-    return evidence.with_execution(execution), execution.device
+def _compared(now: Verdict, before: Verdict) -> Iterator[str]:
+    where = f" on {now.run.device}" if now.run.device else ""
+    yield f"  recorded: {_outcome(before)}; now: {_outcome(now)}{where}"
+    yield f"  outputs: {_likeness(now.run, before.run)}"
+    if now.failed:
+        yield from (indent(line, "  ") for line in now.failed.lines())
+    else:
+        yield f"  compared with {' and '.join(now.run.compared_with)}, as recorded"
 
 
 def _recorded(path: Path, manifest: Manifest) -> Iterator[str]:
@@ -102,13 +97,13 @@ def _settings(vela: VelaRecord | None) -> str:
     return f"{vela.system_config}, {vela.memory_mode}" if vela else "none"
 
 
-def _verdict(finding: Finding | None) -> str:
-    return "mismatch" if finding else "passed"
+def _outcome(verdict: Verdict) -> str:
+    return "mismatch" if verdict.failed else "passed"
 
 
-def _likeness(now: Evidence, before: Evidence) -> str:
-    changed = sum(_count_changed(*pair) for pair in zip(now.device, before.device, strict=True))
-    total = sum(array.size for array in now.device)
+def _likeness(now: Run, before: Run) -> str:
+    changed = sum(_count_changed(*pair) for pair in zip(now.outputs, before.outputs, strict=True))
+    total = sum(array.size for array in now.outputs)
     return f"{changed} of {total} values differ from the recorded ones" if changed else "the same as recorded"
 
 

@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from hilt.passes.base.errors import HiltError
@@ -15,33 +14,28 @@ from .files import path_for
 from .write import write_bundle
 
 
-@dataclass(frozen=True)
-class Occasion:
-    """What failed, and where the user is."""
+def save_for_replay(
+    error: BaseException,
+    folder: Path,
+    *,
+    test: str,
+    name: str,
+    cwd: Path,
+    seeds: Mapping[str, int] | None = None,
+    has_namesake: bool = False,
+) -> Path | None:
+    """Never raises: if no bundle is written, the message says why. Does nothing unless a check failed.
 
-    test: str
-    """Tells it from all else that writes to the folder. Its next bundle replaces this one."""
-
-    name: str
-    """For the file's name. Any text."""
-
-    spec: TargetSpec | None
-    cwd: Path
-    lab: Path | None = None
-    seeds: Mapping[str, int] = field(default_factory=dict)
-    has_namesake: bool = False
-    """Whether something else that may fail at the same time has the same `file_stem`."""
-
-
-def offer_bundle(error: BaseException, folder: Path, occasion: Occasion) -> Path | None:
-    """Never raises: if no bundle is written, the message says why. Does nothing unless a check failed."""
+    The next bundle of the same `test` replaces this one. `name` is any text, for the file's name, and
+    `has_namesake` says that something else that may fail at the same time has the same `file_stem`.
+    """
     if not (failure := failure_of(error)):
         return None
     message, path = str(error), None
     try:
-        path = path_for(folder, file_stem(occasion.name), occasion.test, has_namesake=occasion.has_namesake)
-        write_bundle(path, failure, message, occasion.spec, occasion.test, occasion.seeds)
-        line = _command(path, occasion)
+        path = path_for(folder, file_stem(name), test, has_namesake=has_namesake)
+        write_bundle(path, failure, message, test, seeds)
+        line = _command(path, failure.target, cwd)
     except OSError as problem:
         path, line = None, f"no bundle: cannot write to {folder} ({problem.strerror}); choose another folder"
     except HiltError as problem:
@@ -56,12 +50,10 @@ def add_replay_line(error: BaseException, line: str) -> None:
     error.args = (f"{error}\n  replay: {line}",)
 
 
-def _command(path: Path, occasion: Occasion) -> str:
-    words, cwd, lab = ["hilt", "replay", _as_typed(path, occasion.cwd)], occasion.cwd, occasion.lab
-    found = lab_files(cwd)  # as `hilt replay` looks for them
-    is_needed = (occasion.spec and occasion.spec.device) or len(found) > 1
-    if lab and is_needed and found != [cwd / lab]:
-        words += ["--lab", _as_typed(lab, cwd)]
+def _command(path: Path, target: TargetSpec, cwd: Path) -> str:
+    words, found = ["hilt", "replay", _as_typed(path, cwd)], lab_files(cwd)  # as `hilt replay` looks for them
+    if target.lab and (target.device or len(found) > 1) and found != [target.lab]:
+        words += ["--lab", _as_typed(target.lab, cwd)]
     return shlex.join(words)
 
 

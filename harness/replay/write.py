@@ -11,31 +11,30 @@ import numpy as np
 from hilt.passes.base.atomic import write_atomically
 from hilt.passes.base.errors import InputError
 from hilt.passes.base.program import Array
+from hilt.targets.formats import format_of
 from hilt.targets.formats.stored import PortRecord, SegmentRecord
-from hilt.targets.registry import TargetSpec
 
-from ..compare.run import Expected, Sizes
+from ..compare.run import Answer, Run, Sizes
 from ..text import encodable
 from ..tolerance import Tolerance
-from ..triage.failure import Failure, Trial
+from ..triage.failure import Failure
 from ..versions import versions
 from .archive import MANIFEST, digest, pack
 from .arrays import to_npy
 from .manifest import (
     FORMAT,
     VERSION,
+    AnswerRecord,
     ArrayRecord,
-    ExpectedRecord,
     Manifest,
+    RunRecord,
     Scope,
     SizesRecord,
     ToleranceRecord,
-    TrialRecord,
     dump_manifest,
 )
 from .target import describe_target
 
-_EXTENSIONS = {"tosa": "tosa", "tflite": "tflite", "vela": "vela.tflite", "onnx": "onnx"}
 _LOG = "device.log"
 
 
@@ -43,19 +42,18 @@ def write_bundle(
     path: Path,
     failure: Failure,
     message: str,
-    spec: TargetSpec | None = None,
     test: str = "",
     seeds: Mapping[str, int] | None = None,
 ) -> None:
-    """`spec` is the target that was opened, where the caller knows it. Makes the file's folder."""
-    both: dict[Scope, Trial | None] = {"whole": failure.whole, "smallest": failure.smallest}
-    trials = {scope: trial for scope, trial in both.items() if trial}
-    if not trials:
+    """Makes the file's folder."""
+    both: dict[Scope, Run | None] = {"whole": failure.whole, "smallest": failure.smallest}
+    runs = {scope: run for scope, run in both.items() if run}
+    if not runs:
         raise InputError(
             "the model is split between device and host, and no part fails on its own; run the check again"
         )
     members = _Members()
-    records = {scope: members.add_trial(scope, trial) for scope, trial in trials.items()}
+    records = {scope: members.add_run(scope, run) for scope, run in runs.items()}
     members.files[_LOG] = encodable(failure.log).encode()
     manifest = Manifest(
         format=FORMAT,
@@ -65,8 +63,8 @@ def write_bundle(
         model=failure.model,
         message=message,
         diagnosis=asdict(failure.diagnosis),
-        target=describe_target(next(iter(trials.values())).evidence.engine, failure.device, spec),
-        tolerance=_tolerance(failure.tolerance),
+        target=describe_target(failure),
+        tolerance=_tolerance(failure.comparison.tolerance),
         seeds={name: int(seed) for name, seed in (seeds or {}).items()} | _torch_seed(),
         versions=versions(),
         trials=records,
@@ -96,34 +94,35 @@ class _Members:
     def __init__(self) -> None:
         self.files: dict[str, bytes] = {}
 
-    def add_trial(self, folder: str, trial: Trial) -> TrialRecord:
-        evidence, program_file = trial.evidence, f"{folder}/program.{_EXTENSIONS[trial.segment.format]}"
-        self.files[program_file] = trial.segment.data
-        earlier = [np.stack(runs) for runs in zip(*trial.earlier, strict=True)]
-        return TrialRecord(
-            program=SegmentRecord.of(trial.segment),
+    def add_run(self, folder: str, run: Run) -> RunRecord:
+        assert run.segment is not None
+        program_file = f"{folder}/program.{format_of(run.segment).suffix}"
+        self.files[program_file] = run.segment.data
+        earlier = [np.stack(runs) for runs in zip(*run.earlier, strict=True)]
+        return RunRecord(
+            program=SegmentRecord.of(run.segment),
             program_file=program_file,
-            inputs=self._add_arrays(f"{folder}/input", trial.inputs),
-            earlier_runs=len(trial.earlier),
+            inputs=self._add_arrays(f"{folder}/input", run.inputs),
+            earlier_runs=len(run.earlier),
             earlier=self._add_arrays(f"{folder}/earlier", earlier),
-            engine=evidence.engine,
-            ports=[PortRecord.of(port) for port in evidence.ports],
-            actual=self._add_arrays(f"{folder}/actual", evidence.device),
-            unwritten=[int(evidence.unwritten.get(index, 0)) for index in range(len(evidence.ports))],
-            reference=self._add_expected(f"{folder}/reference", evidence.reference),
-            source=self._add_expected(f"{folder}/source", evidence.source),
-            given=self._add_expected(f"{folder}/given", evidence.given),
-            allowed_steps=evidence.allowed_steps,
-            quantized=evidence.quantized,
-            after_quantization=sorted(evidence.after_quantization),
-            precision=evidence.precision,
-            is_segment=evidence.is_segment,
-            sizes=[self._add_sizes(folder, i, evidence.sizes_of(i)) for i in range(len(evidence.sizes))],
-            silicon=self._add_expected(f"{folder}/silicon", evidence.silicon),
-            float_graph=self._add_expected(f"{folder}/float-graph", evidence.float_graph),
-            quantized_graph=self._add_expected(f"{folder}/quantized-graph", evidence.quantized_graph),
-            in_float64=self._add_expected(f"{folder}/float64", evidence.in_float64),
-            at_near_ties=self._add_expected(f"{folder}/near-ties", evidence.at_near_ties),
+            engine=run.engine,
+            ports=[PortRecord.of(port) for port in run.ports],
+            actual=self._add_arrays(f"{folder}/actual", run.outputs),
+            unwritten=[int(run.never_written.get(index, 0)) for index in range(len(run.ports))],
+            reference=self._add_answer(f"{folder}/reference", run.reference),
+            source=self._add_answer(f"{folder}/source", run.source),
+            given=self._add_answer(f"{folder}/given", run.expected),
+            allowed_steps=run.allowed_steps,
+            quantized=run.quantized,
+            after_quantization=sorted(run.after_quantization),
+            precision=run.precision,
+            is_segment=run.is_segment,
+            sizes=[self._add_sizes(folder, i, run.sizes_of(i)) for i in range(len(run.sizes))],
+            silicon=self._add_answer(f"{folder}/silicon", run.silicon),
+            float_graph=self._add_answer(f"{folder}/float-graph", run.float_graph),
+            quantized_graph=self._add_answer(f"{folder}/quantized-graph", run.quantized_graph),
+            in_float64=self._add_answer(f"{folder}/float64", run.in_float64),
+            at_near_ties=self._add_answer(f"{folder}/near-ties", run.at_near_ties),
         )
 
     def _add_sizes(self, folder: str, index: int, sizes: Sizes) -> SizesRecord:
@@ -134,11 +133,11 @@ class _Members:
             }
         )
 
-    def _add_expected(self, stem: str, expected: Expected | None) -> ExpectedRecord | None:
-        if expected is None:
+    def _add_answer(self, stem: str, answer: Answer | None) -> AnswerRecord | None:
+        if answer is None:
             return None
-        outputs = self._add_arrays(stem, expected.outputs)
-        return ExpectedRecord(name=expected.name, caveat=expected.caveat, outputs=outputs)
+        outputs = self._add_arrays(stem, answer.outputs)
+        return AnswerRecord(name=answer.name, caveat=answer.caveat, outputs=outputs)
 
     def _add_arrays(self, stem: str, arrays: Sequence[Array]) -> list[ArrayRecord]:
         return [self._add_array(f"{stem}-{index}.npy", array) for index, array in enumerate(arrays)]

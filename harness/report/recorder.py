@@ -17,7 +17,7 @@ from ..text import printable
 from ..versions import versions
 from .files import PAGE_NAME, ReportFiles
 from .plain import encode, excerpt
-from .results import Result, is_subtest
+from .results import Result, describe_target, is_subtest
 from .rows import Rows
 
 _CUT_SHORT = (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR)
@@ -56,12 +56,7 @@ class Recorder:
 
     def pytest_sessionstart(self) -> None:
         for spec in self._find_targets():
-            self._targets[spec.given] = {
-                "name": spec.given,
-                "engine": spec.name,
-                "description": spec.description,
-                "ran_on": [],
-            }
+            self._targets[spec.requested] = {**describe_target(spec), "ran_on": []}
         self._update()
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -95,14 +90,16 @@ class Recorder:
                 self._files.settle(result.encoded())
             place = self._rows.place(report.nodeid, getattr(report, "hilt_column", None))
             result = self._latest[worker] = Result(report.nodeid, *place)
+        if target := getattr(report, "hilt_target", None):  # that of `connect` shows only once it is used
+            result.target = self._targets.setdefault(target["name"], {**target, "ran_on": []})["name"]
         self._starting -= Counter([report.nodeid])
         self._ended -= result.ended
         result.add(report, self._folder)
         self._ended += result.ended
         ran_on = self._targets.get(result.target, {}).get("ran_on", [])
-        for _, activity in getattr(report, "hilt_activities", ()):
-            where = {"engine": activity["engine"], "device": activity["device"]}
-            if activity["outcome"] != "error" and where not in ran_on:
+        for _, record in getattr(report, "hilt_checks", ()):
+            where = {"engine": record["engine"], "device": record["device"]}
+            if record["outcome"] != "error" and where not in ran_on:
                 ran_on.append(where)
         if not is_subtest(report):  # or a test with many would be written once for each
             self._update()

@@ -11,6 +11,7 @@ import pytest
 
 from hilt.passes.base.errors import HiltError, UnsupportedModel
 from hilt.targets.errors import DeviceError
+from hilt.targets.registry import TargetSpec
 
 from ..errors import Mismatch, Regression, failure_of
 from .plain import encode, excerpt
@@ -24,6 +25,10 @@ _KINDS = {
 }
 _CRASH_PHASE = "???"
 """Of the report that pytest-xdist makes up for a worker that died."""
+
+
+def describe_target(spec: TargetSpec) -> dict[str, str]:
+    return {"name": spec.requested, "engine": spec.name, "description": spec.description}
 
 
 def describe_error(excinfo: pytest.ExceptionInfo[BaseException]) -> str:
@@ -70,7 +75,7 @@ class Result:
             self.checks, self.problems, self.warnings = [], [], []
             self._verdict, self._awaits_rerun = "unfinished", False
         self._awaits_rerun |= is_rerun(report)
-        self.checks += [activity for _, activity in getattr(report, "hilt_activities", ())]
+        self.checks += [record for _, record in getattr(report, "hilt_checks", ())]
         self.incidents += [
             each | {"reason": excerpt(each["reason"])} for each in getattr(report, "hilt_incidents", ())
         ]

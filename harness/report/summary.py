@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from hilt.targets.lab.pool.roster import Incident
 
-from ..records import Activity
+from ..records import CheckRecord
 from ..text import counted, first_few
 
 _MAX_NODES_SHOWN = 8
@@ -31,18 +31,18 @@ class Totals:
         self._split = self._calibrated_on_inputs = 0
         self._host_nodes: dict[str, None] = {}
 
-    def add(self, activity: Activity) -> None:
-        self._outcomes[activity.outcome] += 1
-        self._devices.add(activity.device)
-        self._references.update(activity.compared_with)
-        self._split += bool(activity.host_nodes)
-        self._host_nodes |= dict.fromkeys(activity.host_nodes)
-        if activity.outcome != "passed":
+    def add(self, record: CheckRecord) -> None:
+        self._outcomes[record.outcome] += 1
+        self._devices.add(record.device)
+        self._references.update(record.compared_with)
+        self._split += bool(record.host_nodes)
+        self._host_nodes |= dict.fromkeys(record.host_nodes)
+        if record.outcome != "passed":
             return
-        self._calibrated_on_inputs += activity.calibrated_on_inputs
-        if (steps := activity.max_steps) is not None:
+        self._calibrated_on_inputs += record.calibrated_on_inputs
+        if (steps := record.max_steps) is not None:
             self._max_steps = max(steps, self._max_steps or 0)
-        if (ratio := activity.sqnr_db) is not None:
+        if (ratio := record.sqnr_db) is not None:
             self._min_sqnr_db = ratio if self._min_sqnr_db is None else min(ratio, self._min_sqnr_db)
 
     def lines(self) -> list[str]:

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from hilt.passes.base.errors import ToolError, UnsupportedModel
 from hilt.passes.base.program import Array
+from hilt.passes.cutting import Cutter
 
-from ..compare import judge_device
-from ..compare.run import lowest_sqnr
+from ..compare.run import Run, lowest_sqnr
+from ..compare.verdict import OF_DEVICE, Verdict
 from ..tolerance import Tolerance
 from .diagnosis import Layer, LayerNoise
-from .failure import Trial
 from .inquiry import Inquiry
 
 _MAX_REFUSED_CUTS = 8
@@ -21,15 +21,14 @@ _MAX_REFUSED_CUTS = 8
 def find_layer(inquiry: Inquiry) -> None:
     # An atol that suits the outputs need not suit the tensors before them.
     choices = (replace(inquiry.tolerance, atol=None), inquiry.tolerance, Tolerance(max_steps=0))
-    whole = inquiry.subject.trial.evidence
-    tolerance = next((each for each in choices if judge_device(whole, each)), None)
-    if tolerance and inquiry.cutter.units:
-        _Search(inquiry, tolerance).run()
+    tolerance = next((each for each in choices if Verdict(inquiry.run, each, OF_DEVICE).failed), None)
+    if tolerance and (cutter := inquiry.cutter) and cutter.units:
+        _Search(inquiry, cutter, tolerance).run()
 
 
 class _Search:
-    def __init__(self, inquiry: Inquiry, tolerance: Tolerance) -> None:
-        self._inquiry, self._cutter, self._tolerance = inquiry, inquiry.cutter, tolerance
+    def __init__(self, inquiry: Inquiry, cutter: Cutter, tolerance: Tolerance) -> None:
+        self._inquiry, self._cutter, self._tolerance = inquiry, cutter, tolerance
         self._layers = [inquiry.layer(*unit.sources) for unit in self._cutter.units]
         self._agreeing, self._differing = 0, len(self._layers)
         """The lengths of the longest beginning that is known to agree, and of the shortest that differs."""
@@ -38,7 +37,7 @@ class _Search:
         """The reference's values of the tensors at the cuts."""
 
         self._ratios: dict[int, float] = {}
-        self._measure(len(self._layers), inquiry.subject.trial)
+        self._measure(len(self._layers), inquiry.run)
 
     def run(self) -> None:
         try:
@@ -65,12 +64,12 @@ class _Search:
             if not untried:
                 return
             count = untried[len(untried) // 2]
-            if (trial := self._try(0, count)) is None:
+            if (run := self._try(0, count)) is None:
                 refused.add(count)
                 continue
-            self._measure(count, trial)
-            if judge_device(trial.evidence, self._tolerance):
-                self._differing, self._inquiry.smallest = count, trial
+            self._measure(count, run)
+            if Verdict(run, self._tolerance, OF_DEVICE).failed:
+                self._differing, self._inquiry.smallest = count, run
             else:
                 self._agreeing = count
 
@@ -95,11 +94,11 @@ class _Search:
             needed = f"the layers from {self._layers[start]} on" if start else "all the layers before it"
             inquiry.note(f"cutting the graph just before it makes the fault vanish; it shows with {needed}")
 
-    def _failing(self, start: int, stop: int) -> Trial | None:
-        trial = self._try(start, stop)
-        return trial if trial and judge_device(trial.evidence, self._tolerance) else None
+    def _failing(self, start: int, stop: int) -> Run | None:
+        run = self._try(start, stop)
+        return run if run and Verdict(run, self._tolerance, OF_DEVICE).failed else None
 
-    def _try(self, start: int, stop: int) -> Trial | None:
+    def _try(self, start: int, stop: int) -> Run | None:
         """None if the layers cannot run on their own."""
         try:
             part = self._cutter.part(start, stop)
@@ -107,17 +106,16 @@ class _Search:
                 before = self._cutter.part(0, start)
                 outputs = self._inquiry.on_reference(before.segment, before.device_inputs(self._known))
                 self._known |= before.named(outputs)
-            trial = self._inquiry.trial(part, self._known)
+            run = self._inquiry.run_part(part, self._known, self._tolerance)
         except (UnsupportedModel, ToolError):
             return None
-        assert trial.evidence.reference is not None
-        self._known |= part.named(trial.evidence.reference.outputs)
-        return trial
+        assert run.reference is not None
+        self._known |= part.named(run.reference.outputs)
+        return run
 
-    def _measure(self, count: int, trial: Trial) -> None:
-        evidence = trial.evidence
-        assert evidence.reference is not None
-        self._ratios[count - 1] = lowest_sqnr(evidence.ports, evidence.device, evidence.reference.outputs)
+    def _measure(self, count: int, run: Run) -> None:
+        assert run.reference is not None
+        self._ratios[count - 1] = lowest_sqnr(run.ports, run.outputs, run.reference.outputs)
 
 
 def _first_differing(layer: Layer, index: int) -> str:

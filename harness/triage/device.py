@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 from hilt.passes.frontends.files import first_line
-from hilt.targets.engine import Execution
-from hilt.targets.formats.tflite.reference import has_state
+from hilt.targets.formats import format_of
 
-from ..compare import judge, judge_device
-from ..compare.comparison import Finding
-from ..compare.run import Expected
+from ..compare.comparison import Comparison
+from ..compare.device import Device
+from ..compare.expected import Expectation
+from ..compare.run import Answer, Run
+from ..compare.verdict import OF_DEVICE, OF_MODEL, Verdict
 from ..tolerance import Tolerance
 from .bisect import find_layer
 from .inquiry import Inquiry
@@ -18,27 +19,26 @@ _RERUNS = 5
 _TIME_FOR_RERUNS = 0.1
 
 
-def examine_device(inquiry: Inquiry, finding: Finding) -> None:
-    trial = inquiry.subject.trial
-    if has_state(trial.segment):
+def examine_device(inquiry: Inquiry, failed: Comparison) -> None:
+    if format_of(inquiry.segment).has_state(inquiry.segment):
         inquiry.note("the model has state, which another run would change, so the device did not run again")
         return
-    is_steady = _run_again(inquiry, finding)
+    is_steady = _run_again(inquiry, failed)
     if is_steady:
-        _ask_witness(inquiry, finding)
-    if is_steady and trial.evidence.reference:
+        _ask_witness(inquiry, failed)
+    if is_steady and inquiry.run.reference:
         find_layer(inquiry)
-    if inquiry.subject.job.request:
+    if inquiry.run.lowering:
         plot_lowering(inquiry)
 
 
-def _run_again(inquiry: Inquiry, finding: Finding) -> bool:
+def _run_again(inquiry: Inquiry, failed: Comparison) -> bool:
     """Whether the device repeats itself."""
-    trial, runs = inquiry.subject.trial, 0
+    runs = 0
     while runs == 0 or (runs < _RERUNS and inquiry.time_used < _TIME_FOR_RERUNS):
-        execution, runs = inquiry.on_device(trial.segment, trial.inputs), runs + 1
-        is_right = _is_right(inquiry, finding, execution)
-        if is_right or not _is_as_before(inquiry, execution):
+        again, runs = inquiry.run_again(), runs + 1
+        is_right = _is_right(failed, again)
+        if is_right or not _is_as_before(inquiry.run, again):
             gave = "the right outputs" if is_right else "other wrong outputs"
             blame = f"device or its link, which is flaky (run {runs + 1} of the same program gave {gave})"
             inquiry.found(stage="device", flaky=True, blame=blame)
@@ -48,43 +48,37 @@ def _run_again(inquiry: Inquiry, finding: Finding) -> bool:
     return True
 
 
-def _ask_witness(inquiry: Inquiry, finding: Finding) -> None:
+def _ask_witness(inquiry: Inquiry, failed: Comparison) -> None:
     """hilt's model of the NPU runs the same command stream."""
-    if (witness := inquiry.engine.witness()) is None:
+    if (witness := inquiry.session.engine.witness()) is None:
         return
-    trial = inquiry.subject.trial
     inquiry.require_time()
     try:
-        execution = witness.run(trial.segment, trial.inputs)
+        again = inquiry.run.with_execution(witness.run(inquiry.segment, inquiry.run.inputs))
     except Exception as error:  # the layer is worth finding all the same
         inquiry.note(f"hilt's Ethos-U model could not run the stream: {first_line(error)}")
         return
-    if _is_right(inquiry, finding, execution):
+    if _is_right(failed, again):
         blame = "device (hilt's Ethos-U model gets the right outputs from the same command stream)"
         inquiry.found(stage="device", blame=blame)
-    elif not _is_as_before(inquiry, execution):
+    elif not _is_as_before(inquiry.run, again):
         inquiry.note("hilt's Ethos-U model gets other wrong outputs from the same command stream")
-    elif not inquiry.engine.runs_npu_model:
+    elif not inquiry.session.engine.runs_npu_model:
         reason = "hilt's Ethos-U model gets the device's outputs from the same command stream"
-        if finding.comparison == "given":
+        if isinstance(failed, Expectation):
             inquiry.found(stage="expected", blame=f"the expected outputs, or the compiled model ({reason})")
         else:
             inquiry.found(stage="compiler", blame=f"compiler ({reason})")
 
 
-def _is_right(inquiry: Inquiry, finding: Finding, execution: Execution) -> bool:
+def _is_right(failed: Comparison, again: Run) -> bool:
     """Whether this run passes the comparison that the first one failed."""
-    verdict = judge_device if finding.comparison in ("written", "device", "silicon") else judge
-    return verdict(inquiry.subject.trial.evidence.with_execution(execution), inquiry.tolerance) is None
+    return not Verdict(
+        again, failed.tolerance, OF_DEVICE if isinstance(failed, OF_DEVICE) else OF_MODEL
+    ).failed
 
 
-def _is_as_before(inquiry: Inquiry, execution: Execution) -> bool:
+def _is_as_before(first: Run, again: Run) -> bool:
     """Floats may differ by rounding, as a GPU need not add in the same order twice."""
-    first = inquiry.subject.trial.evidence
-    again = replace(
-        first.for_ports(first.ports),
-        device=execution.outputs,
-        reference=Expected("", first.device),
-        sizes=first.sizes,
-    )
-    return judge_device(again, Tolerance(max_steps=0)) is None
+    beside = replace(again, source=None)
+    return Device(beside, Answer("", first.outputs), Tolerance(max_steps=0)).holds

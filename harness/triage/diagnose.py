@@ -1,43 +1,32 @@
 """Chooses what to examine for a mismatch, and sees to it that triage never hides the mismatch itself."""
 
 from hilt.passes.frontends.files import first_line
-from hilt.targets.engine import Engine
-from hilt.targets.formats.tosa.reference import ReferenceEngine
 
-from ..compare import is_lowered_well, judge
-from ..compare.comparison import Comparison, Finding
-from ..compare.run import Evidence, lowest_sqnr
-from ..gather import Gathered, Subject
-from ..tolerance import Tolerance
+from ..compare.comparison import Comparison
+from ..compare.passes import Passes
+from ..compare.run import Run, lowest_sqnr
+from ..compare.verdict import Verdict
+from ..errors import Mismatch, mismatch
+from ..session import Session
 from .device import examine_device
-from .diagnosis import Diagnosis, Stage
-from .failure import Trial
+from .diagnosis import Diagnosis
+from .failure import Failure
 from .inquiry import Inquiry, OutOfTime
 from .lowering import examine_import, examine_lowering
 from .picture import picture
 
-_SIDES: dict[Comparison, Stage] = {"silicon": "device", "passes": "lowering", "emission": "emission"}
 
-
-def diagnose(
-    engine: Engine, gathered: Gathered, finding: Finding, tolerance: Tolerance, seconds: float
-) -> tuple[Diagnosis, Trial | None, Trial | None]:
-    """Also returns the trial that failed, and the smallest part of it that was seen to."""
-    evidence = gathered.evidence
-    side = _side(engine, evidence, finding, tolerance)
-    inquiry = Inquiry(engine, gathered.subjects[0], tolerance, Diagnosis(side, finding.blame), seconds)
-    is_whole = inquiry.subject.trial.evidence is evidence
+def diagnose(session: Session, model: str, verdict: Verdict, seconds: float) -> Mismatch:
+    run, failed, engine = verdict.run, verdict.failed, session.engine
+    assert failed is not None
+    ran_on, log = engine.spec, engine.take_log()
+    first = run.segments[0] if run.segments else run
+    inquiry = Inquiry(session, first, verdict.tolerance, Diagnosis(*failed.blame()), seconds)
     try:
-        inquiry.found(errors=picture(evidence, finding))
+        inquiry.found(errors=picture(failed))
         with engine.staying():
-            if not seconds or side == "expected":
-                pass
-            elif side in ("lowering", "emission") and is_whole:
-                examine_lowering(inquiry, finding.outputs, finding.comparison)
-            elif side == "lowering":
-                _examine_segments(inquiry, gathered, finding)
-            elif is_whole:
-                examine_device(inquiry, finding)
+            if seconds:
+                _examine(inquiry, failed)
     except OutOfTime:
         inquiry.note(
             f"triage stopped after its {seconds:g} s; in pytest, --hilt-triage-seconds gives it longer"
@@ -45,35 +34,28 @@ def diagnose(
     except Exception as error:
         inquiry.note(f"triage could not go on: {type(error).__name__}: {first_line(error)}")
 
-    def if_failing(trial: Trial | None) -> Trial | None:
-        return trial if trial and judge(trial.evidence, tolerance) else None
-
-    return inquiry.diagnosis, if_failing(inquiry.subject.trial), if_failing(inquiry.smallest)
-
-
-def _side(engine: Engine, evidence: Evidence, finding: Finding, tolerance: Tolerance) -> Stage:
-    """What the comparisons alone can tell."""
-    reference, source = evidence.reference, evidence.source
-    if finding.comparison == "given" and (reference or source or isinstance(engine, ReferenceEngine)):
-        return "expected"
-    if finding.comparison in _SIDES:
-        return _SIDES[finding.comparison]
-    if finding.comparison != "accuracy" or not source:
-        return "compiler-or-device"
-    return "compiler-or-device" if is_lowered_well(evidence, tolerance) else "lowering"
+    whole, smallest = (
+        each if each and Verdict(each, verdict.tolerance).failed else None
+        for each in (inquiry.run, inquiry.smallest)
+    )
+    found = inquiry.diagnosis
+    failure = Failure(model, failed, found, whole, smallest, session.spec, ran_on, run.device, log)
+    return mismatch(failed.message(found.notes, found.blame), failure)
 
 
-def _examine_segments(inquiry: Inquiry, gathered: Gathered, finding: Finding) -> None:
-    """The model is split between the device and the host: examine its least accurate segment."""
+def _examine(inquiry: Inquiry, failed: Comparison) -> None:
+    stage, segments = inquiry.diagnosis.stage, failed.run.segments
+    if stage in ("lowering", "emission") and not segments:
+        examine_lowering(inquiry, failed.failing, type(failed))
+    elif stage == "lowering" and isinstance(failed, Passes):
+        examine_import(inquiry, failed.run, failed.failing)
+    elif stage == "lowering":
+        inquiry.run = min(segments, key=_accuracy)
+        examine_lowering(inquiry, range(len(inquiry.run.ports)), type(failed))
+    elif stage != "expected" and not segments:
+        examine_device(inquiry, failed)
 
-    def accuracy(subject: Subject) -> float:
-        evidence = subject.trial.evidence
-        assert evidence.source is not None
-        return lowest_sqnr(evidence.ports, evidence.device, evidence.source.outputs)
 
-    assert gathered.request is not None
-    if finding.comparison == "passes":
-        examine_import(inquiry, gathered.request, gathered.evidence, finding.outputs)
-        return
-    inquiry.subject = min(gathered.subjects, key=accuracy)
-    examine_lowering(inquiry, range(len(inquiry.subject.trial.evidence.ports)), "accuracy")
+def _accuracy(run: Run) -> float:
+    assert run.source is not None
+    return lowest_sqnr(run.ports, run.outputs, run.source.outputs)

@@ -7,44 +7,44 @@ import onnx_ir as ir
 from hilt.passes.base.program import Array
 from hilt.passes.graph.helpers import operands
 from hilt.passes.graph.provenance import source_of
+from hilt.passes.lowering import Lowering
 
-from ..job import Request
 from .inquiry import Inquiry
 from .matching import Matcher, computed_values
 
 
-def name_stray(
-    inquiry: Inquiry, request: Request, before: ir.Model | None, after: ir.Model, outputs: Sequence[int]
+def name_divergence(
+    inquiry: Inquiry, lowering: Lowering, before: ir.Model | None, after: ir.Model, outputs: Sequence[int]
 ) -> Matcher | None:
     """Returns the right tensors: those of `before`, or without that the source's, if it tells them."""
     inquiry.require_time()
-    good = computed_values(before, request.inputs) if before else {}
-    known = [*good.values()] if before else request.source.intermediates(request.inputs)
+    good = computed_values(before, lowering.inputs) if before else {}
+    known = [*good.values()] if before else lowering.source.intermediates(lowering.inputs)
     if not known:
         return None
-    truth, bad = Matcher([*known, *request.inputs]), computed_values(after, request.inputs)
-    strays = [_first_stray(after.graph, bad, truth, outputs)]
+    truth, bad = Matcher([*known, *lowering.inputs]), computed_values(after, lowering.inputs)
+    diverging = [_first_diverging(after.graph, bad, truth, outputs)]
     if before:  # a node that was dropped shows only from this side
-        strays.append(_first_stray(before.graph, good, Matcher(bad.values()), outputs))
+        diverging.append(_first_diverging(before.graph, good, Matcher(bad.values()), outputs))
     order = [source_of(node) for model in (before, after) if model for node in model.graph]
-    if sources := [source_of(node) for node in strays if node]:
+    if sources := [source_of(node) for node in diverging if node]:
         inquiry.name_layer(min(sources, key=order.index))
     return truth
 
 
-def _first_stray(
+def _first_diverging(
     graph: ir.Graph, values: Mapping[str, Array], other: Matcher, outputs: Iterable[int]
 ) -> ir.Node | None:
     """The first node from which only tensors that `other` lacks lead to one of the `outputs`.
 
     A tensor that is merely fused away or new is no such start, since what follows it matches again.
     """
-    strays: set[ir.Node] = set()
+    diverging: set[ir.Node] = set()
     pending = [graph.outputs[index] for index in outputs]
     while pending:
         value = pending.pop()
         node, array = value.producer(), values.get(value.name or "")
-        if node and node not in strays and array is not None and not other.has(array):
-            strays.add(node)
+        if node and node not in diverging and array is not None and not other.has(array):
+            diverging.add(node)
             pending += operands(node)
-    return next((node for node in graph if node in strays), None)
+    return next((node for node in graph if node in diverging), None)

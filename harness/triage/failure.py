@@ -1,44 +1,31 @@
 """A failed check, with all that it takes to explain it and to run it again."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hilt.passes.base.program import Array, Segment
+from hilt.targets.engine import DeviceSpec
 from hilt.targets.registry import TargetSpec
 
-from ..compare.run import Evidence
-from ..tolerance import Tolerance
+from ..compare.comparison import Comparison
+from ..compare.run import Run
 from .diagnosis import Diagnosis
-
-
-@dataclass(frozen=True)
-class Trial:
-    """One run of a program, and what it was compared with. `judge(evidence, tolerance)` is its verdict."""
-
-    segment: Segment
-    inputs: Sequence[Array]
-    """One per input port, in the device's types."""
-
-    evidence: Evidence
-    earlier: Sequence[Sequence[Array]] = ()
-    """For a program with state, the inputs of the runs before this one, oldest first."""
 
 
 @dataclass(frozen=True)
 class Failure:
     model: str
-    device: str
-    tolerance: Tolerance
+    comparison: Comparison
     diagnosis: Diagnosis
 
-    whole: Trial | None
+    whole: Run | None
     """With `fallback="host"`, the segment to blame; None if no segment fails on its own."""
 
-    smallest: Trial | None = None
+    smallest: Run | None
     """The fewest layers that were seen to fail, if those are not the whole."""
 
-    log: str = ""
-    """What the simulator or board printed up to the failure."""
+    target: TargetSpec
+    ran_on: DeviceSpec
+    device: str
+    """In its own words, such as a GPU's model and driver."""
 
-    spec: TargetSpec | None = None
-    """The target that was opened, where it is known."""
+    log: str
+    """What the simulator or board printed up to the failure."""

@@ -13,15 +13,16 @@ from hilt.passes.base.errors import LoweringError
 from hilt.passes.base.program import Array, Segment
 from hilt.passes.cutting import Cutter, Part
 from hilt.passes.cutting.graph import GraphCutter
-from hilt.targets.engine import Engine, Execution
-from hilt.targets.formats.tflite.reference import TOSA
+from hilt.passes.frontends.source import InputSpec, ProgramSource
+from hilt.passes.lowering import Lowering
+from hilt.targets.formats import format_of
 
-from ..compare.run import Expected
-from ..gather import Subject, execute
-from ..job import Request
+from ..compare.answers import Recording
+from ..compare.run import Run
+from ..deployment import Deployment
+from ..session import Session
 from ..tolerance import Tolerance
 from .diagnosis import Diagnosis, Layer, LayerNoise
-from .failure import Trial
 
 
 class OutOfTime(Exception):
@@ -38,11 +39,11 @@ class Snapshot:
 
 class Inquiry:
     def __init__(
-        self, engine: Engine, subject: Subject, tolerance: Tolerance, diagnosis: Diagnosis, seconds: float
+        self, session: Session, run: Run, tolerance: Tolerance, diagnosis: Diagnosis, seconds: float
     ) -> None:
-        self.engine, self.subject, self.tolerance = engine, subject, tolerance
+        self.session, self.run, self.tolerance = session, run, tolerance
         self.diagnosis = diagnosis
-        self.smallest: Trial | None = None
+        self.smallest: Run | None = None
         self._seconds, self._start = seconds, time.monotonic()
 
     @property
@@ -51,10 +52,14 @@ class Inquiry:
         return (time.monotonic() - self._start) / self._seconds
 
     @property
-    def request(self) -> Request:
-        """For a model that was lowered."""
-        assert self.subject.job.request is not None
-        return self.subject.job.request
+    def lowering(self) -> Lowering:
+        assert self.run.lowering is not None
+        return self.run.lowering
+
+    @property
+    def segment(self) -> Segment:
+        assert self.run.segment is not None
+        return self.run.segment
 
     def require_time(self) -> None:
         if self.time_used > 1:
@@ -68,7 +73,7 @@ class Inquiry:
 
     def layer(self, *sources: tuple[str, str]) -> Layer:
         """Splitting a model has numbered its nodes' names, which the user need not know."""
-        is_numbered = self.subject.trial.evidence.is_segment
+        is_numbered = self.run.is_segment
         named = {re.sub(r"\[\d+\]$", "", name) if is_numbered else name: op for name, op in sources}
         (node, op), *others = named.items()
         return Layer(node, op, tuple(f"{name} ({kind})" for name, kind in others))
@@ -89,56 +94,51 @@ class Inquiry:
             self.require_time()
             taken.append(Snapshot(step, model.clone()))
 
-        observe("import", graph := self.request.import_graph())
-        if self.request.job(graph, observe).segment.data != self.subject.job.segment.data:
+        observe("import", graph := self.lowering.import_graph())
+        if self.lowering.lower(graph, observe)[0].data != self.segment.data:
             raise LoweringError("lowering the model again gave another program; does it change as it runs?")
         return taken
 
     @cached_property
     def graph_cutter(self) -> GraphCutter:
-        return GraphCutter(self.snapshots[-1].model, self.subject.job.inputs, self.engine.capabilities)
+        return GraphCutter(self.snapshots[-1].model, self.lowering.inputs, self.lowering.capabilities)
 
     @cached_property
-    def cutter(self) -> Cutter:
-        trial = self.subject.trial
-        if self.subject.job.request:
-            return self.graph_cutter
-        if trial.segment.format == "tflite":
-            from hilt.targets.formats.tflite.cutter import TfliteCutter
-
-            return TfliteCutter(trial.segment, trial.inputs)
-        from hilt.targets.formats.tosa.cutter import TosaCutter
-
-        return TosaCutter(trial.segment, trial.inputs)
-
-    def on_device(self, segment: Segment, inputs: Sequence[Array]) -> Execution:
-        self.require_time()
-        self.found(device_runs=self.diagnosis.device_runs + 1)
-        return execute(self.engine, segment, inputs)
+    def cutter(self) -> Cutter | None:
+        return (
+            self.graph_cutter
+            if self.run.lowering
+            else format_of(self.segment).cutter(self.segment, self.run.inputs)
+        )
 
     def on_reference(self, segment: Segment, inputs: Sequence[Array]) -> list[Array]:
         self.require_time()
-        return (self.subject.reference or TOSA).run(segment, inputs)
+        reference = format_of(segment).reference(segment, "a part")
+        assert reference is not None
+        return reference.run(segment, inputs)
 
-    def trial(self, part: Part, known: Mapping[str, Array], source: Expected | None = None) -> Trial:
-        """Run a part of the model on the device and on its reference."""
-        segment, inputs, whole = part.segment, part.device_inputs(known), self.subject.trial.evidence
-        execution = self.on_device(segment, inputs)
-        reference = whole.reference and replace(whole.reference, outputs=self.on_reference(segment, inputs))
-        silicon = None
-        if whole.silicon and (witness := self.engine.witness()):
-            silicon = replace(whole.silicon, outputs=witness.run(segment, inputs).outputs)
-        evidence = replace(
-            whole.for_ports(segment.outputs), reference=reference, source=source, silicon=silicon
-        )
-        return Trial(segment, inputs, evidence.with_execution(execution))
+    def run_again(self) -> Run:
+        source = Recording.of(self.run)
+        return self._judged(source, source.placed(self.run.inputs), self.tolerance)
 
-    def shrink(self, last: int, failing: Callable[[int, int], Trial | None]) -> int | None:
+    def run_part(self, part: Part, known: Mapping[str, Array], tolerance: Tolerance) -> Run:
+        """Some layers of the model, on the device and on their reference."""
+        inputs = [known[name] for name in part.inputs]
+        specs = tuple(InputSpec(name, x.dtype, x.shape) for name, x in zip(part.inputs, inputs, strict=True))
+        segment = replace(part.segment, compiler=self.segment.compiler)
+        return self._judged(ProgramSource("a part", specs, segment), inputs, tolerance)
+
+    def _judged(self, source: ProgramSource, inputs: Sequence[Array], tolerance: Tolerance) -> Run:
+        self.require_time()
+        self.found(device_runs=self.diagnosis.device_runs + 1)
+        return Deployment(self.session, source).judge(inputs, tolerance).run
+
+    def shrink(self, last: int, failing: Callable[[int, int], Run | None]) -> int | None:
         """Find few layers that end with `last` and fail without those before. Returns the first of them."""
         count = 1
         while count <= last:
-            if trial := failing(last + 1 - count, last + 1):
-                self.smallest = trial
+            if run := failing(last + 1 - count, last + 1):
+                self.smallest = run
                 return last + 1 - count
             count *= 2
         return None

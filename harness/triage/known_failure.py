@@ -9,30 +9,21 @@ from ..errors import Mismatch, failure_of
 from ..text import did_you_mean
 from .diagnosis import Stage
 
-PASSES = (
-    "canonicalise",
-    "expand_qlinear",
-    "fuse_rms_norm",
-    "fold_quantized_constants",
-    "decompose",
-    "narrow_floats",
-    "fold_affine",
-    "fold_padding",
-    "split_phases",
-    "convert_layout",
-    "sink_transposes",
-    "saturate_masks",
-    "quantize",
-)
-"""Users' markers name these, and are read before the passes load. A test holds the list to the pipeline."""
-
-STAGES = (*get_args(Stage), "unsupported", *PASSES)
-
+_STAGES = (*get_args(Stage), "unsupported")
 _PART_OF = {
-    **dict.fromkeys(PASSES, "pass"),
     **dict.fromkeys(("import", "pass", "quantization", "emission", "rounding"), "lowering"),
     **dict.fromkeys(("compiler", "device"), "compiler-or-device"),
 }
+
+
+def stages_if_unknown(stage: str) -> list[str] | None:
+    """All that there are, unless `stage` is one. Only a pass's name makes the passes load."""
+    if stage in _STAGES:
+        return None
+    from hilt.passes.pipeline import passes
+
+    stages = [*_STAGES, *(each.name for each in passes())]
+    return None if stage in stages else stages
 
 
 @dataclass(frozen=True)
@@ -44,9 +35,9 @@ class KnownFailure:
     reason: str
 
     def __post_init__(self) -> None:
-        if self.stage not in STAGES:
-            suggestion = did_you_mean(self.stage, STAGES)
-            raise ConfigError(f"unknown stage '{self.stage}'{suggestion}\n  stages: {', '.join(STAGES)}")
+        if stages := stages_if_unknown(self.stage):
+            suggestion = did_you_mean(self.stage, stages)
+            raise ConfigError(f"unknown stage '{self.stage}'{suggestion}\n  stages: {', '.join(stages)}")
 
     def covers(self, found: str) -> bool:
         return _is_within(found, self.stage)
@@ -65,8 +56,9 @@ def stage_of(error: BaseException) -> str | None:
     if not (failure := failure_of(error)):
         return "compiler-or-device"  # an output that `run` found unwritten
     found = failure.diagnosis
-    return found.pass_name if found.stage == "pass" and found.pass_name in PASSES else found.stage
+    return found.pass_name if found.stage == "pass" and found.pass_name else found.stage
 
 
 def _is_within(fine: str, coarse: str) -> bool:
-    return fine == coarse or (fine in _PART_OF and _is_within(_PART_OF[fine], coarse))
+    whole = _PART_OF.get(fine) if fine in _STAGES else "pass"
+    return fine == coarse or (whole is not None and _is_within(whole, coarse))

@@ -14,13 +14,13 @@ from hilt.passes.base.errors import HiltError
 from hilt.passes.base.program import Array
 from hilt.passes.graph.host import HostRunner, in_graph_types
 
-from ..compare import accuracy_differences, pass_differences
+from ..compare.accuracy import accuracy_differences
 from ..compare.comparison import Comparison
 from ..compare.differences import closeness_db
 from ..compare.layers import deployed_values, first_misemitted
-from ..compare.run import Evidence, real_values
-from ..job import Request
-from .divergence import name_stray
+from ..compare.passes import Emission, Passes, pass_differences
+from ..compare.run import Run, real_values
+from .divergence import name_divergence
 from .emission import first_inaccurate
 from .inquiry import Inquiry, Snapshot
 from .noise import Noise
@@ -32,27 +32,29 @@ _AMPLIFIED_MARGIN_DB = 20.0
 """A change in the inputs' last bit is about this much less than the rounding in all layers together."""
 
 
-def examine_lowering(inquiry: Inquiry, outputs: Sequence[int], comparison: Comparison) -> None:
+def examine_lowering(inquiry: Inquiry, outputs: Sequence[int], comparison: type[Comparison]) -> None:
     """`outputs` are the indices of those that fail the `comparison`."""
     examination = _Examination(inquiry, outputs)
-    if comparison == "emission":
+    if comparison is Emission:
         examination.find_misemitted()
     else:
-        examination.run(is_pass_wrong=comparison == "passes")
+        examination.run(is_pass_wrong=comparison is Passes)
 
 
-def examine_import(inquiry: Inquiry, request: Request, evidence: Evidence, outputs: Sequence[int]) -> None:
+def examine_import(inquiry: Inquiry, run: Run, outputs: Sequence[int]) -> None:
     """For a model that is split, and whose graph was wrong by then."""
-    assert evidence.source is not None
-    model = request.import_graph()
+    lowering = run.lowering
+    assert run.source is not None
+    assert lowering is not None
+    model = lowering.import_graph()
     try:
-        imported = HostRunner(model).run(request.inputs)
+        imported = HostRunner(model).run(lowering.inputs)
     except Exception:  # ONNX Runtime lacks some kernels
         return
-    reason = f"a fault in hilt (the graph differs from {evidence.source.name})"
-    if any(pass_differences(evidence, imported)):
+    reason = f"a fault in hilt (the graph differs from {run.source.name})"
+    if any(pass_differences(run, imported)):
         inquiry.found(stage="import", blame=f"import, {reason}")
-        name_stray(inquiry, request, None, model, outputs)
+        name_divergence(inquiry, lowering, None, model, outputs)
     else:
         inquiry.found(stage="pass", pass_name="canonicalise", blame=f"the pass 'canonicalise', {reason}")
 
@@ -60,10 +62,10 @@ def examine_import(inquiry: Inquiry, request: Request, evidence: Evidence, outpu
 class _Examination:
     def __init__(self, inquiry: Inquiry, outputs: Sequence[int]) -> None:
         self._inquiry, self._outputs = inquiry, outputs
-        self._evidence, self._inputs = inquiry.subject.trial.evidence, inquiry.subject.job.inputs
-        assert self._evidence.source is not None
-        self._source = self._evidence.source
-        self._deployed = self._evidence.deployed
+        self._failed_run, self._inputs = inquiry.run, inquiry.lowering.inputs
+        assert self._failed_run.source is not None
+        self._source = self._failed_run.source
+        self._deployed = self._failed_run.deployed
 
     def find_misemitted(self) -> None:
         inquiry, cutter = self._inquiry, self._inquiry.graph_cutter
@@ -88,7 +90,7 @@ class _Examination:
         in_float = runs[-1][1]
         so_far = self._closeness(in_float, self._source.outputs)
         if not is_pass_wrong and (
-            self._evidence.float_graph or so_far > self._closeness(self._deployed, in_float)
+            self._failed_run.float_graph or so_far > self._closeness(self._deployed, in_float)
         ):
             self._blame_last_steps(so_far)
             return
@@ -96,7 +98,7 @@ class _Examination:
         ratios = [
             self._closeness(outputs, before) for (_, outputs), before in zip(runs, earlier, strict=False)
         ]
-        is_wrong = [any(pass_differences(self._evidence, outputs)) for _, outputs in runs]
+        is_wrong = [any(pass_differences(self._failed_run, outputs)) for _, outputs in runs]
         if not any(is_wrong):
             if not self._is_amplified(min(ratios)):
                 self._blame_rounding("no step of the lowering moves the outputs by more")
@@ -118,8 +120,8 @@ class _Examination:
         else:
             inquiry.found(stage="import", blame=f"import, a fault in hilt (the graph's outputs are {moved})")
 
-        if truth := name_stray(
-            inquiry, inquiry.request, before.model if before else None, after.model, self._outputs
+        if truth := name_divergence(
+            inquiry, inquiry.lowering, before.model if before else None, after.model, self._outputs
         ):
             noise = Noise(inquiry, truth)
             inquiry.plot(noise.layers)
@@ -131,15 +133,15 @@ class _Examination:
         final = self._run(inquiry.snapshots[-1].model)
         ratio = self._closeness(final, truth)
         is_better = ratio > self._closeness(self._deployed, truth) + _MARGIN_DB
-        passes = not any(accuracy_differences(self._evidence, final, self._source, inquiry.tolerance))
+        passes = not any(accuracy_differences(self._failed_run, final, self._source, inquiry.tolerance))
         index = first_inaccurate(inquiry) if passes or is_better else None
         noise = Noise(inquiry, deployed=index is not None)
         inquiry.plot(noise.layers)
         if index is not None:
             blame = f"TOSA emission, a fault in hilt (the graph before it is {_show(ratio)} from the source)"
             inquiry.found(stage="emission", blame=blame)
-            inquiry.name_layer(*inquiry.cutter.units[index].sources)
-        elif self._evidence.quantized:
+            inquiry.name_layer(*inquiry.graph_cutter.units[index].sources)
+        elif self._failed_run.quantized:
             blame = f"quantization (before it, the graph is {_show(float_ratio)} from the source)"
             inquiry.found(stage="quantization", blame=blame)
             noise.rank()
@@ -151,10 +153,10 @@ class _Examination:
         """Whether the source itself moves as much when its inputs change in their last bit."""
         rng = np.random.default_rng(0)
         try:
-            moved = self._inquiry.request.source.run([_nudged(array, rng) for array in self._inputs])
+            moved = self._inquiry.lowering.source.run([_nudged(array, rng) for array in self._inputs])
         except HiltError:
             return False
-        own = self._closeness([moved[port.position] for port in self._evidence.ports], self._source.outputs)
+        own = self._closeness([moved[port.position] for port in self._failed_run.ports], self._source.outputs)
         if not own <= ratio + _AMPLIFIED_MARGIN_DB or own == math.inf:
             return False
         reason = f"{self._source.name}'s own outputs are {_show(own)} apart if the inputs' last bit changes"
@@ -166,10 +168,10 @@ class _Examination:
 
     def _run(self, model: ir.Model) -> list[Array]:
         outputs = HostRunner(model).run(in_graph_types(model, self._inputs))
-        return [outputs[port.position] for port in self._evidence.ports]
+        return [outputs[port.position] for port in self._failed_run.ports]
 
     def _closeness(self, actual: Sequence[Array], expected: Sequence[Array]) -> float:
-        ports = self._evidence.ports
+        ports = self._failed_run.ports
         return min(
             closeness_db(real_values(ports[i], actual[i]), real_values(ports[i], expected[i]))
             for i in self._outputs

@@ -12,12 +12,11 @@ from hilt.passes.graph.helpers import op_name, operands, produced_by, sole_consu
 from hilt.passes.graph.primitives import SELECTING
 from hilt.passes.quantization.given import quantization_of
 
-from ..compare import judge
 from ..compare.differences import closeness_db
 from ..compare.layers import deployed_values
-from ..compare.run import Expected
+from ..compare.run import Answer, Run
+from ..compare.verdict import Verdict
 from .diagnosis import Layer, LayerNoise
-from .failure import Trial
 from .inquiry import Inquiry
 from .matching import Matcher, computed_values
 
@@ -55,7 +54,7 @@ class Noise:
         """Against the last float graph, or `truth`. With `deployed`, of the program and not its graph."""
         inquiry.require_time()
         self._inquiry, self._cutter, self._truth = inquiry, inquiry.graph_cutter, truth
-        inputs, final = inquiry.subject.job.inputs, inquiry.snapshots[-1]
+        inputs, final = inquiry.lowering.inputs, inquiry.snapshots[-1]
         self._lowered = computed_values(final.model, inputs)
         is_quantized = final.step == "quantize"
         self._floats = computed_values(inquiry.snapshots[-2].model, inputs) if is_quantized else self._lowered
@@ -95,7 +94,7 @@ class Noise:
         if len(clipped) > _SHOWN:
             inquiry.note(f"clipped: {len(clipped) - _SHOWN} more layers")
         cure = "calibrate on samples that cover these inputs" if clipped else 'try activations="int16"'
-        if clipped or inquiry.request.activations == "int8":
+        if clipped or inquiry.lowering.options["activations"] == "int8":
             inquiry.note(f"next: {cure}")
 
     def shrink(self, truth_name: str) -> None:
@@ -108,7 +107,7 @@ class Noise:
         )
         last = next(holders, None)
 
-        def failing(start: int, stop: int) -> Trial | None:
+        def failing(start: int, stop: int) -> Run | None:
             try:
                 part = cutter.part(start, stop)
                 if not all(
@@ -116,11 +115,13 @@ class Noise:
                 ):
                     return None
                 known = {name: self._stored(name) for name in part.inputs if name in cutter.stored}
-                truth = Expected(truth_name, [self._tensors[name].truth for name in part.outputs])
-                trial = inquiry.trial(part, {**cutter.inputs, **known}, truth)
+                truth = Answer(truth_name, [self._tensors[name].truth for name in part.outputs])
+                run = replace(
+                    inquiry.run_part(part, {**cutter.inputs, **known}, inquiry.tolerance), source=truth
+                )
             except UnsupportedModel:
                 return None
-            return trial if judge(trial.evidence, inquiry.tolerance) else None
+            return run if Verdict(run, inquiry.tolerance).failed else None
 
         if last is not None and inquiry.shrink(last, failing) is None and last + 1 < len(cutter.units):
             inquiry.smallest = failing(0, last + 1)

@@ -6,34 +6,28 @@ import numpy as np
 
 from hilt.passes.base.program import Array
 
-from ..compare.comparison import Finding
-from ..compare.run import Evidence, real_values
+from ..compare.accuracy import Accuracy
+from ..compare.comparison import Comparison
+from ..compare.passes import Emission
+from ..compare.run import real_values
 from .diagnosis import ErrorPicture
 
 _BINS = 33
 _ROWS, _COLUMNS = 24, 48
 
 
-def picture(evidence: Evidence, finding: Finding) -> ErrorPicture | None:
+def picture(failed: Comparison) -> ErrorPicture | None:
     """None where there is nothing to draw: no values, another shape, or nothing to compare with."""
-    index = finding.outputs[0]
-    port, graph = evidence.ports[index], evidence.float_graph
-    actual = (graph.outputs if graph and finding.comparison == "passes" else evidence.device)[index]
-    against = {
-        "silicon": evidence.silicon,
-        "passes": evidence.source,
-        "emission": evidence.quantized_graph,
-        "accuracy": evidence.at_near_ties or evidence.source,
-        "given": evidence.given,
-    }.get(finding.comparison)
-    against = against or evidence.reference or evidence.source or evidence.given
-    if against is None or not actual.size or actual.shape != against.outputs[index].shape:
+    run, index = failed.run, failed.failing[0]
+    port, actual = run.ports[index], failed.actual[index]
+    against = (isinstance(failed, Accuracy) and run.at_near_ties) or failed.answer
+    if not run.compared_with or not actual.size or actual.shape != against.outputs[index].shape:
         return None
     expected = against.outputs[index]
     in_steps = actual.dtype.kind in "iu" and expected.dtype.kind in "iu"
     if not in_steps:
         actual = real_values(port, actual)
-    elif finding.comparison in ("accuracy", "emission") and against is not evidence.reference:
+    elif isinstance(failed, Accuracy | Emission) and against is not run.reference:
         actual = port.from_device(actual)
     same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
     with np.errstate(invalid="ignore"):

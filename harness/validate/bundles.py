@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from hilt.passes.base.errors import HiltError
-from hilt.targets.registry import TargetSpec
 
 from ..replay.files import bundles_in, path_for
 from ..replay.write import write_bundle
@@ -19,8 +18,8 @@ _FOLDER = "replay"
 
 
 class Bundles:
-    def __init__(self, folder: Path, spec: TargetSpec, scrub: Callable[[str], str]) -> None:
-        self._folder, self._spec, self._scrub = folder, spec, scrub
+    def __init__(self, folder: Path, scrub: Callable[[str], str]) -> None:
+        self._folder, self._scrub = folder, scrub
         self._written: Counter[str] = Counter()
 
     def clear(self) -> None:
@@ -39,7 +38,7 @@ class Bundles:
         public = replace(failure, device=device, diagnosis=diagnosis, log=log)
         try:
             path = path_for(self._folder / _FOLDER, _stem(test), test)
-            write_bundle(path, public, self._scrub(message), self._spec, test)
+            write_bundle(path, public, self._scrub(message), test)
         except (OSError, HiltError):  # the result itself matters more
             return None
         self._written[operator] += 1

@@ -11,15 +11,15 @@ from hilt.targets.registry import TargetSpec
 from ..text import file_stem
 from . import report
 from .results import Status, Validation
-from .run import Run
+from .run import Validator
 
 _SHOWN = 10
 _TROUBLE = (Status.FAILED, Status.DEVICE_FAULT, Status.ERROR)
 
 
 def validate(spec: TargetSpec, operators: Sequence[str], folder: Path | None) -> dict[Status, int]:
-    folder = folder or Path("hilt-out", f"validate-{file_stem(spec.given)}")
-    run = Run(spec, operators, folder)
+    folder = folder or Path("hilt-out", f"validate-{file_stem(spec.requested)}")
+    run = Validator(spec, operators, folder)
     print(f"{spec.name} ({spec.description})", run.validation.scope, sep="\n", flush=True)
     try:
         with _stopping_as_on_ctrl_c():

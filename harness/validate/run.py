@@ -1,9 +1,7 @@
 """Takes a target through the tests, and keeps the report on disk up to date."""
 
-import tempfile
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -17,13 +15,14 @@ from hilt.targets.errors import DeviceError
 from hilt.targets.lab.pool.health import check_health
 from hilt.targets.registry import TargetSpec
 
+from ..target import Target
 from ..text import did_you_mean
 from . import report, suite
+from .bench import Attempt, Bench
 from .bundles import Bundles
 from .identity import identify
 from .privacy import scrubber
 from .results import ZOO, Outcome, Status, Validation
-from .trials import Bench, Verdict
 
 FAULTS_IN_A_ROW = 3
 """After so many the rest of an operator is left out, and after three times as many the run ends."""
@@ -32,15 +31,15 @@ _SAVE_EVERY_S = 1.0
 _BAR = "{percentage:3.0f}%|{bar:20}| {elapsed} {desc}"
 
 
-class Run:
+class Validator:
     def __init__(self, spec: TargetSpec, operators: Sequence[str], folder: Path) -> None:
         """Without `operators`, all that apply. Starts nothing."""
         self._spec, self._folder, self._scrub = spec, folder, scrubber(spec)
         self._profile, scope = _scope(spec)
         chosen = _choose(operators, [ZOO, *(suite.operators() if self._profile else ())], scope)
         started = datetime.now(UTC).isoformat(timespec="seconds")
-        self.validation = Validation(spec.given, spec.name, scope, chosen, started)
-        self._bundles = Bundles(folder, spec, self._scrub)
+        self.validation = Validation(spec.requested, spec.name, scope, chosen, started)
+        self._bundles = Bundles(folder, self._scrub)
         self._began = self._saved = time.monotonic()
         self._faults = 0
         self._gaps: list[str] = []
@@ -53,8 +52,8 @@ class Run:
         self._bundles.clear()
         try:
             self._identify()
-            with closing(self._spec.open()) as engine, tempfile.TemporaryDirectory(prefix="hilt-") as scratch:
-                self._run_all(engine, Bench(engine, Path(scratch)))
+            with Target(self._spec) as target:
+                self._run_all(target.session.engine, Bench(target))
             if validation.counts()[Status.NOT_RUN]:
                 self._gaps.append("tests were left out after device faults")
             validation.unfinished = "; ".join(self._gaps) or None
@@ -91,7 +90,7 @@ class Run:
                         faults = self._watch(engine, self._run_one(operator, name, attempt), faults)
                 self._save()
 
-    def _tests(self, operator: str, bench: Bench) -> dict[str, Callable[[], Verdict]]:
+    def _tests(self, operator: str, bench: Bench) -> dict[str, Callable[[], Attempt]]:
         if operator == ZOO:
             return {name: partial(bench.try_model, name) for name in zoo.NAMES}
         assert self._profile
@@ -104,24 +103,24 @@ class Run:
             self._gaps.append(f"the tests of {operator} could not be made")
             return {}
 
-        def attempt(name: str) -> Verdict:
+        def attempt(name: str) -> Attempt:
             return bench.try_test(tests[name])
 
         return {name: partial(attempt, name) for name in tests.names(self._profile)}
 
-    def _run_one(self, operator: str, name: str, attempt: Callable[[], Verdict]) -> Outcome:
+    def _run_one(self, operator: str, name: str, attempt: Callable[[], Attempt]) -> Outcome:
         began = time.monotonic()
         try:
-            verdict = attempt()
+            result = attempt()
         except ConfigError:  # no other test would fare better
             raise
         except Exception as error:
-            verdict = Verdict(Status.ERROR, _describe(error))
+            result = Attempt(Status.ERROR, _describe(error))
         seconds = round(time.monotonic() - began, 3)
-        failure = verdict.failure
-        bundle = self._bundles.write(operator, name, failure, verdict.detail) if failure else None
-        detail, device = self._scrub(verdict.detail), self._scrub(verdict.device)
-        outcome = Outcome(operator, name, verdict.status, detail, verdict.cause, device, seconds, bundle)
+        failure = result.failure
+        bundle = self._bundles.write(operator, name, failure, result.detail) if failure else None
+        detail, device = self._scrub(result.detail), self._scrub(result.device)
+        outcome = Outcome(operator, name, result.status, detail, result.cause, device, seconds, bundle)
         self.validation.outcomes.append(outcome)
         if time.monotonic() - self._saved > _SAVE_EVERY_S:
             self._save()
@@ -136,7 +135,7 @@ class Run:
             self._save()
             _require_health(engine, f"after {outcome.test}")
             if self._faults >= 3 * FAULTS_IN_A_ROW:
-                raise DeviceError(f"{self._spec.given} gave no result for {self._faults} tests in a row")
+                raise DeviceError(f"{self._spec.requested} gave no result for {self._faults} tests in a row")
         return faults
 
     def _save(self) -> None:
@@ -164,9 +163,9 @@ def _require_health(engine: Engine, when: str) -> None:
 
 def _scope(spec: TargetSpec) -> tuple[str | None, str]:
     """The profile whose conformance tests apply, if any, and that in words."""
-    if not spec.engine:
+    if spec.create().is_reference:
         return None, "Only the zoo applies: this engine is the reference model that judges conformance tests."
-    if spec.capabilities.format != "tosa":
+    if not spec.capabilities.takes_tosa:
         return None, "Only the zoo applies: this engine runs ONNX graphs, not TOSA."
     if spec.capabilities.profile == "int":
         return suite.PROFILE, "The zoo and the conformance tests of TOSA's integer profile apply."

@@ -16,3 +16,9 @@ class KeptGraphs:
     in_float: bytes | None = None
     quantized: bytes | None = None
     """The graphs that enter and leave quantization."""
+
+    canonical: bytes | None = None
+    """Of a model that is split, the graph that was split."""
+
+    folded_inputs: tuple[int, ...] = ()
+    """The positions of the inputs whose values the program and all these graphs hold as constants."""

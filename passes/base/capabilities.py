@@ -55,8 +55,19 @@ class Capabilities:
     format: Literal["tosa", "onnx"] = "tosa"
     """With "onnx", a target of the profile "fp" runs the graph after the float passes, and gets no TOSA."""
 
+    other_formats: frozenset[str] = frozenset()
+    """Those that it runs as they are, beside the one that models are lowered to."""
+
     precision: Precision = "fp32"
     """What it computes float32 tensors in. Default tolerances follow this."""
+
+    def runs(self, name: str) -> bool:
+        """Whether it takes segments of that format."""
+        return name == self.format or name in self.other_formats
+
+    @property
+    def takes_tosa(self) -> bool:
+        return self.format == "tosa"
 
     @property
     def has_booleans(self) -> bool:

@@ -1,13 +1,13 @@
 """A deployable program, and how arrays cross its edge."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .errors import InputError
+from .errors import InputError, Refusal
 
 Array = NDArray[Any]
 
@@ -40,11 +40,11 @@ class Quantization:
 
 @dataclass(frozen=True)
 class Port:
-    """An input or output of a program."""
+    """An input or output of a program, or of a segment."""
 
     name: str
     position: int
-    """Its place among the source model's inputs or outputs. A program omits inputs that it does not read."""
+    """Its place among the source model's inputs or outputs. A segment omits inputs that it does not read."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -55,6 +55,8 @@ class Port:
     """What the device's integers mean. Arrays are scaled by it only where `dtype` is a float."""
 
     def to_device(self, array: Array) -> Array:
+        if array.dtype == self.device_dtype:
+            return array
         if self.quantization and self.dtype.kind == "f":
             if np.isnan(array).any():
                 raise InputError(f"input '{self.name}' holds NaN, which has no quantized value; replace it")
@@ -76,12 +78,57 @@ class Port:
 
 
 @dataclass(frozen=True)
+class CompilerOptions:
+    """What the user asks of the device's compiler. An engine without one takes none."""
+
+    sram_bytes: int | None = None
+    flags: tuple[str, ...] = ()
+    files: tuple[tuple[str, str], ...] = ()
+    """The name and text of each file that the flags name, as it was when the model was deployed."""
+
+    must_fit: bool = True
+    """False only for a replay, which runs what was recorded whatever the limit on its memory."""
+
+
+@dataclass(frozen=True)
 class Segment:
     """Engines take one array per input port and return one per output port, in `device_dtype` and `shape`."""
 
-    format: Literal["tosa", "tflite", "vela", "onnx"]
-    """A TOSA flatbuffer, a quantized TFLite model, one that Vela has compiled, or a float ONNX graph."""
+    format: str
+    """The name of a record in `targets/formats/`."""
 
     data: bytes
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
+    compiler: CompilerOptions = CompilerOptions()
+
+    on_device: bool = True
+    """The host's segments are ONNX graphs without ports, since their shapes may follow the data."""
+
+    reads: tuple[int, ...] = field(default=(), compare=False)
+    writes: tuple[int, ...] = field(default=(), compare=False)
+    """In a program, the numbers of its tensors, by the position of each port."""
+
+    @property
+    def identity(self) -> object:
+        """Equal for segments that are compiled alike, and so share a model's state."""
+        return self.data, self.compiler
+
+
+@dataclass(frozen=True)
+class Program:
+    """Segments that run in order, and pass on numbered tensors. The first numbers are the model's inputs."""
+
+    segments: tuple[Segment, ...]
+    output_names: tuple[str, ...]
+    output_tensors: tuple[int, ...]
+    host_nodes: tuple[Refusal, ...] = ()
+    after_quantization: frozenset[int] = frozenset()
+    """The positions of the outputs that the host computes from what the device has quantized."""
+
+    @classmethod
+    def whole(cls, segment: Segment, input_count: int) -> "Program":
+        """A model that runs on the device in one piece."""
+        writes = tuple(range(input_count, input_count + len(segment.outputs)))
+        placed = replace(segment, reads=tuple(range(input_count)), writes=writes)
+        return cls((placed,), tuple(port.name for port in segment.outputs), writes)

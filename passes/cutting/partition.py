@@ -1,12 +1,13 @@
 """Share a graph out between a device and the host.
 
-What the device refuses shows only when a segment is lowered and compiled, and the shapes after some ops only
-when the host has run them. So there is no plan: each segment is all that the device could compute by then,
-which also makes the fewest segments.
+What the device refuses shows only when a subgraph is lowered and compiled, and the shapes after some ops only
+when the host has run them. So each subgraph is all that the device could compute by then, which also makes
+the fewest segments.
 """
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 
 import onnx
@@ -53,6 +54,12 @@ class Partition:
             if node.op_type == "DequantizeLinear" and all(map(is_constant, values)):
                 self._weights.add(node)
                 del self._left[node]
+
+    def copy(self) -> "Partition":
+        """One that can go on from here in another way."""
+        twin = copy(self)
+        twin._left, twin._refused, twin._weights = dict(self._left), dict(self._refused), set(self._weights)
+        return twin
 
     @property
     def is_finished(self) -> bool:

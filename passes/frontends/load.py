@@ -11,30 +11,28 @@ import onnx
 
 from ..base.errors import ConfigError, InputError
 from .files import EXPORT_CURE, damaged, no_signatures, read_model_file
-from .source import Source
+from .source import Outputs, Source
 
 
-def load(model: object, signature: str | None = None) -> Source:
+def load(model: object, signature: str | None = None, outputs: Outputs | None = None) -> Source:
     """Open a torch.nn.Module, an ExportedProgram, an onnx.ModelProto or the path of a model file.
 
-    `signature` chooses among the entry points of a TFLite file.
+    `signature` chooses among the entry points of a TFLite file, and `outputs` among the model's.
     """
-    if not isinstance(signature, str | None):
-        raise ConfigError(f"signature must be the name of one, as a string, not {signature!r}")
     if isinstance(model, str | os.PathLike):
-        return _load_file(Path(os.fsdecode(model)), signature)
+        return _load_file(Path(os.fsdecode(model)), signature, outputs)
     if signature is not None:
         raise no_signatures(f"a {type(model).__name__}", signature)
     if isinstance(model, onnx.ModelProto):
         from .onnx.source import OnnxSource
 
-        return OnnxSource.from_proto(model)
+        return OnnxSource.from_proto(model, outputs)
     # Whoever holds a PyTorch model has imported torch already.
     torch = sys.modules.get("torch")
     if torch and isinstance(model, torch.nn.Module | torch.export.ExportedProgram):
         from .pytorch.source import open_model
 
-        return open_model(model)
+        return open_model(model, outputs)
     if isinstance(model, type):
         raise InputError(f"the model is the class {model.__name__}; pass an instance of it")
     raise InputError(
@@ -43,7 +41,7 @@ def load(model: object, signature: str | None = None) -> Source:
     )
 
 
-def _load_file(path: Path, signature: str | None) -> Source:
+def _load_file(path: Path, signature: str | None, outputs: Outputs | None) -> Source:
     data = read_model_file(path)
     if signature is not None and path.suffix.lower() != ".tflite":
         raise no_signatures(str(path), signature)
@@ -51,20 +49,20 @@ def _load_file(path: Path, signature: str | None) -> Source:
         case ".onnx":
             from .onnx.source import OnnxSource
 
-            return OnnxSource.from_file(path, data)
+            return OnnxSource.from_file(path, data, outputs)
         case ".tflite":
             from .tflite.open import open_tflite
 
-            return open_tflite(path, data, signature)
+            return open_tflite(path, data, signature, outputs)
         case ".tosa":
-            from .tosa import open_tosa
+            from .tosa.open import open_tosa
 
-            return open_tosa(path, data)
+            return open_tosa(path, data, outputs)
         case _:
-            return _load_pt2(path, data)
+            return _load_pt2(path, data, outputs)
 
 
-def _load_pt2(path: Path, data: bytes) -> Source:
+def _load_pt2(path: Path, data: bytes, outputs: Outputs | None) -> Source:
     try:
         with zipfile.ZipFile(BytesIO(data)) as archive:
             members = {member.rpartition("/")[2] for member in archive.namelist()}
@@ -82,4 +80,4 @@ def _load_pt2(path: Path, data: bytes) -> Source:
         )
     from .pytorch.source import open_archive
 
-    return open_archive(path, data)
+    return open_archive(path, data, outputs)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ..base.errors import ConfigError
 from ..base.program import Array, Segment
 
 
@@ -37,11 +38,18 @@ class GraphSource(ABC):
 
     @abstractmethod
     def import_graph(self, inputs: Sequence[Array]) -> ir.Model:
-        """A new graph at `graph.OPSET`, with one input per array and the source's outputs, both in order."""
+        """A new graph at `graph.OPSET`, with one input per array and the source's outputs, both in order.
+
+        An input whose value it takes as a constant has `meta["folded"]` set.
+        """
 
     @abstractmethod
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """The outputs of the untouched model in its own framework."""
+
+    def snapshot(self) -> "GraphSource":
+        """The model as it is now, where the user could still change it."""
+        return self
 
     def run_in_float64(self, inputs: Sequence[Array]) -> list[Array] | None:
         """As `run`, with all floats widened. None if the framework cannot do that."""
@@ -62,3 +70,19 @@ class ProgramSource:
 
 
 Source = GraphSource | ProgramSource
+
+Outputs = Sequence[str | int]
+
+
+def output_positions(wanted: Outputs, names: Sequence[str]) -> list[int]:
+    """Digits are a position only if no output has that name, since a command line has nothing but text."""
+    positions = []
+    for each in wanted:
+        key = int(each) if isinstance(each, str) and each not in names and each.isdecimal() else each
+        if key not in names and key not in range(-len(names), len(names)):
+            listed = ", ".join(f"{position}: '{name}'" for position, name in enumerate(names))
+            raise ConfigError(f"the model has no output {each!r}; give names or positions of these: {listed}")
+        positions.append(names.index(key) if isinstance(key, str) else key % len(names))
+        if positions[-1] in positions[:-1]:
+            raise ConfigError(f"outputs names '{names[positions[-1]]}' twice; name each once")
+    return positions

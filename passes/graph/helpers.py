@@ -84,6 +84,11 @@ def optional_input(node: ir.Node, index: int) -> ir.Value | None:
     return node.inputs[index] if index < len(node.inputs) else None
 
 
+def folded_inputs(graph: ir.Graph) -> tuple[int, ...]:
+    """The positions of those whose values have become constants, so that the graph holds for no others."""
+    return tuple(position for position, value in enumerate(graph.inputs) if value.meta.get("folded"))
+
+
 def bodies_of(node: ir.Node) -> list[ir.Graph]:
     """The subgraphs of a branch or a loop."""
     return [each.value for each in node.attributes.values() if each.type == ir.AttributeType.GRAPH]

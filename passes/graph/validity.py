@@ -67,10 +67,14 @@ def known_input(node: ir.Node, index: int) -> Array | None:
     return None if tensor is None or tensor.dtype == ir.DataType.STRING else tensor.numpy()
 
 
+def may_overflow_division(array: Array) -> bool:
+    return bool(array.dtype == np.int64 and (array == _LOWEST_INT64).any())
+
+
 def check_dividends(graph: ir.Graph, inputs: Sequence[Array]) -> None:
     """As `_division` does for constants."""
     pairs = zip(graph.inputs, inputs, strict=True)
-    if suspects := [value for value, x in pairs if x.dtype == np.int64 and (x == _LOWEST_INT64).any()]:
+    if suspects := [value for value, x in pairs if may_overflow_division(x)]:
         divisions = (node for node in graph.all_nodes() if op_name(node) in ("Div", "Mod"))
         sources = ancestors((operands(node)[0] for node in divisions), stop_at=("Shape", "Size"))
         if value := next((each for each in suspects if each in sources), None):

@@ -41,7 +41,7 @@ def _why_not(node: ir.Node, capabilities: Capabilities) -> str | None:
         if not is_static(value):
             # The node that lost the shape is the one to blame.
             return None if value.producer() else f"its input '{value.name}' is not a tensor"
-    is_tosa = capabilities.format == "tosa"
+    is_tosa = capabilities.takes_tosa
     if op_name(node) not in (PRIMITIVES if is_tosa else OPS) or not is_static(node.outputs[0]):
         return "the shape of its output depends on the model's data"
     try:

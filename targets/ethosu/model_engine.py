@@ -1,43 +1,31 @@
 """The engine that runs Vela's command stream on our functional model of the NPU."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from hilt.passes.base.program import Array, Segment
 from hilt.passes.base.worker import run_isolated
 
-from ..engine import Engine, Execution, require_inputs
+from ..engine import Execution, require_inputs
 from .compiled import ARENA, CONSTANTS, FAST_ARENA, FILL, Compiled, State
-from .npu import Npu
+from .engine import EthosUEngine
 from .payload import parse_payload
-from .vela.capabilities import capabilities_of
-from .vela.compiler import compile_segment
-from .vela.settings import VelaSettings
 
 
-class ModelEngine(Engine):
+class ModelEngine(EthosUEngine):
+    lab_keys = "hilt.targets.ethosu.keys:ModelEntry"
     runs_npu_model = True
 
-    def __init__(self, name: str, npu: Npu, settings: VelaSettings | None = None) -> None:
-        self.name = name
-        self._settings = settings
-        self.npu = npu
-        self.description = f"Vela's command stream on hilt's functional model of the {npu.name}"
-        self.capabilities = capabilities_of(npu, name)
-        self._states: dict[bytes, State] = {}
-        """By the program's bytes. Kept here, since a crash in any tool replaces the worker."""
-
-    def prepare(self, segment: Segment) -> None:
-        compile_segment(segment, self.npu, self.name, self._settings)
+    @cached_property
+    def description(self) -> str:  # type: ignore[override]
+        return f"Vela's command stream on hilt's functional model of the {self.npu.name}; no FVP or board"
 
     def run(self, segment: Segment, inputs: Sequence[Array]) -> Execution:
-        compiled = compile_segment(segment, self.npu, self.name, self._settings)
-        state = self._states.setdefault(segment.data, {}) if compiled.variables else None
+        compiled = self.compile(segment)
+        state = self._states.setdefault(segment.identity, {}) if compiled.variables else None
         return run_compiled(compiled, segment, inputs, state)
-
-    def close(self) -> None:
-        self._states.clear()
 
 
 def run_compiled(

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from hilt.passes.base.program import Array
 
 from ..errors import DeviceError
-from ..platforms.corstone.systems import Bank, System
+from ..monitor.system import Bank, System
 from .model import Memory, run_stream
 from .model.memory import INTERNAL, Access
 from .model.registers import Fault

@@ -14,7 +14,8 @@ from hilt.passes.base.program import Array, Segment
 from hilt.passes.base.worker import run_isolated
 
 from ..engine import Engine
-from .tflite.reference import Invoke, Opener, Reference, explaining, has_state
+from . import format_of
+from .reference import Invoke, Opener, Reference, explaining
 
 _KEPT_INTERPRETERS = 8
 
@@ -33,21 +34,21 @@ class _Runs:
     witnessed: int = 0
 
 
-class History:
-    """What one device has run, of the programs that have state."""
+class StateTracker:
+    """What one device has run, of the segments that have state."""
 
     def __init__(self) -> None:
-        self._runs: dict[bytes, _Runs] = {}
+        self._runs: dict[object, _Runs] = {}
 
     def add(self, segment: Segment, inputs: Sequence[Array]) -> None:
         """The device has run `segment` on `inputs`."""
-        if has_state(segment):
+        if format_of(segment).has_state(segment):
             copies = [np.array(array, order="C") for array in inputs]
-            self._runs.setdefault(segment.data, _Runs()).inputs.append(copies)
+            self._runs.setdefault(segment.identity, _Runs()).inputs.append(copies)
 
     def expected(self, reference: Reference, segment: Segment, inputs: Sequence[Array]) -> list[Array]:
         """The reference's outputs for the run that was added last."""
-        runs = self._runs.get(segment.data)
+        runs = self._runs.get(segment.identity)
         if runs is None or reference.open is None:
             return reference.run_cached(segment, inputs)
         for start in (runs.followed, 0):
@@ -59,7 +60,7 @@ class History:
 
     def modelled(self, witness: Engine, segment: Segment, inputs: Sequence[Array]) -> list[Array]:
         """The same from hilt's model of the NPU, which also works out a state of its own."""
-        if (runs := self._runs.get(segment.data)) is None:
+        if (runs := self._runs.get(segment.identity)) is None:
             return witness.run(segment, inputs).outputs
         runs.witness = runs.witness or witness
         for arrays in runs.inputs[runs.witnessed :]:
@@ -69,7 +70,7 @@ class History:
 
     def earlier(self, segment: Segment) -> list[list[Array]]:
         """The inputs of the runs before the last, if the program has state."""
-        return self._runs[segment.data].inputs[:-1] if segment.data in self._runs else []
+        return self._runs[segment.identity].inputs[:-1] if segment.identity in self._runs else []
 
     def clear(self) -> None:
         self._runs.clear()

@@ -1,4 +1,4 @@
-"""A program as plain JSON values and bytes, and back. The file that holds them carries the version."""
+"""A segment as plain JSON values and bytes, and back. The file that holds them carries the version."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -8,21 +8,14 @@ import numpy as np
 from onnx import helper
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from hilt.passes.base.program import Port, Quantization, Segment
+from hilt.passes.base.program import CompilerOptions, Port, Quantization, Segment
 from hilt.passes.frontends.tflite.quantized import TfliteQuantization, UnsignedPort
+
+from . import FORMATS
 
 _PORTS: Mapping[str, type[Port]] = {"plain": Port, "unsigned": UnsignedPort}
 _ROUNDINGS: Mapping[str, type[Quantization]] = {"even": Quantization, "away": TfliteQuantization}
 _MAX_RANK = 32
-
-
-def to_plain(segment: Segment) -> tuple[dict[str, Any], bytes]:
-    return SegmentRecord.of(segment).model_dump(), segment.data
-
-
-def from_plain(values: object, data: bytes) -> Segment:
-    """Raises a ValueError unless `values` are such as `to_plain` gives. Does not look into `data`."""
-    return SegmentRecord.model_validate(values).segment(data)
 
 
 def dtype_named(name: str) -> np.dtype[Any]:
@@ -93,12 +86,21 @@ class PortRecord(Record):
         )
 
 
-class SegmentRecord(Record):
-    """All of a program but its bytes."""
+def _known_format(name: str) -> str:
+    if name not in FORMATS:
+        raise ValueError(f"this hilt knows only {', '.join(FORMATS)}; upgrade it")
+    return name
 
-    format: Literal["tosa", "tflite", "vela", "onnx"]
+
+class SegmentRecord(Record):
+    """All of a segment but its bytes."""
+
+    format: Annotated[str, AfterValidator(_known_format)]
     inputs: list[PortRecord]
     outputs: list[PortRecord]
+    sram_bytes: Count | None = None
+    compiler_flags: list[str] = Field(default_factory=list)
+    compiler_files: dict[str, str] = Field(default_factory=dict)
 
     @classmethod
     def of(cls, segment: Segment) -> "SegmentRecord":
@@ -106,11 +108,17 @@ class SegmentRecord(Record):
             format=segment.format,
             inputs=[PortRecord.of(port) for port in segment.inputs],
             outputs=[PortRecord.of(port) for port in segment.outputs],
+            sram_bytes=segment.compiler.sram_bytes,
+            compiler_flags=list(segment.compiler.flags),
+            compiler_files=dict(segment.compiler.files),
         )
 
     def segment(self, data: bytes) -> Segment:
         inputs, outputs = (tuple(each.port() for each in ports) for ports in (self.inputs, self.outputs))
-        return Segment(self.format, data, inputs, outputs)
+        compiler = CompilerOptions(
+            self.sram_bytes, tuple(self.compiler_flags), tuple(self.compiler_files.items())
+        )
+        return Segment(self.format, data, inputs, outputs, compiler)
 
 
 def _name_of(value: object, kinds: Mapping[str, type]) -> Any:

@@ -11,34 +11,14 @@ from pydantic_core import ErrorDetails
 
 from hilt.passes.base.errors import ConfigError
 
-from ..ethosu.vela.settings import settings_problem
-from ..platforms import PLATFORMS
-from .entries import (
-    BoardEntry,
-    CudaEntry,
-    Entry,
-    EthosUEntry,
-    FvpEntry,
-    ModelEntry,
-    OnnxRuntimeEntry,
-    QemuEntry,
-    VulkanEntry,
-)
+from ..engine import DeviceSpec
+from ..platforms import platforms
+from .entries import Entry
 from .redaction import Redactor, with_parts, without_password
 from .toml_file import explain, read_toml
 from .variables import expanded, names_in, strings_in
 
 VERSION = 1
-
-ENTRIES: dict[str, type[Entry]] = {
-    "board": BoardEntry,
-    "fvp": FvpEntry,
-    "qemu": QemuEntry,
-    "model": ModelEntry,
-    "vulkan": VulkanEntry,
-    "cuda": CudaEntry,
-    "onnxruntime": OnnxRuntimeEntry,
-}
 
 # It is typed on command lines, in lists with commas, and must not look like PLATFORM:ENGINE.
 _DEVICE_NAME = re.compile(r"\w[\w.-]*")
@@ -64,6 +44,10 @@ def read_lab(file: str | os.PathLike[str]) -> Lab:
         return _read(path)
 
 
+def entry_type(platform: str, engine: str) -> type[Entry]:
+    return DeviceSpec(platforms()[platform], engine).engine_type.entry_type()
+
+
 def _read(path: Path) -> Lab:
     table, problems = read_toml(path, "lab file", VERSION, has_secrets=True), []
     devices: dict[str, Entry] = {}
@@ -87,7 +71,7 @@ def _read(path: Path) -> Lab:
 def _check_name(name: str, earlier: dict[str, Entry]) -> None:
     if not _DEVICE_NAME.fullmatch(name):
         raise _Problem(": rename it with only letters, digits, '_', '.' and '-'")
-    if name.lower() in PLATFORMS or name.lower() in map(str.lower, earlier):
+    if name.lower() in platforms() or name.lower() in map(str.lower, earlier):
         raise _Problem(": a platform or another device has that name, letter case aside; rename it")
 
 
@@ -123,24 +107,20 @@ def _variables(keys: dict[str, Any], written: dict[str, Any]) -> dict[str, str]:
 
 def _validated(keys: dict[str, Any], written: dict[str, Any], folder: Path) -> Entry:
     """A problem quotes a value as it is written."""
-    platforms = [name for name, each in PLATFORMS.items() if each.engines]
-    platform = PLATFORMS[_choice(keys, written, "platform", platforms)]
-    engine = _choice(keys, written, "engine", list(platform.engines))
+    names = [name for name, each in platforms().items() if each.engine_names]
+    platform = platforms()[_choice(keys, written, "platform", names)]
+    engine = _choice(keys, written, "engine", platform.engine_names)
+    kind = entry_type(platform.name, engine)
     keys = keys | {"platform": platform.name, "engine": engine}
     for key in () if "ssh" in keys else _PATH_KEYS:  # Another host's paths stay as written.
         # A bare program name is looked up on PATH. Any other path starts at the lab file's folder.
         if isinstance(text := keys.get(key), str) and ("/" in text or (key == "drive" and text.strip())):
             keys[key] = str(folder / Path(text.strip()).expanduser())
     try:
-        entry = ENTRIES[engine].model_validate(keys)
+        entry = kind.model_validate(keys)
     except ValidationError as error:
-        raise _Problem(*(_explain(each, ENTRIES[engine], written) for each in error.errors())) from None
-    npu = platform.npu
-    if (
-        isinstance(entry, EthosUEntry)
-        and npu
-        and (problem := settings_problem(npu, entry.system_config, entry.memory_mode))
-    ):
+        raise _Problem(*(_explain(each, kind, written) for each in error.errors())) from None
+    if problem := entry.problem(platform):
         key = problem.partition(":")[0]
         raise _Problem("." + problem.replace(f"'{getattr(entry, key)}'", f"'{written[key]}'", 1))
     return entry

@@ -1,8 +1,9 @@
 """Reading a TOML file that a person wrote, and saying what is wrong with a key."""
 
+import os
 import re
 import tomllib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,16 @@ def read_toml(path: Path, kind: str, version: int, *, has_secrets: bool = False)
             f"{path}: version: this hilt reads version {version}, not {given!r}; fix it or upgrade hilt"
         )
     return table
+
+
+def with_paths_from(folder: Path, flags: Iterable[str]) -> list[str]:
+    """A word, or the value of a `--flag=value`, that names a file in `folder` becomes that file's path."""
+    words = []
+    for word in flags:
+        flag, equals, value = word.partition("=") if word.startswith("-") else ("", "", word)
+        is_file = os.path.isfile(path := (folder / value).absolute())  # noqa: PTH113  (a long word is no error)
+        words.append(f"{flag}{equals}{path}" if is_file else word)
+    return words
 
 
 def _quoted_line(text: str, error: Exception, has_secrets: bool) -> str:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
 from ..lab.redaction import Redactor
-from ..platforms.corstone.systems import System
+from .system import System
 
 if TYPE_CHECKING:
     from .monitor import Monitor
@@ -20,9 +20,6 @@ class Device(ABC):
 
     counts_cycles: bool
     """Whether the NPU's cycle counter means anything on it."""
-
-    runs_npu_model = False
-    """Whether its NPU is hilt's model of one."""
 
     redactor = Redactor()
     """Of its entry in the lab file."""

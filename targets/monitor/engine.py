@@ -1,25 +1,25 @@
 """The engine behind boards, FVPs and QEMU: Vela's stream, run by the resident firmware."""
 
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from hilt.passes.base.errors import ConfigError
 from hilt.passes.base.program import Array, Segment
 
-from ..engine import Engine, Execution, require_inputs
+from ..engine import Connections, DeviceSpec, Engine, Execution, require_inputs
 from ..errors import DeviceError
 from ..ethosu.compiled import FILL, Compiled, Slot, State
+from ..ethosu.engine import EthosUEngine
 from ..ethosu.model_engine import ModelEngine
-from ..ethosu.npu import Npu
-from ..ethosu.payload import parse_payload
-from ..ethosu.vela.capabilities import capabilities_of
-from ..ethosu.vela.compiler import compile_segment
-from ..ethosu.vela.settings import VelaSettings
+from ..ethosu.payload import npu_of, parse_payload
 from .connection import Connection
 from .device import Device
-from .firmware.build import build_firmware
+from .firmware.build import build_firmware, require_compiler
+from .keys import FirmwareEntry
 from .monitor import Monitor, Restarted
 from .placement import Placement, place
 
@@ -40,37 +40,54 @@ class _Inference:
     resets: int = 0
 
 
-class CorstoneEngine(Engine):
-    def __init__(
-        self, name: str, npu: Npu, device: Device | Connection, settings: VelaSettings, timeout_s: float
-    ) -> None:
-        """A Device is released on `close`. A Connection is its owner's, and stays up for the next engine."""
-        self._owns_device = isinstance(device, Device)
-        self._connection = Connection(device) if isinstance(device, Device) else device
-        self.name = name
-        self.description = f"hilt's firmware on {self._connection.device.label}"
-        self.capabilities = capabilities_of(npu, name)
-        self.runs_npu_model = self._connection.device.runs_npu_model
-        self._npu, self._settings, self._timeout_s = npu, settings, timeout_s
-        self._states: dict[bytes, State] = {}
-        """By the program's bytes. Kept on the host, since other programs and restarts overwrite the arena."""
+class FirmwareEngine(EthosUEngine):
+    is_supervised = True
 
-    def prepare(self, segment: Segment) -> None:
-        compile_segment(segment, self._npu, self.name, self._settings)
+    def __init__(self, spec: DeviceSpec, connections: Connections | None = None) -> None:
+        """Without `connections`, the device is released on `close`. With them, it stays up for the next."""
+        super().__init__(spec)
+        self._connections, self._timeout_s = connections, spec.keys(FirmwareEntry).timeout
+
+    @abstractmethod
+    def device(self) -> Device:
+        """A new one."""
+
+    @cached_property
+    def _connection(self) -> Connection:
+        new = Connection(self.device())
+        return new if self._connections is None else self._connections.setdefault(new.device.label, new)
+
+    def require_tools(self) -> None:
+        require_compiler()
+
+    def prepare(self, segment: Segment) -> Mapping[str, float]:
+        figures = super().prepare(segment)
         build_firmware(self._connection.device.system)
+        return figures
 
     def witness(self) -> Engine | None:
-        return None if self._npu.family == "u85" else ModelEngine(self.name, self._npu, self._settings)
+        return ModelEngine(self.spec) if self.npu.has_model else None
+
+    def identify(self) -> dict[str, str]:
+        """What the firmware says of itself and its NPU."""
+        identity = self._connection.monitor().identity
+        npu = npu_of(identity.npu_config) if identity.npu_config else None
+        return {
+            "npu": npu.name if npu else "unknown",
+            "npu_id": f"{identity.npu_id:#010x}",
+            "npu_config": f"{identity.npu_config:#010x}",
+            "firmware": identity.build,
+        }
 
     def release(self) -> None:
         self._connection.close()
 
     def run(self, segment: Segment, inputs: Sequence[Array]) -> Execution:
         device = self._connection.device
-        compiled = compile_segment(segment, self._npu, self.name, self._settings)
-        placement = place(compiled, self._settings.memory_mode, device.system, self.name)
+        compiled = self.compile(segment)
+        placement = place(compiled, self.vela.memory_mode, device.system, self.name)
         require_inputs(segment, inputs)
-        state = self._states.get(segment.data, {})
+        state = self._states.get(segment.identity, {})
         contents = [(v.slot, state.get(v.slot, bytes([v.fill]) * v.slot.size)) for v in compiled.variables]
         contents += [(slot, x.tobytes()) for slot, x in zip(compiled.inputs, inputs, strict=True) if slot]
 
@@ -81,7 +98,7 @@ class CorstoneEngine(Engine):
                 again = self._infer(compiled, placement, contents, FILL ^ 0xFF)
                 unwritten, resets = _unwritten(segment, result, again), resets + again.resets
         if compiled.variables:
-            self._states[segment.data] = result.state
+            self._states[segment.identity] = result.state
 
         outputs = [
             np.frombuffer(data, port.device_dtype).reshape(port.shape).copy()
@@ -95,8 +112,8 @@ class CorstoneEngine(Engine):
         return self._connection.device.take_log()
 
     def close(self) -> None:
-        self._states.clear()
-        if self._owns_device:
+        super().close()
+        if self._connections is None:
             self._connection.close()
 
     def _infer(

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from ..ethosu.compiled import Compiled
 from ..ethosu.footprint import DDR, SRAM, aligned, base_mode, footprint_of
 from ..ethosu.payload import parse_payload
-from ..platforms.corstone.systems import System
 from .monitor import NpuJob
+from .system import System
 
 # The port of the stream, and those of the constants, the arena and the fast arena. Selectors 0 and 1 are the
 # SRAM port, and 2 and 3 the external one.

@@ -1,34 +1,60 @@
-"""The platforms that a target or a lab file can name."""
+"""The installed platforms. hilt's own, in the folders here, register as any other package's do."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping, Sequence
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
 
-from ..ethosu.npu import NPUS, Npu
+from hilt.passes.base.errors import ConfigError
 
+from ..platform import Platform
 
-@dataclass(frozen=True)
-class Platform:
-    name: str
-    system: str
-    npu: Npu | None = None
-    engines: tuple[str, ...] = ()
+GROUP = "hilt.platforms"
 
-    def is_like(self, other: "Platform") -> bool:
-        """corstone-300 and corstone-300-u55-128 are two names of one platform."""
-        return (self.system, self.npu) == (other.system, other.npu)
-
-
-def _corstone(system: str, default: Npu, families: tuple[str, ...], *engines: str) -> list[Platform]:
-    others = {f"{system}-{npu.family}-{npu.macs}": npu for npu in NPUS if npu.family in families}
-    return [Platform(name, system, npu, engines) for name, npu in {system: default, **others}.items()]
+_OWN_PACKAGE = "pytest-hilt"
+_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]*")
 
 
-PLATFORMS = {
-    platform.name: platform
-    for platform in (
-        Platform("tosa-int", "tosa-int"),
-        Platform("tosa-fp", "tosa-fp"),
-        *_corstone("corstone-300", Npu("u55", 128), ("u55", "u65"), "board", "fvp", "qemu", "model"),
-        *_corstone("corstone-320", Npu("u85", 256), ("u85",), "board", "fvp"),
-        Platform("gpu", "gpu", engines=("vulkan", "cuda", "onnxruntime")),
-    )
-}
+def platforms() -> Mapping[str, Platform]:
+    """By name, with hilt's own first."""
+    return _load()[0]
+
+
+def unusable_platforms() -> list[str]:
+    """A line for each entry point that failed. Those must not stop the runs that do not need them."""
+    return _load()[1]
+
+
+@cache
+def _load() -> tuple[dict[str, Platform], list[str]]:
+    found: dict[str, Platform] = {}
+    problems = []
+    points = sorted(entry_points(group=GROUP), key=lambda point: _package(point) != _OWN_PACKAGE)
+    if not points or _package(points[0]) != _OWN_PACKAGE:
+        raise ConfigError(f"hilt's own platforms are not registered; install {_OWN_PACKAGE} again with pip")
+    for point in points:
+        try:
+            found |= _named(point.load(), found)
+        except Exception as error:  # another package's code may raise anything
+            problems.append(
+                f"the platform '{point.name}' of {_package(point)} cannot be used "
+                f"({type(error).__name__}: {error}); correct or uninstall that package"
+            )
+    return found, problems
+
+
+def _named(loaded: object, taken: Mapping[str, Platform]) -> dict[str, Platform]:
+    listed: Sequence[Any] = loaded if isinstance(loaded, list | tuple) else [loaded]
+    for each in listed:
+        if not isinstance(each, Platform) or not each.engines:
+            raise TypeError("it must be a hilt.targets.Platform with an engine, or a list of them")
+        if not all(map(_NAME.fullmatch, [each.name, *each.engine_names])):
+            raise ValueError("names may have only lower-case letters, digits, '_', '.' and '-'")
+        if each.name in taken:
+            raise ValueError(f"another platform is named '{each.name}'")
+    return {each.name: each for each in listed}
+
+
+def _package(point: EntryPoint) -> str:
+    return point.dist.name if point.dist else "an unknown package"

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hilt.harness.job import prepare
+from support.lowering import prepare
 from hilt.targets.formats.tosa.reference import run_tosa
 from support.graphs import FP, checked_stages, model, run
 

@@ -13,7 +13,7 @@ from hilt.passes.graph.builder import Builder
 from hilt.passes.graph.helpers import constant_of, is_float, op_name
 from hilt.passes.graph.provenance import source_of
 from hilt.targets.engine import Engine
-from hilt.targets.formats.tosa.file import TosaFile
+from hilt.passes.frontends.tosa.file import TosaFile
 
 SHAPE = (1, 8, 6, 5)
 FLOAT_PASSES = (
@@ -148,7 +148,7 @@ class Tampering(Engine):
     def __init__(self, engine, program=None, execution=None, witness=None):
         self._engine, self._program, self._execution, self._witness = engine, program, execution, witness
         self.name, self.description, self.capabilities = engine.name, engine.description, engine.capabilities
-        self.runs = 0
+        self.runs, self.spec = 0, engine.spec
 
     def run(self, program, inputs):
         self.runs += 1

@@ -12,7 +12,7 @@ from hilt.harness import DeviceError, Mismatch, Tolerance, WeakCheckWarning
 from hilt.harness.triage.diagnosis import Diagnosis, ErrorPicture, Layer, LayerNoise
 from hilt.harness.errors import Regression, failure_of, mismatch
 from hilt.harness.plugin.targets import ROSTER
-from hilt.targets.errors import ToolError
+from hilt.harness import ToolError
 from hilt.targets.lab.pool.roster import Incident
 from support.small_models import conv, determinant, sample
 

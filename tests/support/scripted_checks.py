@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from hilt.harness.errors import mismatch
-from hilt.harness.records import Activity
+from hilt.harness.records import CheckRecord
 from hilt.harness.target import Target, connect
 from hilt.harness.tolerance import Tolerance
 from hilt.harness.triage.diagnosis import Diagnosis
@@ -23,9 +23,9 @@ engine = "model"
 def _check(
     self, sqnr_db=40.0, *, steps=0, device="", stage=None, pass_name=None, layer=None, own=False, **metrics
 ):
-    activity = Activity(self.engine, "passed", ("script",), steps, sqnr_db, device=device, metrics=metrics)
-    activity = replace(activity, calibrated_on_inputs=own)
-    self._record(replace(activity, outcome="mismatched") if stage else activity)
+    record = CheckRecord(self.engine, "passed", ("script",), steps, sqnr_db, device=device, metrics=metrics)
+    record = replace(record, calibrated_on_inputs=own)
+    self._record(replace(record, outcome="mismatched") if stage else record)
     if stage:
         diagnosis = Diagnosis(stage, "as told", pass_name, layer=layer)
         raise mismatch("scripted", Failure("model", device, Tolerance(), diagnosis, None))

@@ -20,7 +20,7 @@ from hilt.passes.graph.provenance import source_of
 from hilt.passes.graph.validity import Invalid, check_parameters
 
 from ..files import check_size, damaged, first_line
-from ..source import GraphSource, InputSpec
+from ..source import GraphSource, InputSpec, Outputs, output_positions
 from .functions import inline_functions
 from .opset import convert_opset
 from .paddle import normalise_paddle_nodes, paddle_nodes
@@ -33,8 +33,9 @@ _FIRST_NUMPY_BROADCAST_OPSET = 7
 class OnnxSource(GraphSource):
     inputs: tuple[InputSpec, ...]
 
-    def __init__(self, name: str, label: str, proto: onnx.ModelProto) -> None:
+    def __init__(self, name: str, label: str, proto: onnx.ModelProto, outputs: Outputs | None = None) -> None:
         self.name = name
+        proto = _keeping(proto, outputs) if outputs else proto
         try:
             # A snapshot: onnx-ir writes through to the proto that it was read from.
             self._data: bytes = proto.SerializeToString()
@@ -66,13 +67,13 @@ class OnnxSource(GraphSource):
         )
 
     @classmethod
-    def from_proto(cls, proto: onnx.ModelProto) -> "OnnxSource":
+    def from_proto(cls, proto: onnx.ModelProto, outputs: Outputs | None = None) -> "OnnxSource":
         if any(uses_external_data(tensor) for tensor in proto.graph.initializer):
             raise InputError("the ModelProto's external data is not loaded; pass the path of the .onnx file")
-        return cls(proto.graph.name or "model", "the ModelProto", proto)
+        return cls(proto.graph.name or "model", "the ModelProto", proto, outputs)
 
     @classmethod
-    def from_file(cls, path: Path, data: bytes) -> "OnnxSource":
+    def from_file(cls, path: Path, data: bytes, outputs: Outputs | None = None) -> "OnnxSource":
         try:
             proto = onnx.ModelProto.FromString(data)
         except DecodeError as error:
@@ -88,10 +89,12 @@ class OnnxSource(GraphSource):
                 f"the external data of {path} cannot be read ({first_line(error)}); "
                 "put the whole data file, not a link to it, in the model's folder"
             ) from None
-        return cls(path.stem, str(path), proto)
+        return cls(path.stem, str(path), proto, outputs)
 
     def import_graph(self, inputs: Sequence[Array]) -> ir.Model:
         model = self._parse()
+        if self._has_unused_nodes:
+            _remove_unused_nodes(model.graph)
         for value, array in zip(model.graph.inputs, inputs, strict=True):
             if value.shape is None:
                 value.shape = ir.Shape([None] * array.ndim)
@@ -248,6 +251,14 @@ def _check_nodes(graph: ir.Graph) -> None:
             check_parameters(node)
         except Invalid as error:
             raise ValueError("{} ({}): {}".format(*source_of(node), error)) from None
+
+
+def _keeping(proto: onnx.ModelProto, outputs: Outputs) -> onnx.ModelProto:
+    declared, kept = proto.graph.output, onnx.ModelProto()
+    kept.CopyFrom(proto)
+    kept.graph.ClearField("output")
+    kept.graph.output.extend(declared[i] for i in output_positions(outputs, [each.name for each in declared]))
+    return kept
 
 
 def _remove_unused_nodes(graph: ir.Graph) -> bool:

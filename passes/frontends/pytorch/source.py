@@ -20,7 +20,7 @@ from hilt.passes.base.errors import InputError, Refusal, UnsupportedModel
 from hilt.passes.base.program import Array
 
 from ..files import damaged, first_line
-from ..source import GraphSource, InputSpec
+from ..source import GraphSource, InputSpec, Outputs
 from .builder import Unmapped
 from .copies import copy_module, protecting
 from .exported import (
@@ -38,13 +38,13 @@ from .record import EagerDispatchMode, record
 from .tensors import to_numpy, to_torch
 
 
-def open_model(model: torch.nn.Module | ExportedProgram) -> GraphSource:
+def open_model(model: torch.nn.Module | ExportedProgram, outputs: Outputs | None = None) -> GraphSource:
     if isinstance(model, ExportedProgram):
         return ExportedSource("ExportedProgram", model)
     return ModuleSource(model)
 
 
-def open_archive(path: Path, data: bytes) -> GraphSource:
+def open_archive(path: Path, data: bytes, outputs: Outputs | None = None) -> GraphSource:
     try:
         with quietly():
             program = torch.export.load(BytesIO(data))

@@ -10,6 +10,7 @@ import numpy as np
 
 from hilt.passes.base.errors import ConfigError, InputError
 from hilt.passes.base.program import Array
+from hilt.passes.base.worker import run_isolated
 
 from ..files import first_line
 
@@ -18,19 +19,11 @@ NAME = "LiteRT's reference kernels"
 Operand = tuple[int, int, int]
 """The numbers of a subgraph, of an operator in it, and of an input of that."""
 
-_call_native: Callable[..., list[Array]] = lambda function, *arguments: function(*arguments)  # noqa: E731
-
-
-def isolate_with(call: Callable[..., list[Array]]) -> None:
-    """Have `call(function, *arguments)` make every run. The passes have no worker process of their own."""
-    global _call_native
-    _call_native = call
-
 
 def run(name: str, data: bytes, inputs: Sequence[Array], hybrid: Sequence[Operand]) -> list[Array]:
     if not find_spec("ai_edge_litert"):
         raise ConfigError(f"checking {name} needs LiteRT as its reference: pip install 'pytest-hilt[tflite]'")
-    return _call_native(_run, name, data, list(inputs), hybrid)
+    return run_isolated(_run, name, data, list(inputs), hybrid, tool=NAME)
 
 
 def open_interpreter(data: bytes) -> Callable[[list[Array]], list[Array]]:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -129,6 +130,12 @@ def read_model(path: Path, data: bytes) -> TfliteModel:
             text(each.SignatureKey()): each.SubgraphIndex() for each in items(model, "SignatureDefs")
         }
         return TfliteModel(path, data, subgraphs, subgraphs[0], signatures)
+
+
+@lru_cache(maxsize=1)
+def tensors_of(data: bytes) -> list[Tensor]:
+    """Those of all subgraphs, for a file that has been opened before. Each run asks several times."""
+    return [tensor for graph in read_model(Path("model.tflite"), data).subgraphs for tensor in graph.tensors]
 
 
 def _buffer(buffer: Any, data: bytes) -> memoryview | None:

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from ..source import InputSpec, Source
+from ..source import InputSpec, Outputs, Source, output_positions
+from .edit import keep_part
 from .model import Subgraph, TfliteModel, read_model
 from .quantized import open_quantized
 from .signatures import with_signature
@@ -10,8 +11,9 @@ from .source import TfliteSource, port_dtypes
 from .validity import check_model
 
 
-def open_tflite(path: Path, data: bytes, signature: str | None) -> Source:
+def open_tflite(path: Path, data: bytes, signature: str | None, outputs: Outputs | None = None) -> Source:
     model = with_signature(read_model(path, data), signature)
+    model = _keeping(model, outputs) if outputs else model
     check_model(model)
     graph, is_float = model.main, _computes_in_float(model)
     dtypes, valid_values = port_dtypes(graph), _valid_values(graph)
@@ -21,6 +23,20 @@ def open_tflite(path: Path, data: bytes, signature: str | None) -> Source:
         for tensor in [graph.tensors[n]]
     )
     return TfliteSource(model, inputs) if is_float else open_quantized(model, inputs)
+
+
+def _keeping(model: TfliteModel, outputs: Outputs) -> TfliteModel:
+    graph = model.main
+    names = [graph.tensors[index].name for index in graph.outputs]
+    kept = [graph.outputs[position] for position in output_positions(outputs, names)]
+    needed, operators = set(kept), []
+    for number, operator in reversed(list(enumerate(graph.operators))):
+        # One without outputs keeps state. An input's QUANTIZE says what the device takes in its place.
+        is_edge = operator.op == "QUANTIZE" and not set(operator.inputs).isdisjoint(graph.inputs)
+        if is_edge or not operator.outputs or not needed.isdisjoint(operator.outputs):
+            needed.update(operator.inputs)
+            operators.append(number)
+    return read_model(model.path, keep_part(model.data, graph.inputs, kept, operators[::-1]))
 
 
 def _computes_in_float(model: TfliteModel) -> bool:

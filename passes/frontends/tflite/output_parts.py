@@ -1,4 +1,4 @@
-"""The parts that a quantized TFLite model joins into each output, numbered as in `analysis/output_parts.py`."""
+"""The parts that a quantized TFLite model joins into each output, numbered as a graph's are."""
 
 from itertools import count
 from pathlib import Path

@@ -38,6 +38,8 @@ class UnsignedPort(Port):
     """The model's uint8 is the device's int8, 128 higher."""
 
     def to_device(self, array: Array) -> Array:
+        if array.dtype == self.device_dtype:
+            return array
         return np.asarray(array.astype(np.int16) - _UNSIGNED_OFFSET).astype(np.int8)
 
     def from_device(self, array: Array) -> Array:
@@ -63,7 +65,7 @@ def open_quantized(model: TfliteModel, specs: tuple[InputSpec, ...]) -> ProgramS
         tensors = graph.tensors
         return tuple(_port(tensors[n], tensors[inner.get(n, n)], place) for place, n in enumerate(ends))
 
-    kind: Any = "vela" if model.is_compiled else "tflite"
+    kind = "vela" if model.is_compiled else "tflite"
     segment = Segment(kind, core, ports(graph.inputs), ports(graph.outputs))
     return ProgramSource(model.path.stem, specs, segment)
 

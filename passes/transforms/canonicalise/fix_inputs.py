@@ -41,7 +41,10 @@ _SHAPE_ARITHMETIC = MOVEMENT | {
 
 
 def fix_inputs(model: ir.Model, inputs: Sequence[Array]) -> None:
-    """An input's value is fixed only where it gives a shape. Its other readers still get it at run time."""
+    """An input's value is fixed only where it gives a shape. Its other readers still get it at run time.
+
+    Such an input has `meta["folded"]` set.
+    """
     graph = model.graph
     arrays = dict(zip(graph.inputs, inputs, strict=True))
     for value, array in arrays.items():
@@ -52,6 +55,8 @@ def fix_inputs(model: ir.Model, inputs: Sequence[Array]) -> None:
     if short:
         uses, static = _static_uses(graph)
         parameters = _parameters(graph, short, uses, static)
+        for value in parameters:
+            value.meta["folded"] = True
         _fix(graph, {value: add_constant(graph, short[value]) for value in parameters}, uses, static)
 
 

@@ -72,7 +72,7 @@ def _unless_kept(rule: Rule) -> Rule:
 
 def decompose(model: ir.Model, capabilities: Capabilities) -> None:
     rules = _RULES | _QUANTIZER_RULES[capabilities.profile] | division.rules_for(capabilities)
-    if capabilities.format == "onnx":
+    if not capabilities.takes_tosa:
         rules |= convolutions.GROUPED_RULES | {op: _unless_kept(rules[op]) for op in KEPT_WHOLE}
     rewrite(model, rules)
     if capabilities.profile == "int":

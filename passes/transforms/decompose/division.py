@@ -95,4 +95,4 @@ def rules_for(capabilities: Capabilities) -> dict[str, Rule]:
         "hilt.FloorDiv": _floor_div,
         "hilt.FloorMod": lambda b, node, x, y: _with_sign_of_divisor(b, b("Mod", x, y, fmod=1), y),
     }
-    return rules | {"Div": _divide_to_the_last_bit} if capabilities.format == "tosa" else rules
+    return rules | {"Div": _divide_to_the_last_bit} if capabilities.takes_tosa else rules

@@ -4,6 +4,8 @@ from hilt.passes.base.capabilities import Capabilities, WindowLimits
 
 from ..npu import Npu
 
+_FILES = frozenset({"tflite", "vela"})
+
 MISSING_BEFORE_U85 = frozenset(
     {
         "BITWISE_AND",
@@ -59,7 +61,13 @@ WINDOWS_BEFORE_U85 = WindowLimits(
 
 def capabilities_of(npu: Npu, target: str) -> Capabilities:
     if npu.family == "u85":
-        return Capabilities(target, "int", missing_ops=frozenset({"CUSTOM"}))
+        return Capabilities(target, "int", missing_ops=frozenset({"CUSTOM"}), other_formats=_FILES)
     return Capabilities(
-        target, "int", MISSING_BEFORE_U85, MISSING_FORMS_BEFORE_U85, WINDOWS_BEFORE_U85, needs_fences=True
+        target,
+        "int",
+        MISSING_BEFORE_U85,
+        MISSING_FORMS_BEFORE_U85,
+        WINDOWS_BEFORE_U85,
+        needs_fences=True,
+        other_formats=_FILES,
     )

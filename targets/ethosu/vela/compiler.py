@@ -50,7 +50,7 @@ def compile_segment(
 
 def _compile(segment: Segment, npu: Npu, target: str, settings: VelaSettings) -> Compiled:
     """Runs in the worker, which alone loads Vela."""
-    from hilt.targets.formats.tosa import file as tosa_file
+    from hilt.passes.frontends.tosa import file as tosa_file
 
     data, cure = segment.data, None
     if segment.format == "tosa":
@@ -65,7 +65,7 @@ def _compile(segment: Segment, npu: Npu, target: str, settings: VelaSettings) ->
         )
     else:
         compiled = _fitted(partial(_run_vela, data, segment, npu, target, settings), settings)
-    if settings.must_fit:
+    if segment.compiler.must_fit:
         footprint = footprint_of(compiled, settings.memory_mode)
         footprint.require_room(settings.sram_bytes, settings.ddr_bytes, target, cure)
     return compiled

@@ -3,7 +3,7 @@
 import re
 
 from hilt.passes.base.errors import Refusal
-from hilt.targets.formats.tosa.file import TosaFile
+from hilt.passes.frontends.tosa.file import TosaFile
 
 from ..npu import Npu
 from .core import VERSION, Rejected, run_vela

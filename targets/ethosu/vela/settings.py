@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
-from hilt.targets.platforms.corstone.systems import CORSTONE_300, CORSTONE_320_FVP
-
 from ..npu import Npu
 
 
@@ -18,20 +16,15 @@ class VelaSettings:
     memory_mode: str
     """Section names of the `Arm/vela.ini` that ships with Vela."""
 
-    sram_bytes: int = CORSTONE_300.sram.size
-    ddr_bytes: int = CORSTONE_300.ddr.size - CORSTONE_300.sram.size
-    """What a program may use, on every engine alike. QEMU's SRAM is a part of its DDR."""
-
-    must_fit: bool = True
-    """False only for a replay on the model, which runs what was recorded whatever its size."""
+    sram_bytes: int = 2 << 20
+    ddr_bytes: int = 254 << 20
+    """What a program may use, which its platform says."""
 
 
 _DEFAULTS = {
     "u55": VelaSettings("Ethos_U55_High_End_Embedded", "Shared_Sram"),
     "u65": VelaSettings("Ethos_U65_High_End", "Dedicated_Sram_384KB"),
-    "u85": VelaSettings(
-        "Ethos_U85_SYS_DRAM_Mid", "Shared_Sram", CORSTONE_320_FVP.sram.size, CORSTONE_320_FVP.ddr.size
-    ),
+    "u85": VelaSettings("Ethos_U85_SYS_DRAM_Mid", "Shared_Sram"),
 }
 
 

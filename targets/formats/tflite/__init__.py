@@ -1,1 +1,1 @@
-"""x"""
+"""Quantized TFLite models, before and after Vela."""

@@ -1,1 +1,1 @@
-"""x"""
+"""TOSA flatbuffers."""

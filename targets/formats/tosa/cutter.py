@@ -6,7 +6,7 @@ from pathlib import Path
 from hilt.passes.base.program import Array, Segment
 from hilt.passes.base.worker import run_isolated
 from hilt.passes.cutting import Cutter, Unit
-from hilt.passes.frontends.tosa import open_tosa
+from hilt.passes.frontends.tosa.open import open_tosa
 
 _TOOL = "the TOSA serializer"
 _NOT_WORK = ("RESCALE", "RESHAPE", "TRANSPOSE")
@@ -26,7 +26,7 @@ class TosaCutter(Cutter):
 
 def _read(data: bytes) -> tuple[list[Unit], list[str], list[str]]:
     """The layers, the inputs and the outputs."""
-    from .file import TosaFile
+    from hilt.passes.frontends.tosa.file import TosaFile
 
     file = TosaFile(data)
     constants = {name for each in file.operators if each.op.startswith("CONST") for name in each.outputs}
@@ -53,7 +53,7 @@ def _joined(before: Unit, unit: Unit) -> Unit:
 
 
 def _write_part(data: bytes, written: set[str], inputs: Sequence[str], outputs: Sequence[str]) -> bytes:
-    from .file import TosaFile
+    from hilt.passes.frontends.tosa.file import TosaFile
 
     file = TosaFile(data)
     read = {name for each in file.operators if not written.isdisjoint(each.outputs) for name in each.inputs}

@@ -1,4 +1,4 @@
-"""Arm's TOSA reference model: the judge of other engines, and the engine of `tosa-int` and `tosa-fp`."""
+"""Arm's TOSA reference model as a function."""
 
 import json
 import os
@@ -7,15 +7,13 @@ import tempfile
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
-from hilt.passes.base.capabilities import Capabilities
-from hilt.passes.base.errors import Refusal, ToolError, UnsupportedModel
+from hilt.passes.base.errors import ToolError
 from hilt.passes.base.program import Array, Segment
 from hilt.passes.base.worker import run_isolated, with_log
-from hilt.targets.engine import Engine, Execution, require_inputs
+from hilt.targets.engine import require_inputs
 
 TOOL = "the TOSA reference model"
 
@@ -48,20 +46,6 @@ def run_tosa(segment: Segment, inputs: Sequence[Array]) -> list[Array]:
     ]
 
 
-class ReferenceEngine(Engine):
-    description = TOOL
-
-    def __init__(self, name: str, profile: Literal["int", "fp"]) -> None:
-        self.name = name
-        self.capabilities = Capabilities(target=name, profile=profile)
-
-    def run(self, segment: Segment, inputs: Sequence[Array]) -> Execution:
-        if segment.format != "tosa":
-            reason = "a quantized .tflite goes to Vela as it is, never through TOSA; run it on corstone-300"
-            raise UnsupportedModel(self.name, [Refusal(op="TFLite", node="the whole model", reason=reason)])
-        return Execution(run_tosa(segment, inputs))
-
-
 def _run_binding(data: bytes, inputs: list[Array]) -> list[Array]:
     from tosa_tools import tosa_reference_model
 
@@ -79,7 +63,7 @@ def _run_binding(data: bytes, inputs: list[Array]) -> list[Array]:
 
 
 def _edge_names(data: bytes) -> tuple[list[str], list[str]]:
-    from .file import TosaFile
+    from hilt.passes.frontends.tosa.file import TosaFile
 
     file = TosaFile(data)
     return file.inputs, file.outputs

@@ -2,15 +2,13 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
-from hilt.passes.base.program import Array, Segment
-from hilt.targets.engine import Engine, Execution
-from hilt.targets.engine_kinds import Connections
+from hilt.passes.base.program import Array, CompilerOptions, Segment
+from hilt.targets.engine import Connections, DeviceSpec, Engine, Execution
 from hilt.targets.errors import DeviceError, ProgramFault, blame_lab
-from hilt.targets.registry import TargetSpec
 
 from ..entries import DEFAULT_RETRIES
 from .lease import Ticket
@@ -49,14 +47,23 @@ class _Fault(Exception):
 
 
 class PoolEngine(Engine):
-    def __init__(self, spec: TargetSpec, connections: Connections | None, roster: Roster | None) -> None:
+    def __init__(
+        self,
+        spec: DeviceSpec,
+        requested: str,
+        devices: Sequence[DeviceSpec],
+        connections: Connections | None,
+        roster: Roster | None,
+    ) -> None:
+        """`spec` stands for the whole pool, and `requested` is the user's name for it."""
+        self._requested = requested
         self._spec, self._roster, self._owns_roster = spec, roster or Roster(), roster is None
         self._own_connections: Connections = {}
         connections = self._own_connections if connections is None else connections
-        members = [Member(each, connections, self._roster) for each in spec.members]
+        members = [Member(each, connections, self._roster) for each in devices]
         self._members = {member.label: member for member in members}
         self.capabilities = members[0].engine.capabilities
-        self._keepers: dict[bytes, Member] = {}
+        self._keepers: dict[object, Member] = {}
         """For each program with state, the member that has its latest."""
 
         self._took_s: dict[int, float] = {}
@@ -66,10 +73,16 @@ class PoolEngine(Engine):
         self._only: Member | None = None
         self._name_after(spec)
 
-    def prepare(self, segment: Segment) -> None:
-        for member in {member.layout: member for member in self._require_candidates(segment)}.values():
+    def compiler_options(self, sram_bytes: int | None, flags: Sequence[str]) -> CompilerOptions | None:
+        return next(iter(self._members.values())).engine.compiler_options(sram_bytes, flags)
+
+    def prepare(self, segment: Segment) -> Mapping[str, float]:
+        """For every device, healthy or not, so that a deployment is the same on each day."""
+        figures = []
+        for member in {member.layout: member for member in self._able(segment)}.values():
             with suppress(DeviceError):  # `run` meets it again, and knows what to do
-                member.engine.prepare(segment)
+                figures.append(member.engine.prepare(segment))
+        return figures[0] if figures else {}
 
     def run(self, segment: Segment, inputs: Sequence[Array]) -> Execution:
         self._name_after(self._spec)
@@ -117,14 +130,14 @@ class PoolEngine(Engine):
             for member in self._members.values():
                 stack.callback(member.engine.close)
 
-    def _name_after(self, spec: TargetSpec) -> None:
+    def _name_after(self, spec: DeviceSpec) -> None:
         """The member that runs, or the whole pool until one is chosen."""
-        self.name, self.description = spec.name, spec.description
+        self.spec, self.name, self.description = spec, spec.name, spec.description
 
     def _able(self, segment: Segment) -> list[Member]:
         """Those that could run it if they were healthy."""
         members = [self._only] if self._only else list(self._members.values())
-        keeper = self._keepers.get(segment.data)
+        keeper = self._keepers.get(segment.identity)
         return [member for member in members if not keeper or member.layout == keeper.layout]
 
     def _wait_left_s(self, segment: Segment) -> float:
@@ -154,10 +167,10 @@ class PoolEngine(Engine):
             return candidates
         members = self._able(segment)
         reasons = (Incident("quarantined", each.label, each.quarantine) for each in members)
-        has_state = segment.data in self._keepers and len(members) < len(self._members)
+        has_state = segment.identity in self._keepers and len(members) < len(self._members)
         which = " that can take over this model's state" if has_state else ""
         raise DeviceError(
-            "\n  ".join([f"{self._spec.given} has no healthy device left{which}", *map(str, reasons)])
+            "\n  ".join([f"{self._requested} has no healthy device left{which}", *map(str, reasons)])
         )
 
     def _attempt(self, segment: Segment, inputs: Sequence[Array], attempts: _Attempts) -> Execution | None:
@@ -194,7 +207,7 @@ class PoolEngine(Engine):
         inputs: Sequence[Array],
         attempts: _Attempts,
     ) -> Execution:
-        keeper = self._keepers.get(segment.data)
+        keeper = self._keepers.get(segment.identity)
         state = keeper.engine.state_of(segment) if keeper else {}
         member.engine.set_state(segment, state)
         began = time.monotonic()
@@ -208,11 +221,11 @@ class PoolEngine(Engine):
             if is_healthy and isinstance(error, ProgramFault) and len(self._able(segment)) > 1:
                 self._require_no_repeat(member, segment, inputs)
             raise _Fault(member, error, in_program=True) from error
-        self._took_s[hash(segment.data)] = time.monotonic() - began
+        self._took_s[hash(segment.identity)] = time.monotonic() - began
         member.note_resets(execution)
         member.note_success()
         if member.engine.state_of(segment):
-            self._keepers[segment.data] = member
+            self._keepers[segment.identity] = member
         self._roster.last_used, self._last = member.label, member
         self.runs_npu_model = member.engine.runs_npu_model
         if execution.device and len(self._members) > 1:
@@ -259,15 +272,15 @@ class PoolEngine(Engine):
         if attempts.awaiting_since is None:
             attempts.awaiting_since = now
             message = "hilt: waiting up to %.0f s for %s to come back: %s"
-            logging.getLogger("hilt").warning(message, left_s, self._spec.given, error)
+            logging.getLogger("hilt").warning(message, left_s, self._requested, error)
         time.sleep(min(max(_POLL_S[0], waited_s / 10), _POLL_S[1], left_s))
         attempts.failed.clear()
         return True
 
     def _explain(self, time_limit: BaseException, segment: Segment, attempts: _Attempts) -> None:
         """The lab is to blame if this run was overdue. An endless loop of runs is the test's own fault."""
-        now, usual_s = time.monotonic(), self._took_s.get(hash(segment.data), 0)
-        overdue_s, label = max(_STALL_S, 2 * usual_s), self._spec.given
+        now, usual_s = time.monotonic(), self._took_s.get(hash(segment.identity), 0)
+        overdue_s, label = max(_STALL_S, 2 * usual_s), self._requested
         if now - attempts.began < overdue_s:
             return
         member, since = attempts.held or (None, now)

@@ -11,7 +11,7 @@ from typing import Any
 
 from hilt.targets.errors import DeviceError
 
-from ..entries import BoardEntry, SharedEntry
+from ..entries import SharedEntry
 from ..remote.session import agent_for
 
 _CALL_S = 30.0
@@ -63,13 +63,13 @@ class Queue:
             raise DeviceError(f"{self.label} cannot be leased: {error}") from error
 
     def _names(self) -> list[str]:
-        if not isinstance(self._entry, BoardEntry):
-            return [_gpu_name(self._entry)]
+        if (port := self._entry.port) is None:
+            return [self._entry.lease_name]
         with self._redactor:
-            names: list[str] = self._call("names_of_port", self._entry.serial)
+            names: list[str] = self._call("names_of_port", port)
         # Every user can read a ticket, so a port that comes from a variable goes by its digests alone.
         digests = [hashlib.sha256(os.fsencode(name)).hexdigest() for name in names]
-        return digests + names if self._redactor(self._entry.serial) == self._entry.serial else digests
+        return digests + names if self._redactor(port) == port else digests
 
 
 class Ticket:
@@ -122,15 +122,6 @@ def confirm_lease() -> None:
     """A connection is made anew after a failure, but without its lease. The device may be another's."""
     if ticket := _in_use.get():
         ticket.confirm()
-
-
-def _gpu_name(entry: SharedEntry) -> str:
-    """The same for every engine. A GPU that is not chosen by its number counts as the first."""
-    device, options = str(getattr(entry, "device", "")), getattr(entry, "provider_options", {})
-    if getattr(entry, "is_cpu", False):
-        return "cpu"
-    number = device.removeprefix("cuda:") if device.startswith("cuda:") else options.get("device_id", 0)
-    return f"gpu {number}"
 
 
 def _introduction(purpose: str) -> str:

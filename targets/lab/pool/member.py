@@ -8,12 +8,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from hilt.passes.base.errors import ConfigError
-from hilt.targets.engine import Execution
-from hilt.targets.engine_kinds import KINDS, Connections
+from hilt.targets.engine import Connections, DeviceSpec, Execution
 from hilt.targets.errors import DeviceError
-from hilt.targets.registry import TargetSpec
 
-from ..entries import BoardEntry, SharedEntry
+from ..entries import SharedEntry
 from .lease import Queue
 from .roster import Incident, News, Outage, Roster
 
@@ -29,22 +27,18 @@ _REST_S = 10.0
 _REST_PER_CHECK = 10
 """A device that is slow to fail rests longer, so that its checks take a small part of the run."""
 
-_BOARD_CHECK_S = 5.0
-"""For a board's NPU to do the health check. A hung one would otherwise get a model's time."""
-
 
 class Member:
-    def __init__(self, spec: TargetSpec, connections: Connections, roster: Roster) -> None:
-        self.spec, self.label, self._roster = spec, spec.device or spec.name, roster
-        entry, kind = spec.entry, KINDS[spec.engine]
+    def __init__(self, spec: DeviceSpec, connections: Connections, roster: Roster) -> None:
+        self.spec, self.label, self._roster = spec, spec.label, roster
+        entry = spec.entry
         self._timeout_s = entry.outage_timeout if entry else None
         if self._timeout_s is None:
             self._timeout_s = _timeout_of_environment()
         self._machine = "" if getattr(entry, "ssh", None) else socket.gethostname()
-        self.engine = self._examiner = kind.open(spec, connections)
-        if isinstance(entry, BoardEntry):
-            quick = entry.model_copy(update={"timeout": min(entry.timeout, _BOARD_CHECK_S)})
-            self._examiner = kind.open(replace(spec, entry=quick), connections)
+        self.engine = self._examiner = spec.create(connections)
+        if entry and (quick := entry.for_health_check()) is not entry:
+            self._examiner = replace(spec, entry=quick).create(connections)
 
     @property
     def queue(self) -> Queue | None:
@@ -53,7 +47,7 @@ class Member:
     @property
     def layout(self) -> object:
         """Members with the same one get the same compiled program."""
-        return KINDS[self.spec.engine].layout(self.spec)
+        return self.engine.layout
 
     @property
     def outage(self) -> Outage | None:

@@ -14,7 +14,8 @@ from pathlib import Path
 from hilt.passes.base.atomic import write_atomically
 from hilt.passes.base.cache.settings import cache_folder
 from hilt.passes.base.errors import ConfigError, ToolError
-from hilt.targets.platforms.corstone.systems import System
+
+from ..system import System
 
 _SOURCES = Path(__file__).parent
 _TIMEOUT_S = 300

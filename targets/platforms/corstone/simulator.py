@@ -15,14 +15,14 @@ from hilt.passes.base.errors import ConfigError
 from hilt.targets.errors import DeviceError
 from hilt.targets.lab.process import Log, Process
 from hilt.targets.monitor.device import Device
-
-from .systems import System
+from hilt.targets.monitor.system import System
 
 if TYPE_CHECKING:
     from serial import SerialBase
 
-    from hilt.targets.lab.entries import SimulatorEntry
     from hilt.targets.monitor.monitor import Monitor
+
+    from .keys import SimulatorEntry
 
 _EXIT_WAIT_S = 2.0
 _LOG_DELAY_S = 0.05

@@ -1,39 +1,11 @@
-"""The memory maps that firmware is built for. All addresses are the secure ones."""
+"""Corstone's subsystems, and their memory maps. All addresses are the secure ones."""
 
 from dataclasses import dataclass, replace
 
+from hilt.targets.ethosu.npu import Npu
+from hilt.targets.monitor.system import Bank, System, Uart
+
 _KIB, _MIB = 1 << 10, 1 << 20
-
-
-@dataclass(frozen=True)
-class Bank:
-    name: str
-    base: int
-    size: int
-
-
-@dataclass(frozen=True)
-class Uart:
-    base: int
-    clock_hz: int
-
-
-@dataclass(frozen=True)
-class System:
-    """One firmware image runs on each."""
-
-    name: str
-    code: Bank
-    """Where the CPU looks for its vector table at reset. The whole image goes there."""
-
-    data: Bank
-    uart: Uart | None
-    """None if the firmware reaches the host through semihosting."""
-
-    npu: int
-    sram: Bank
-    ddr: Bank
-    """The NPU reaches these two, and the firmware uses neither for itself."""
 
 
 _DDR = Bank("DDR", 0x7000_0000, 256 * _MIB)
@@ -61,3 +33,22 @@ CORSTONE_320_OLD_FVP = replace(
     CORSTONE_320_FVP, name="corstone-320-fvp-11.27", uart=Uart(0x5820_3000, 25_000_000)
 )
 CORSTONE_320_MPS4 = replace(CORSTONE_320_FVP, name="corstone-320-mps4", uart=Uart(0x5930_3000, 50_000_000))
+
+
+@dataclass(frozen=True)
+class Subsystem:
+    platform: str
+    board: str
+    fvp: str
+    """Its executable's name, after the prefix."""
+
+
+_SUBSYSTEMS = {
+    "u55": Subsystem("corstone-300", "mps3", "Corstone_SSE-300_Ethos-U55"),
+    "u65": Subsystem("corstone-300", "mps3", "Corstone_SSE-300_Ethos-U65"),
+    "u85": Subsystem("corstone-320", "mps4", "Corstone_SSE-320"),
+}
+
+
+def subsystem_with(npu: Npu) -> Subsystem:
+    return _SUBSYSTEMS[npu.family]

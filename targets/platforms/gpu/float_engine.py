@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -11,24 +12,23 @@ import numpy as np
 from hilt.passes.base.capabilities import Capabilities
 from hilt.passes.base.errors import InputError, Refusal, UnsupportedModel
 from hilt.passes.base.program import WHOLE_GRAPH, Array, Segment
-from hilt.targets.engine import Engine, Execution, require_inputs
+from hilt.targets.engine import Connections, DeviceSpec, Engine, Execution, Fidelity, require_inputs
 from hilt.targets.errors import DeviceError, ProgramFault
-from hilt.targets.lab.entries import CudaEntry, OnnxRuntimeEntry
 from hilt.targets.lab.remote.session import CallError, agent_for
 
-from .cuda_program import describe
-from .float_settings import runtime_settings
-from .onnx_program import portable
+from .float_settings import precision_of, runtime_settings
+from .keys import CudaEntry, OnnxRuntimeEntry
 
 _END_TIMEOUT_S = 30
 
 
 class FloatEngine(Engine):
-    def __init__(
-        self, description: str, capabilities: Capabilities, entry: CudaEntry | OnnxRuntimeEntry
-    ) -> None:
-        self.name, self.description, self.capabilities = capabilities.target, description, capabilities
-        self._entry, self._settings = entry, runtime_settings(entry)
+    def __init__(self, spec: DeviceSpec, entry: CudaEntry | OnnxRuntimeEntry, runtime: str) -> None:
+        super().__init__(spec)
+        self._entry, self._settings, precision = entry, runtime_settings(entry), precision_of(entry)
+        self.capabilities = Capabilities(self.name, "fp", format="onnx", precision=precision)
+        self.fidelity = Fidelity.SOFTWARE if entry.is_cpu else Fidelity.HARDWARE
+        self.description = f"the float graph in {precision} on {runtime}, on {entry.ssh or 'this machine'}"
 
     def run(self, segment: Segment, inputs: Sequence[Array]) -> Execution:
         with self._entry.redactor:
@@ -36,7 +36,6 @@ class FloatEngine(Engine):
 
     def _run(self, segment: Segment, inputs: Sequence[Array]) -> Execution:
         require_inputs(segment, inputs)
-        assert segment.format == "onnx"
         agent = agent_for(self._entry.ssh, self._entry.python)
         digest = hashlib.sha256(segment.data).hexdigest()
         arrays = [{"dtype": x.dtype.str, "shape": list(x.shape), "data": x.tobytes()} for x in inputs]
@@ -67,8 +66,9 @@ class FloatEngine(Engine):
         device = f"{self._entry.redactor(reply['device'])}, {self.capabilities.precision}"
         return Execution(outputs, {"latency_ms": reply["latency_ms"]}, device=device)
 
+    @abstractmethod
     def _file(self, segment: Segment) -> bytes:
-        return describe(segment.data) if isinstance(self._entry, CudaEntry) else portable(segment.data)
+        """What the host's runtime takes."""
 
     def _error(self, blame: str, message: str) -> Exception:
         if blame == "model":
@@ -76,3 +76,30 @@ class FloatEngine(Engine):
         if blame == "input":
             return InputError(message)
         return DeviceError(f"{self.name} on {self._entry.ssh or 'this machine'}: {message}")
+
+
+class CudaEngine(FloatEngine):
+    lab_keys = CudaEntry
+
+    def __init__(self, spec: DeviceSpec, connections: Connections | None = None) -> None:
+        entry = spec.keys(CudaEntry)
+        runtime = "PyTorch's CPU device, no GPU" if entry.is_cpu else f"PyTorch's device {entry.device}"
+        super().__init__(spec, entry, runtime)
+
+    def _file(self, segment: Segment) -> bytes:
+        from .cuda_program import describe  # reading a lab file need not load ONNX
+
+        return describe(segment.data)
+
+
+class OnnxRuntimeEngine(FloatEngine):
+    lab_keys = OnnxRuntimeEntry
+
+    def __init__(self, spec: DeviceSpec, connections: Connections | None = None) -> None:
+        entry = spec.keys(OnnxRuntimeEntry)
+        super().__init__(spec, entry, f"ONNX Runtime's {entry.provider} provider")
+
+    def _file(self, segment: Segment) -> bytes:
+        from .onnx_program import portable
+
+        return portable(segment.data)

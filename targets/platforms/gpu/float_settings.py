@@ -3,7 +3,8 @@
 from typing import Any
 
 from hilt.passes.base.capabilities import Precision
-from hilt.targets.lab.entries import CudaEntry, OnnxRuntimeEntry
+
+from .keys import CudaEntry, OnnxRuntimeEntry
 
 
 def runtime_settings(entry: CudaEntry | OnnxRuntimeEntry) -> dict[str, Any]:

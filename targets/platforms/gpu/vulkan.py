@@ -3,20 +3,22 @@
 import io
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 from hilt.passes.base.capabilities import Capabilities
+from hilt.passes.base.errors import ConfigError
 from hilt.passes.base.program import Array, Port, Segment
-from hilt.targets.engine import Engine, Execution, require_inputs
+from hilt.targets.engine import Connections, DeviceSpec, Engine, Execution, Fidelity, require_inputs
 from hilt.targets.errors import DeviceError, ProgramFault
-from hilt.targets.lab.entries import VulkanEntry
 from hilt.targets.lab.remote.session import Agent, agent_for
 
+from .keys import VulkanEntry
 from .vulkan_convert import Converted, convert, log_tail
-from .vulkan_device import FLOAT64, VulkanDevice, choose
+from .vulkan_device import FLOAT64, VulkanDevice, choose, names_software
 from .vulkan_float64 import refuse_float64
 
 _SURVEY_TIMEOUT_S = 120
@@ -25,24 +27,31 @@ _GRACE_S = 60
 
 
 class VulkanEngine(Engine):
-    def __init__(
-        self,
-        name: str,
-        description: str,
-        capabilities: Capabilities,
-        entry: VulkanEntry,
-        allows_software: bool,
-    ) -> None:
-        self.name = name
-        self.description = description
-        self.capabilities = capabilities
-        self._entry, self._allows_software = entry, allows_software
+    lab_keys = VulkanEntry
+
+    def __init__(self, spec: DeviceSpec, connections: Connections | None = None) -> None:
+        super().__init__(spec)
+        entry = self._entry = spec.keys(VulkanEntry)
+        is_software = names_software(entry.device)
+        self.capabilities = Capabilities(self.name, entry.profile)
+        self.fidelity = Fidelity.SOFTWARE if is_software else Fidelity.HARDWARE
+        self._allows_software = is_software or not spec.device
         self._host = entry.ssh or "this machine"
+        profile = {"int": "integer", "fp": "floating-point"}[entry.profile]
+        note = ", in software" * is_software if spec.device else ", in software if it has no GPU"
+        self.description = (
+            f"TOSA's {profile} profile on Vulkan, through Arm's emulation layers, on {self._host}{note}"
+        )
         self._chosen: tuple[VulkanDevice, dict[str, str]] | None = None
         self._log = ""
 
-    def prepare(self, segment: Segment) -> None:
+    def require_tools(self) -> None:
+        if not all(map(find_spec, ("model_converter", "vgf_lib"))):
+            raise ConfigError(f"{self.name} needs Arm's VGF tools; run: pip install 'pytest-hilt[vulkan]'")
+
+    def prepare(self, segment: Segment) -> Mapping[str, float]:
         convert(segment, self.name, self._entry.timeout)
+        return {}
 
     def run(self, segment: Segment, inputs: Sequence[Array]) -> Execution:
         with self._entry.redactor:

@@ -30,10 +30,6 @@ _recent = Lru[Converted](most_values=16, most_bytes=64 << 20)
 
 
 def convert(segment: Segment, target: str, timeout_s: float) -> Converted:
-    if segment.format != "tosa":
-        reason = "a quantized .tflite goes to Vela as it is, never through TOSA"
-        cure = "Run it on corstone-300, or pass the float model."
-        raise UnsupportedModel(target, [Refusal("TFLite", _WHOLE, reason)], cure)
     converted = _recent.get(segment.data) or _convert(segment.data, target, timeout_s)
     _recent.put(segment.data, converted, len(segment.data) + len(converted.vgf))
     tensors = [each["tensor"] for each in converted.scenario["resources"] if "tensor" in each]
@@ -83,7 +79,7 @@ def _refusals(tosa: bytes, reason: str, folder: Path, timeout_s: float) -> list[
 
 def _pieces(tosa: bytes, kind: str) -> list[tuple[str, str, bytes]]:
     """(operator, node, a graph of just that). `kind` is in MLIR's spelling. Runs in the worker."""
-    from hilt.targets.formats.tosa.file import TosaFile
+    from hilt.passes.frontends.tosa.file import TosaFile
 
     return [
         (operator.op, operator.node, graphs[-1])

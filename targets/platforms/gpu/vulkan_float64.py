@@ -22,7 +22,7 @@ def refuse_float64(segment: Segment, target: str, device: str) -> None:
 
 def _users(tosa: bytes) -> list[tuple[str, str]]:
     """(operator, node). Runs in the worker."""
-    from hilt.targets.formats.tosa.file import TosaFile
+    from hilt.passes.frontends.tosa.file import TosaFile
 
     users = [(each.op, each.node) for each in TosaFile(tosa).operators if each.op in _OPERATORS]
     return list(dict.fromkeys(users))

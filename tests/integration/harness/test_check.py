@@ -15,7 +15,7 @@ from hilt.harness import (
     WeakCheckWarning,
     connect,
 )
-from hilt.harness.job import prepare
+from support.lowering import prepare
 from hilt.passes import pipeline
 from hilt.passes.base.capabilities import Capabilities
 from hilt.targets.engine import Execution

@@ -7,12 +7,13 @@ import numpy as np
 import onnx
 import pytest
 
+from support.targets import target_on
 from hilt.harness import ConfigError, Mismatch, Target, UnsupportedModel, connect
 from hilt.harness.cli import main
 from hilt.harness.report.summary import Totals
 from hilt.passes.base.errors import Refusal
 from hilt.targets.engine import Engine
-from hilt.targets.formats.tosa.reference import ReferenceEngine
+from hilt.targets.platforms.tosa.engine import ReferenceEngine
 from hilt.targets.registry import resolve
 from support.graphs import model, normal, run, sqnr_db
 
@@ -44,8 +45,8 @@ def on_host(result):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_refused_nodes_run_on_the_host(target):
-    engine, activities = Spy(target), []
-    device = Target(engine, activities.append)
+    engine, records = Spy(target), []
+    device = target_on(engine, records.append)
     result = device.check(sandwich(), X, fallback="host")
     assert on_host(result) == [("d_node", "Det")]
     assert len(engine.programs) == 2
@@ -54,8 +55,8 @@ def test_refused_nodes_run_on_the_host(target):
     assert result.sqnr_db > 35
     np.testing.assert_array_equal(device.run(sandwich(), X, fallback="host")[0], result.outputs[0])
     totals = Totals()
-    for activity in activities:
-        totals.add(activity)
+    for record in records:
+        totals.add(record)
     assert totals.lines()[-1] == "2 ran partly on the host: d_node (Det)"
 
 
@@ -101,7 +102,7 @@ def test_branches_share_segments():
     body = """a = Tanh (x) d = Det (a) b = Sigmoid (x) e = Det (b) f = Det (x)
         s = Add (d, e) y = Add (s, f) z = Relu (x)"""
     engine = Spy("tosa-int")
-    result = Target(engine).check(model(body, {"x": X}, "y z d"), X, fallback="host")
+    result = target_on(engine).check(model(body, {"x": X}, "y z d"), X, fallback="host")
     assert [len(program.outputs) for program in engine.programs] == [3, 1]
     assert on_host(result) == [("d_node", "Det"), ("e_node", "Det"), ("f_node", "Det")]
 
@@ -112,14 +113,14 @@ def test_names_that_repeat_or_are_empty(name):
     for node in proto.graph.node:
         node.name = name
     engine = Spy("tosa-int")
-    outputs = Target(engine).run(proto, X, fallback="host")
+    outputs = target_on(engine).run(proto, X, fallback="host")
     assert len(engine.programs) == 2
     assert sqnr_db(run(sandwich(), [X])[0], outputs[0]) > 35
 
 
 def test_each_segment_is_calibrated_on_what_reaches_it():
     proto, engine = model("a = Add (x, x) d = Det (a) y = Relu (d)", {"x": X}), Spy("tosa-int")
-    Target(engine).run(proto, X, calibration=(factor * X for factor in (1, 2)), fallback="host")
+    target_on(engine).run(proto, X, calibration=(factor * X for factor in (1, 2)), fallback="host")
     assert engine.programs[1].outputs[0].quantization.scale == pytest.approx(
         np.linalg.det(4 * X).max() / 255, rel=0.05
     )
@@ -155,7 +156,7 @@ def test_refusals_of_the_compiler_come_in_a_later_round():
             raise UnsupportedModel("device", [Refusal("TABLE", found[1].decode(), "no room")])
         return execution
 
-    result = Target(Spy("tosa-fp", refuse_sigmoid)).check(sandwich(), X, fallback="host")
+    result = target_on(Spy("tosa-fp", refuse_sigmoid)).check(sandwich(), X, fallback="host")
     assert on_host(result) == [("d_node", "Det"), ("s_node", "Sigmoid")]
     assert result.host_nodes[1].reason == "no room"
 
@@ -165,7 +166,7 @@ def test_a_refusal_of_no_node_ends_the_search():
         raise UnsupportedModel("device", [Refusal("graph", "the whole model", "too large")])
 
     with pytest.raises(UnsupportedModel, match="too large"):
-        Target(Spy("tosa-int", refuse)).check(sandwich(), X, fallback="host")
+        target_on(Spy("tosa-int", refuse)).check(sandwich(), X, fallback="host")
 
 
 def test_one_wrong_step_in_an_inner_segment_fails():
@@ -174,7 +175,7 @@ def test_one_wrong_step_in_an_inner_segment_fails():
         return replace(execution, outputs=[output ^ np.int8(output.ndim == 3)])
 
     with pytest.raises(Mismatch, match=r"(?s)by up to 1 step.*device or compiler \(in a segment"):
-        Target(Spy("corstone-300", flip_a_bit)).check(sandwich(), X, fallback="host")
+        target_on(Spy("corstone-300", flip_a_bit)).check(sandwich(), X, fallback="host")
 
 
 def test_an_output_of_the_host_is_judged_by_what_it_was_computed_from():

@@ -12,7 +12,7 @@ import pytest
 
 from hilt.harness import Mismatch, UnsupportedModel, cli, connect
 from hilt.harness.compare import second_opinions as second_look
-from hilt.harness.job import open_model, prepare
+from support.lowering import prepare
 from hilt.passes import pipeline
 from hilt.passes.base.cache import environment
 from hilt.passes.base.cache.results import caching

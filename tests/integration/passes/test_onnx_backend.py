@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 import pytest
 
 from hilt.harness import UnsupportedModel, connect
-from hilt.targets.formats.tosa.reference import ReferenceEngine
+from hilt.targets.platforms.tosa.engine import ReferenceEngine
 from support import graphs, onnx_backend
 
 _REFUSED_BECAUSE = {

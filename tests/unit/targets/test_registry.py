@@ -52,7 +52,7 @@ def test_refusals(given, message):
 
 def test_lists_keep_their_order_and_hold_each_engine_once():
     specs = resolve_all(["tosa-fp, corstone-300,", "corstone-300:model", "tosa-int"])
-    assert [spec.given for spec in specs] == ["tosa-fp", "corstone-300", "tosa-int"]
+    assert [spec.requested for spec in specs] == ["tosa-fp", "corstone-300", "tosa-int"]
 
 
 def test_no_list_is_the_default_but_an_empty_one_is_an_error():

@@ -5,12 +5,13 @@ from collections import deque
 
 from hilt.targets.errors import DeviceError
 from hilt.targets.ethosu.npu import Npu
-from hilt.targets.lab.entries import BoardEntry
 from hilt.targets.lab.remote.agent.processes import whole_words
 from hilt.targets.monitor.device import Device
 from hilt.targets.monitor.firmware.build import build_firmware
 from hilt.targets.monitor.monitor import Monitor
 
+from ..keys import BoardEntry
+from ..systems import subsystem_with
 from .host import Host
 from .images import MPS3, MPS4
 from .recovery import GaveUp, Recovery
@@ -29,7 +30,7 @@ class BoardDevice(Device):
         self, label: str, npu: Npu, entry: BoardEntry, host: Host | None = None, timing: Timing | None = None
     ) -> None:
         self.label = label
-        self._board = MPS4 if npu.family == "u85" else MPS3
+        self._board = MPS4 if subsystem_with(npu).board == "mps4" else MPS3
         self.system = self._board.system
         self._entry, self.redactor = entry, entry.redactor
         self._host = host or host_of(entry)

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from ..systems import CORSTONE_300, CORSTONE_320_MPS4, System
+from hilt.targets.monitor.system import System
+
+from ..systems import CORSTONE_300, CORSTONE_320_MPS4
 
 BINARY = "hilt.bin"
 """Its name in the drive's SOFTWARE folder: 8.3, like every name in Arm's examples."""

@@ -4,8 +4,7 @@ from serial import SerialBase
 
 from hilt.targets.errors import DeviceError
 from hilt.targets.monitor.monitor import Identity, Monitor, Restarted
-
-from ..systems import Bank
+from hilt.targets.monitor.system import Bank
 
 _PROBE_SIZE = 16
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from hilt.targets.errors import DeviceError
-from hilt.targets.lab.entries import BoardEntry
 
+from ..keys import BoardEntry
 from .drive import Drive
 from .host import Host, run_redacted
 from .images import Board

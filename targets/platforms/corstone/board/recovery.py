@@ -6,9 +6,9 @@ from contextlib import suppress
 from functools import partial
 
 from hilt.targets.errors import DeviceError
-from hilt.targets.lab.entries import BoardEntry
 from hilt.targets.monitor.firmware.build import Firmware
 
+from ..keys import BoardEntry
 from .host import Host, run_redacted
 from .images import Board
 from .mcc import Command, Mcc

@@ -9,11 +9,11 @@ from typing import Any
 import serial
 
 from hilt.targets.errors import DeviceError
-from hilt.targets.lab.entries import BoardEntry
 from hilt.targets.lab.remote.agent.processes import TAIL, program_of, whole_words
 from hilt.targets.lab.remote.session import Agent, CallError, agent_for
 from hilt.targets.monitor.ports import READ_TIMEOUT_S
 
+from ..keys import BoardEntry
 from .host import Files, Host, LocalHost, fill_in
 
 _PORT_S = 20

@@ -9,8 +9,8 @@ from hilt.targets.errors import DeviceError
 from hilt.targets.lab.pool.lease import confirm_lease
 from hilt.targets.monitor.monitor import Identity, Monitor, Restarted, Silent
 from hilt.targets.monitor.ports import READ_TIMEOUT_S, quoted, read_some
+from hilt.targets.monitor.system import Bank
 
-from ..systems import Bank
 from .host import Host
 from .mcc import is_mcc_output
 from .monitor import BoardMonitor, DeadDdr

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 from hilt.passes.base.errors import ConfigError
 from hilt.targets.errors import DeviceError
 from hilt.targets.ethosu.npu import Npu
+from hilt.targets.monitor.system import System
 
 from ..simulator import SimulatorDevice
-from ..systems import CORSTONE_300, CORSTONE_320_FVP, CORSTONE_320_OLD_FVP, System
+from ..systems import CORSTONE_300, CORSTONE_320_FVP, CORSTONE_320_OLD_FVP, subsystem_with
 from .install import (
     HOW_TO_GET_AN_FVP,
     Description,
@@ -22,8 +23,9 @@ from .install import (
 )
 
 if TYPE_CHECKING:
-    from hilt.targets.lab.entries import FvpEntry
     from hilt.targets.monitor.monitor import Monitor
+
+    from ..keys import FvpEntry
 
 _TERMINALS = (0, 1, 2, 5)
 _LISTENING = rb"telnetterminal0: Listening for serial connection on port (\d+)\s"
@@ -35,7 +37,7 @@ _FOLDER = "cpu0.semihosting-cwd"
 class FvpDevice(SimulatorDevice):
     def __init__(self, label: str, npu: Npu, entry: "FvpEntry") -> None:
         super().__init__(label, entry)
-        self._npu, self._entry, self._is_320 = npu, entry, npu.family == "u85"
+        self._npu, self._entry, self._is_320 = npu, entry, subsystem_with(npu).board == "mps4"
         self._board = "mps4_board." if self._is_320 else "mps3_board."
         self._subsystem = "mps4_board.subsystem." if self._is_320 else ""
         self.system = self._linked(CORSTONE_320_FVP if self._is_320 else CORSTONE_300)

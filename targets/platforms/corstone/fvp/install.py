@@ -13,9 +13,10 @@ from hilt.targets.ethosu.npu import Npu
 from hilt.targets.lab.process import Log, Process
 
 from ..simulator import named_executable
+from ..systems import subsystem_with
 
 if TYPE_CHECKING:
-    from hilt.targets.lab.entries import FvpEntry
+    from ..keys import FvpEntry
 
 HOW_TO_GET_AN_FVP = (
     "Download the Corstone FVP from https://developer.arm.com/downloads/-/arm-ecosystem-fvps, run its "
@@ -23,11 +24,6 @@ HOW_TO_GET_AN_FVP = (
     "or set `executable` in the lab file"
 )
 
-_MODELS = {
-    "u55": "Corstone_SSE-300_Ethos-U55",
-    "u65": "Corstone_SSE-300_Ethos-U65",
-    "u85": "Corstone_SSE-320",
-}
 _LAYOUTS = ("bin", "models/Linux64*")
 """Where a package keeps its executables: from 11.32 on, and before."""
 
@@ -45,7 +41,7 @@ class Description:
 
 def executable_names(npu: Npu) -> list[str]:
     """Older builds from Arm Virtual Hardware start with VHT."""
-    return [f"{prefix}_{_MODELS[npu.family]}" for prefix in ("FVP", "VHT")]
+    return [f"{prefix}_{subsystem_with(npu).fvp}" for prefix in ("FVP", "VHT")]
 
 
 def find_fvp(npu: Npu, entry: "FvpEntry") -> Path | None:

@@ -18,8 +18,9 @@ from .memory import NPU_PAGE, SIZE, SYSTEM
 if TYPE_CHECKING:
     from serial import SerialBase
 
-    from hilt.targets.lab.entries import QemuEntry
     from hilt.targets.monitor.monitor import Monitor
+
+    from ..keys import QemuEntry
 
 
 def find_qemu(entry: "QemuEntry") -> Path:
@@ -35,7 +36,6 @@ def find_qemu(entry: "QemuEntry") -> Path:
 
 class QemuDevice(SimulatorDevice):
     counts_cycles = False
-    runs_npu_model = True
 
     def __init__(self, label: str, npu: Npu, entry: "QemuEntry") -> None:
         super().__init__(label, entry)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from support.targets import target_on
 from hilt.harness import Mismatch, Target, Tolerance, WeakCheckWarning, connect
 from hilt.harness.errors import failure_of
 from hilt.targets.formats.tflite import reference as references
@@ -27,7 +28,7 @@ def tampered(engine, change):
     def execution(program, run):
         return replace(run, outputs=[change(run.outputs[0].copy())])
 
-    return Target(Tampering(engine, execution=execution), triage_seconds=0)
+    return target_on(Tampering(engine, execution=execution), triage_seconds=0)
 
 
 def open_float(name, tmp_path):
@@ -138,7 +139,7 @@ def test_one_flip_that_is_no_tie_fails(name, engine, tmp_path):
         output.flat[clearest] = scores.argmin(axis=1).flat[clearest] if name == "argmax" else False
         return output
 
-    with Target(sound := open_float(engine, tmp_path)) as target:
+    with target_on(sound := open_float(engine, tmp_path)) as target:
         target.check(decider(name), IMAGE)
         with pytest.raises(Mismatch):
             tampered(sound, flip).check(decider(name), IMAGE)
@@ -167,7 +168,7 @@ TINY = {
 def test_tiny_results_of_terms_near_one(op, engine, tmp_path):
     pytest.importorskip("torch", reason="needs the torch extra")
     proto = model(f"y = {op}(x)", {"x": TINY[op]})
-    with Target(sound := open_float(engine, tmp_path)) as target:
+    with target_on(sound := open_float(engine, tmp_path)) as target:
         target.check(proto, TINY[op])
         with pytest.raises(Mismatch):
             tampered(sound, lambda y: y * np.float32(1.2)).check(proto, TINY[op])
@@ -248,9 +249,9 @@ def test_fvp_is_held_to_the_npu_model_at_0_steps(reference, tmp_path, monkeypatc
         target.run(path, first)  # its state must reach the model too
         assert "hilt's Ethos-U model" in target.check(path, second).compared_with
 
-        run_soundly = target._engine.run
+        run_soundly = target.session.engine.run
         monkeypatch.setattr(
-            target._engine, "run", lambda *a: replace(e := run_soundly(*a), outputs=[off_by(1)(e.outputs[0])])
+            target.session.engine, "run", lambda *a: replace(e := run_soundly(*a), outputs=[off_by(1)(e.outputs[0])])
         )
         with pytest.raises(Mismatch, match=r"differs from hilt's Ethos-U model\n.* \(allowed: 0\)") as caught:
             target.check(path, third)

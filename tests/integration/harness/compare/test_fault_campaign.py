@@ -9,8 +9,9 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+from support.targets import target_on
 from hilt.harness import Mismatch, Target
-from hilt.harness.job import prepare
+from support.lowering import prepare
 from hilt.targets.lab.file import read_lab
 from hilt.targets.registry import resolve
 from stand_ins.board import write_lab
@@ -40,14 +41,14 @@ def test_fault_is_caught(seed, tmp_path):
     options = {"calibration": case.calibration, "activations": activations or "int8"}
 
     with closing(resolve(name, lab).open()) as engine:
-        (healthy,) = Target(engine).check(case.model, *case.inputs, **options).outputs
+        (healthy,) = target_on(engine).check(case.model, *case.inputs, **options).outputs
         job = prepare(
             case.model, case.inputs, case.calibration, engine.capabilities, activations=options["activations"]
         )
         step = (grid := job.segment.outputs[0].quantization) and grid.scale
         for _ in range(MOST_DRAWS):
             with pytest.MonkeyPatch.context() as patch:
-                faulty = Target(
+                faulty = target_on(
                     campaign.plant(rng, kind, case, engine, patch, rounding or 1e-3), triage_seconds=0
                 )
                 (moved,) = faulty.run(case.model, *case.inputs, **options)

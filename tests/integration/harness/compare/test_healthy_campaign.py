@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing
 import numpy as np
 import pytest
 
+from support.targets import target_on
 from hilt.harness import Mismatch, Target
 from hilt.targets.lab.file import read_lab
 from hilt.targets.registry import resolve
@@ -36,7 +37,7 @@ def targets(tmp_path_factory):
     lab, opened = read_lab(write_lab(tmp_path_factory.mktemp("lab") / "lab.toml", ON_CPU)), {}
     with ExitStack() as stack:
         for name in {name for name, _ in LEAST_DB}:
-            opened[name] = Target(stack.enter_context(closing(resolve(name, lab).open())), triage_seconds=0)
+            opened[name] = target_on(stack.enter_context(closing(resolve(name, lab).open())), triage_seconds=0)
         yield opened
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from support.targets import target_on
 from hilt.harness import Mismatch, Target, Tolerance, WeakCheckWarning, connect
 from hilt.harness.cli import main
 from hilt.targets.lab.file import read_lab
@@ -144,12 +145,12 @@ def test_float_device_that_reverses_small_values(name, engine, tmp_path):
     def reverse(program, execution):
         return replace(execution, outputs=[execution.outputs[0][:, [*range(7, -1, -1), 8, 9]]])
 
-    with Target(
+    with target_on(
         sound := resolve(engine, read_lab(write_lab(tmp_path / "lab.toml", ON_CPU))).open()
     ) as target:
         target.check(proto, x)
         with pytest.raises(Mismatch, match=r"first at \[0, [0-7]\]"):
-            Target(Tampering(sound, execution=reverse), triage_seconds=0).check(proto, x)
+            target_on(Tampering(sound, execution=reverse), triage_seconds=0).check(proto, x)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from hilt.harness import cli
 from hilt.harness.cli.terminal import printable_output
 from hilt.harness.text import printable
 from hilt.passes.base.errors import HiltError, Refusal, UnsupportedModel
-from hilt.targets.formats.tosa.reference import ReferenceEngine
+from hilt.targets.platforms.tosa.engine import ReferenceEngine
 from support.report_suite import outcomes, read_report
 from support.scripted_checks import scripted_runner
 from support.small_models import conv

@@ -6,6 +6,7 @@ import os
 import numpy as np
 import pytest
 
+from support.targets import target_on
 from hilt.harness import Mismatch, Target, Tolerance
 from hilt.harness.errors import failure_of
 from hilt.targets.registry import resolve
@@ -24,7 +25,7 @@ def test_stage_and_layer_are_named(seed, monkeypatch):
 
     def check(engine, min_sqnr_db):
         tolerance = Tolerance(min_sqnr_db=min_sqnr_db)
-        return Target(engine).check(
+        return target_on(engine).check(
             case.model, *case.inputs, calibration=case.calibration, tolerance=tolerance
         )
 

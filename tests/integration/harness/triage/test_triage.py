@@ -8,16 +8,17 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
+from support.targets import target_on
 from hilt.harness import DeviceError, Mismatch, Target, Tolerance, connect
 from hilt.harness.cli import main
 from hilt.harness.compare import judge
 from hilt.harness.errors import failure_of
-from hilt.harness.job import prepare
+from support.lowering import prepare
 from hilt.harness.triage import diagnose
 from hilt.passes.emit.tosa import emit, plain
 from hilt.passes.frontends.load import load
 from hilt.passes.frontends.tflite.model import read_model
-from hilt.targets.formats.tosa.file import TosaFile
+from hilt.passes.frontends.tosa.file import TosaFile
 from hilt.targets.monitor import engine as corstone
 from hilt.targets.registry import resolve
 from stand_ins import fvp as fvp_stand_in
@@ -41,7 +42,7 @@ def failing(target, *arguments, **options):
     """The failure and its message; of NETWORK, unless a model is given."""
     case = NETWORK.case
     with pytest.raises(Mismatch) as caught:
-        (target if isinstance(target, Target) else Target(target)).check(
+        (target if isinstance(target, Target) else target_on(target)).check(
             *(arguments or (case.model, *case.inputs)), **options
         )
     return failure_of(caught.value), str(caught.value)
@@ -125,13 +126,13 @@ def test_one_wrong_device_of_a_pool_is_told_from_the_compiler(simulators, monkey
         used.append(engine)
         execution = run(engine, program, inputs)
         # As when another worker has taken the device: the pool would now choose the other.
-        target._engine._roster.last_used = "b"
+        target.session.engine._roster.last_used = "b"
         return off_by_one(execution) if engine is used[0] and CONV in layers_in(program) else execution
 
     monkeypatch.setattr(corstone.CorstoneEngine, "run", first_is_broken)
     with connect("corstone-300:fvp", lab=simulators) as target:
-        healthy = target._engine._healthy
-        monkeypatch.setattr(target._engine, "_healthy", lambda p: healthy(p)[:: -1 if used else 1])
+        healthy = target.session.engine._healthy
+        monkeypatch.setattr(target.session.engine, "_healthy", lambda p: healthy(p)[:: -1 if used else 1])
         failure, message = failing(target)
     assert len(set(used)) == 1
     assert (failure.diagnosis.stage, failure.diagnosis.layer.node) == ("device", CONV), message
@@ -280,7 +281,7 @@ def test_triage_keeps_its_budget_and_says_how_far_it_got(monkeypatch):
     engine, start = corrupting(CONV), time.monotonic()
     clock = type("Clock", (), {"monotonic": lambda: start + 10 * engine.runs})
     monkeypatch.setattr("hilt.harness.triage.inquiry.time", clock)
-    failure, message = failing(Target(engine, triage_seconds=25))
+    failure, message = failing(target_on(engine, triage_seconds=25))
     assert (engine.runs, failure.diagnosis.layer) == (4, None)
     assert re.search(
         r"differs from the TOSA(?s:.*)one from \S+ .* to .*\n  triage stopped after its 25 s", message
@@ -289,7 +290,7 @@ def test_triage_keeps_its_budget_and_says_how_far_it_got(monkeypatch):
 
 def test_no_budget_means_no_further_run():
     engine = corrupting(CONV)
-    failure, _ = failing(Target(engine, triage_seconds=0))
+    failure, _ = failing(target_on(engine, triage_seconds=0))
     assert (engine.runs, failure.diagnosis.notes) == (1, ())
     assert sum(failure.diagnosis.errors.counts) == np.prod(faults.SHAPE)
 

@@ -10,7 +10,7 @@ import pytest
 
 from hilt.harness import Mismatch, Tolerance, connect
 from hilt.harness.errors import failure_of
-from hilt.harness.job import prepare
+from support.lowering import prepare
 from hilt.passes.cutting.graph import GraphCutter
 from hilt.targets.formats.tosa.cutter import TosaCutter
 from hilt.targets.formats.tosa.reference import run_tosa

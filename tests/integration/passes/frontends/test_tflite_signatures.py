@@ -96,7 +96,7 @@ def test_quantized_before_and_after_vela(npu, tmp_path, compiled, key):
 
 
 def test_triage_names_a_layer_of_the_chosen_signature(npu, tmp_path, monkeypatch):
-    run = npu._engine.run
+    run = npu.session.engine.run
 
     def faulty(program, inputs):
         execution = run(program, inputs)
@@ -104,7 +104,7 @@ def test_triage_names_a_layer_of_the_chosen_signature(npu, tmp_path, monkeypatch
             execution.outputs[-1] = execution.outputs[-1] ^ 16
         return execution
 
-    monkeypatch.setattr(npu._engine, "run", faulty)
+    monkeypatch.setattr(npu.session.engine, "run", faulty)
     with pytest.raises(Mismatch, match=r"first differing layer: decode1 \(CONV_2D\)"):
         npu.check(load(convolutions(tmp_path, "int8"), "decode"), sample("decode", "int8"))
 

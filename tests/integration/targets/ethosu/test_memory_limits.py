@@ -11,7 +11,7 @@ from onnx import helper
 
 from hilt.harness import UnsupportedModel, connect
 from hilt.harness.cli import main
-from hilt.harness.job import prepare
+from support.lowering import prepare
 from hilt.targets.ethosu.vela import settings
 from hilt.targets.ethosu.vela.compiler import compile_segment
 from hilt.targets.lab.file import read_lab

@@ -47,7 +47,7 @@ def failure_on(folder, keys):
     with connect("dev", lab=write_lab(folder / "lab.toml", {"dev": keys})) as target:
         with pytest.raises(DeviceError) as raised:
             target.check(conv(), sample())
-        return everything_in(raised) + target._engine.take_log()
+        return everything_in(raised) + target.session.engine.take_log()
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 from campaigns.soak_witness import tickets
+from support.targets import target_on
 from hilt.harness import ConfigError, DeviceError, connect
 from hilt.harness.cli import main
 from hilt.harness.target import Target
@@ -75,7 +76,7 @@ def once_it_waits(stack):
 def checker(stack, lab, name):
     """A process's run of tests: what it has learnt, and a function that gives the device of one check."""
     stack.callback((roster := Roster()).close)
-    target = stack.enter_context(Target(resolve(name, read_lab(lab)).open(roster=roster)))
+    target = stack.enter_context(target_on(resolve(name, read_lab(lab)).open(roster=roster)))
     return roster, lambda: target.check(conv(), sample()).device
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from campaigns.soak_witness import had_two_users, sessions, tickets
+from support.targets import target_on
 from hilt.harness import ConfigError, DeviceError, Mismatch, connect
 from hilt.harness.cli import main
 from hilt.harness.target import Target
@@ -173,7 +174,7 @@ def test_a_board_that_is_silent_for_a_whole_test_runs_the_next(boards, monkeypat
 
 def test_quarantine_holds_for_the_runs_other_workers_only(boards, lab):
     def check(roster):
-        with Target(resolve("a", read_lab(lab)).open(roster=roster)) as target:
+        with target_on(resolve("a", read_lab(lab)).open(roster=roster)) as target:
             return target.check(conv(), sample()).device
 
     colleague = Roster()

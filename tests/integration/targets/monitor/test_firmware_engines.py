@@ -6,7 +6,7 @@ import pytest
 from hilt.fixtures import zoo
 from hilt.harness import ConfigError, Mismatch, UnsupportedModel, connect
 from hilt.harness.cli import main
-from hilt.harness.job import prepare
+from support.lowering import prepare
 from hilt.targets.engine_kinds import KINDS
 from hilt.targets.ethosu.npu import Npu
 from hilt.targets.registry import resolve

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hilt.harness import UnsupportedModel
-from hilt.harness.job import prepare
+from support.lowering import prepare
 from support.decompose import assert_preserved
 from support.graphs import FP, model, normal
 

@@ -12,7 +12,7 @@ import pytest
 
 from hilt.targets.errors import DeviceError
 from hilt.targets.ethosu.npu import Npu
-from hilt.targets.lab.entries import BoardEntry
+from hilt.targets.platforms.corstone.keys import BoardEntry
 from hilt.targets.lab.remote.agent import drives
 from hilt.targets.monitor.firmware.build import build_firmware
 from hilt.targets.monitor.ports import open_port

@@ -9,7 +9,7 @@ import pytest
 from hilt.passes.base.errors import ConfigError
 from hilt.targets.errors import DeviceError
 from hilt.targets.ethosu.npu import Npu
-from hilt.targets.lab.entries import QemuEntry
+from hilt.targets.platforms.corstone.keys import QemuEntry
 from hilt.targets.platforms.corstone.qemu.device import QemuDevice, find_qemu
 from support.simulator_checks import assert_copies, copy_job, descendants
 

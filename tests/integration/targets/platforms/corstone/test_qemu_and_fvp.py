@@ -17,7 +17,7 @@ from hilt.harness.target import connect
 from hilt.passes.frontends.load import load
 from hilt.targets.errors import DeviceError
 from hilt.targets.ethosu.npu import Npu
-from hilt.targets.lab.entries import FvpEntry, QemuEntry
+from hilt.targets.platforms.corstone.keys import FvpEntry, QemuEntry
 from hilt.targets.monitor.monitor import NpuJob
 from hilt.targets.platforms.corstone.fvp.device import FvpDevice
 from hilt.targets.platforms.corstone.qemu.device import QemuDevice

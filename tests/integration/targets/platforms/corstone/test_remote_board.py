@@ -13,7 +13,7 @@ import serial
 from hilt.harness import DeviceError, connect
 from hilt.harness.cli import main
 from hilt.passes.frontends.load import load
-from hilt.targets.lab.entries import BoardEntry
+from hilt.targets.platforms.corstone.keys import BoardEntry
 from hilt.targets.lab.file import read_lab
 from hilt.targets.lab.remote.session import agent_for
 from hilt.targets.platforms.corstone.board.device import BoardDevice

@@ -16,10 +16,10 @@ import pytest
 from generators import cuda_bundle
 from hilt.fixtures import zoo
 from hilt.harness import ConfigError, DeviceError, Mismatch, UnsupportedModel, connect
-from hilt.harness.job import prepare
+from support.lowering import prepare
 from hilt.passes.base.capabilities import Capabilities
 from hilt.passes.base.errors import InputError
-from hilt.targets.lab.entries import OnnxRuntimeEntry
+from hilt.targets.platforms.gpu.keys import OnnxRuntimeEntry
 from hilt.targets.lab.remote.session import Agent
 from hilt.targets.platforms.gpu.float_engine import FloatEngine
 from hilt.targets.platforms.gpu.float_settings import precision_of, runtime_settings

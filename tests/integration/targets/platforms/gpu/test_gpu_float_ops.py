@@ -9,10 +9,10 @@ import numpy as np
 import onnx
 import pytest
 
-from hilt.harness.job import prepare
+from support.lowering import prepare
 from hilt.passes.base.capabilities import Capabilities
 from hilt.passes.emit.onnx import OPS
-from hilt.targets.lab.entries import OnnxRuntimeEntry
+from hilt.targets.platforms.gpu.keys import OnnxRuntimeEntry
 from hilt.targets.platforms.gpu.float_engine import FloatEngine
 from support.cuda_kernels import without_kernel
 from support.float_gpus import OLDEST_ONNX_RUNTIME, ON_CPU, ONNX_RUNTIME, connect_to, with_onnxruntime

@@ -11,7 +11,7 @@ import pytest
 
 from hilt.harness import DeviceError, Mismatch, Tolerance
 from hilt.harness.cli import main
-from hilt.harness.job import prepare
+from support.lowering import prepare
 from hilt.passes.base.capabilities import Capabilities
 from hilt.targets.lab.remote.agent import cuda_driver, onnx_session
 from hilt.targets.lab.remote.agent.float_runtime import Failure

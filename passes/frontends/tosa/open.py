@@ -1,5 +1,6 @@
 """TOSA flatbuffers, which are deployed without lowering."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,12 @@ import numpy as np
 from ethosu.vela.tosa.TosaGraph import TosaGraph
 from flatbuffers.number_types import Int32Flags
 
-from ..base.errors import InputError, Refusal, UnsupportedModel
-from ..base.program import Port, Segment
-from .flatbuffer import items, reading, text
-from .source import InputSpec, ProgramSource
+from hilt.passes.base.errors import ConfigError, InputError, Refusal, UnsupportedModel
+from hilt.passes.base.program import Port, Segment
+from hilt.passes.base.worker import run_isolated
+
+from ..flatbuffer import items, reading, text
+from ..source import InputSpec, Outputs, ProgramSource, output_positions
 
 _TYPE_NAMES = (
     "unknown", "bool", "int4", "int8", "int16", "int32", "int48", "float32", "float16", "bfloat16", "shape",
@@ -24,7 +27,33 @@ _PORT_TYPES = {name: np.dtype(name) for name in ("bool", "int8", "int16", "int32
 _PORT_TYPES["int48"] = np.dtype(np.int64)
 
 
-def open_tosa(path: Path, data: bytes) -> ProgramSource:
+def open_tosa(path: Path, data: bytes, outputs: Outputs | None = None) -> ProgramSource:
+    whole = _read(path, data)
+    if not outputs:
+        return whole
+    names = [port.name for port in whole.segment.outputs]
+    kept = [names[position] for position in output_positions(outputs, names)]
+    segment = _read(path, run_isolated(_keeping, data, kept, tool="the TOSA serializer")).segment
+    positions = {port.name: port.position for port in whole.segment.inputs}
+    inputs = tuple(replace(port, position=positions[port.name]) for port in segment.inputs)
+    return replace(whole, segment=replace(segment, inputs=inputs))
+
+
+def _keeping(data: bytes, outputs: list[str]) -> bytes:
+    """In the worker."""
+    from .file import TosaFile
+
+    file, needed, operators = TosaFile(data), set(outputs), []
+    for operator in reversed(file.operators):
+        if not needed.isdisjoint(operator.outputs):
+            needed.update(operator.inputs)
+            operators.append(operator)
+    if any(operator.op in ("COND_IF", "WHILE_LOOP") for operator in operators):
+        raise ConfigError("hilt cannot drop outputs of a .tosa with control flow; leave out `outputs`")
+    return file.write(operators[::-1], [name for name in file.inputs if name in needed], outputs)
+
+
+def _read(path: Path, data: bytes) -> ProgramSource:
     with reading(path, data) as buffer:
         graph = TosaGraph.GetRootAs(buffer, 0)
         version = _version(graph.Version()._tab)

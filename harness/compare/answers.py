@@ -1,0 +1,90 @@
+"""Finds the right answers for a run, and from them its verdict."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from hilt.passes.base.errors import ToolError
+from hilt.passes.base.program import Array, Port
+from hilt.passes.frontends.files import first_line
+from hilt.passes.frontends.inputs import conform_expected
+from hilt.passes.frontends.source import GraphSource, InputSpec, ProgramSource, Source
+from hilt.targets.engine import Engine
+from hilt.targets.formats import format_of
+from hilt.targets.formats.state import StateTracker
+
+from ..tolerance import Tolerance
+from .lowered import with_lowering
+from .run import EXPECTED, NPU_MODEL, Answer, Run
+from .shipped import with_output_sizes, with_second_reference
+from .verdict import OF_MODEL, OF_SEGMENT, Verdict
+
+
+@dataclass(frozen=True)
+class Recording(ProgramSource):
+    """A run as a source: its segment is deployed as it is, and its answers are known."""
+
+    run: Run
+
+    @classmethod
+    def of(cls, run: Run) -> "Recording":
+        assert run.segment is not None
+        count = max((port.position + 1 for port in run.segment.inputs), default=0)
+        return cls("the recording", (InputSpec("", np.dtype(bool), None),) * count, run.segment, run)
+
+    def placed(self, stored: Sequence[Array]) -> list[Array]:
+        """An array for each port, as a list by the ports' positions."""
+        by_position = {port.position: x for port, x in zip(self.segment.inputs, stored, strict=True)}
+        return [by_position.get(position, np.empty(0)) for position in range(len(self.inputs))]
+
+
+def judge_segment(run: Run, engine: Engine, states: StateTracker, name: str, tolerance: Tolerance) -> Verdict:
+    """For a run that `engine` has just made, of the model `name` or a part of it."""
+    segment = run.segment
+    assert segment is not None
+    reference = None if engine.is_reference else format_of(segment).reference(segment, name)
+    if reference:
+        answer = Answer(reference.name, states.expected(reference, segment, run.inputs), reference.caveat)
+        run = replace(run, reference=answer, allowed_steps=reference.allowed_steps)
+    is_exact = reference is not None and not reference.allowed_steps
+    if not (is_exact or engine.runs_npu_model) and (witness := engine.witness()):
+        try:
+            run = replace(run, silicon=Answer(NPU_MODEL, states.modelled(witness, segment, run.inputs)))
+        except ToolError as error:
+            warning = f"{run.engine} had no exact comparison, as {NPU_MODEL} failed: {first_line(error)}"
+            run = replace(run, warnings=[warning])
+    if run.lowering:
+        return judge_lowered(run, tolerance)
+    if reference and (second := format_of(segment).second_reference(reference)):
+        run = with_second_reference(run, second, states, tolerance)
+    return Verdict(with_output_sizes(run), tolerance)
+
+
+def judge_lowered(run: Run, tolerance: Tolerance) -> Verdict:
+    """For a segment that hilt has lowered, or the whole of a split model."""
+    verdict = Verdict(with_lowering(run), tolerance, OF_SEGMENT if run.is_segment else OF_MODEL)
+    if not verdict.failed:
+        return verdict
+    from .second_opinions import with_second_opinions
+
+    return with_second_opinions(verdict)
+
+
+def expected_answer(ports: Sequence[Port], expected: Any, source: Source) -> Answer | None:
+    if expected is None:
+        return None
+    pairs = zip(ports, conform_expected(ports, expected), strict=True)
+    return Answer(EXPECTED, [_as_stored(*pair, isinstance(source, GraphSource)) for pair in pairs])
+
+
+def _as_stored(port: Port, expected: Array, is_lowered: bool) -> Array:
+    """Integers in the device's type. So too real numbers that are just a quantized model's own steps."""
+    if expected.dtype.kind != "f":
+        return expected if port.dtype.kind == "f" else port.to_device(expected)
+    if is_lowered or not (scaling := port.quantization) or np.isnan(expected).any():
+        return expected
+    stored = scaling.quantize(expected, port.device_dtype)
+    is_on_grid = np.allclose(scaling.dequantize(stored), expected, rtol=0, atol=scaling.scale / 100)
+    return stored if is_on_grid else expected

@@ -1,0 +1,88 @@
+"""From a user's model to a deployment: opened, lowered if it needs that, and compiled."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from hilt.passes.base.cache.results import caching
+from hilt.passes.base.errors import ConfigError, UnsupportedModel
+from hilt.passes.base.program import WHOLE_GRAPH, Program, Segment
+from hilt.passes.frontends.inputs import conform_inputs
+from hilt.passes.frontends.load import load
+from hilt.passes.frontends.source import GraphSource, ProgramSource
+from hilt.passes.lowering import Lowering
+from hilt.targets.formats import format_of
+
+from .deployment import Deployment
+from .options import Options, for_passes, with_defaults
+from .session import Session
+
+_TRY_FALLBACK = (
+    'Pass fallback="host" (--fallback host) to run these nodes on the host, '
+    "or change or cut them off, or choose another target."
+)
+_NOWHERE_TO_CUT = (WHOLE_GRAPH, "memory")
+_CANNOT_SPLIT = 'fallback="host" cannot split a model that is deployed as it is; pass the float model.'
+
+_Prepare = Callable[[Segment], Segment]
+
+
+def deploy(
+    session: Session, model: Any, inputs: Sequence[Any], options: Options, *, is_kept: bool = False
+) -> Deployment:
+    """`model` is anything that `load` takes, or a source. One that `is_kept` must not change afterwards."""
+    with session.recording_errors(), caching():
+        engine, options = session.engine, with_defaults(options)
+        compiler = engine.compiler_options(options["sram_bytes"], options["compiler_flags"])
+
+        def prepare(segment: Segment) -> Segment:
+            engine.prepare(segment := replace(segment, compiler=compiler or segment.compiler))
+            return segment
+
+        is_open = isinstance(model, GraphSource | ProgramSource)
+        source = model if is_open else load(model, options["signature"], options["outputs"])
+        if isinstance(source, ProgramSource):
+            return _as_it_is(session, source, inputs, options, prepare)
+        source = source.snapshot() if is_kept else source
+        arrays = conform_inputs(source, inputs)
+        lowering = Lowering.of(
+            source, arrays, options["calibration"], engine.capabilities, for_passes(options)
+        )
+        return _lowered(session, lowering, options, prepare)
+
+
+def _as_it_is(
+    session: Session, source: ProgramSource, inputs: Sequence[Any], options: Options, prepare: _Prepare
+) -> Deployment:
+    capabilities = session.engine.capabilities
+    if options["activations"] != "int8" and capabilities.profile == "int":
+        raise ConfigError(
+            f"{source.name} is deployed as it is, so hilt cannot give it {options['activations']} "
+            "activations; leave out `activations`, or pass the float model"
+        )
+    format_of(source.segment).require_fit(source.segment, capabilities, source.name)
+    conform_inputs(source, inputs)
+    try:
+        return Deployment(session, replace(source, segment=prepare(source.segment)))
+    except UnsupportedModel as error:
+        if not options["fallback"]:
+            raise
+        raise UnsupportedModel(error.target, error.refusals, _CANNOT_SPLIT) from None
+
+
+def _lowered(session: Session, lowering: Lowering, options: Options, prepare: _Prepare) -> Deployment:
+    try:
+        segment, whole = lowering.run()
+        return Deployment(session, whole.source, Program.whole(prepare(segment), len(whole.inputs)), whole)
+    except UnsupportedModel as error:
+        # What cannot be imported, or has no reference, is refused in hilt's own name. No split helps that.
+        if error.target == "hilt" or (
+            error.refusals and all(each.op in _NOWHERE_TO_CUT for each in error.refusals)
+        ):
+            raise
+        if not options["fallback"]:
+            raise UnsupportedModel(error.target, error.refusals, _TRY_FALLBACK) from None
+    from hilt.passes.cutting.split import Split
+
+    split = Split(lowering, prepare)
+    return Deployment(session, lowering.source, split.program, split.whole, split)

@@ -1,0 +1,145 @@
+"""The keywords of `deploy`. Case-file keys, flags and the cache's key follow from them. No heavy imports."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Annotated, Any, Literal, TypedDict, cast, get_args, get_origin, get_type_hints
+
+from hilt.passes.base.errors import ConfigError
+
+from .text import did_you_mean
+
+
+@dataclass(frozen=True)
+class Keyword:
+    """How an option is written in a case file or as a flag."""
+
+    purpose: str
+    default: object = None
+    metavar: str | None = None
+    must_be: str = ""
+    is_valid: Callable[[Any], bool] = lambda value: True
+    """Of one value, also where the option takes a list. For one that is no choice among words."""
+
+    lowers: bool = True
+    """Whether it can change what the passes make."""
+
+    holds_flags: bool = False
+    """Whether its words are another command's, and may name files."""
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str)
+
+
+def _is_integer(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+class Options(TypedDict, total=False):
+    calibration: Iterable[Any] | None
+    activations: Annotated[
+        Literal["int8", "int16"], Keyword("the type that float activations are quantized to", "int8")
+    ]
+    fallback: Annotated[
+        Literal["host"] | None, Keyword("run the nodes that the target refuses on the host", lowers=False)
+    ]
+    signature: Annotated[
+        str | None,
+        Keyword(
+            "which one, of a .tflite that has several", None, "NAME", "the name of one, as a string", _is_text
+        ),
+    ]
+    outputs: Annotated[
+        Sequence[str | int] | None,
+        Keyword(
+            "the names or positions of the outputs to keep",
+            None,
+            "OUTPUT",
+            "a list of names or positions",
+            lambda value: _is_text(value) or _is_integer(value),
+        ),
+    ]
+    sram_bytes: Annotated[
+        int | None,
+        Keyword(
+            "the SRAM that the model may use",
+            None,
+            "N",
+            "a whole number of bytes, above 0",
+            lambda value: _is_integer(value) and value > 0,
+            lowers=False,
+        ),
+    ]
+    compiler_flags: Annotated[
+        Sequence[str],
+        Keyword(
+            "Vela's own flags, as in --compiler-flags='--optimise=Size'",
+            (),
+            "FLAGS",
+            'a list such as ["--optimise=Size"]',
+            _is_text,
+            lowers=False,
+            holds_flags=True,
+        ),
+    ]
+
+
+_HINTS = get_type_hints(Options, include_extras=True)
+KEYWORDS: dict[str, Keyword] = {
+    name: get_args(hint)[1] for name, hint in _HINTS.items() if get_origin(hint) is Annotated
+}
+"""Those that can be written in a file."""
+
+
+def types_of(name: str) -> list[Any]:
+    """The types that the option takes beside None."""
+    hint = get_args(_HINTS[name])[0]
+    return (
+        [each for each in get_args(hint) if each is not type(None)]
+        if type(None) in get_args(hint)
+        else [hint]
+    )
+
+
+def choices_of(name: str) -> tuple[str, ...]:
+    return tuple(word for each in types_of(name) if get_origin(each) is Literal for word in get_args(each))
+
+
+def takes_list(name: str) -> bool:
+    return any(get_origin(each) is Sequence for each in types_of(name))
+
+
+def checked(name: str, value: Any) -> Any:
+    """The value in one plain form, or a ConfigError. One item stands for a list of it."""
+    keyword = KEYWORDS[name]
+    if value is None and (keyword.default is None or takes_list(name)):
+        return keyword.default
+    if choices := choices_of(name):
+        if isinstance(value, str) and value in choices:
+            return value
+        words = [f'"{each}"' for each in choices] + ["None"] * (keyword.default is None)
+        raise ConfigError(f"{name} must be {' or '.join(words)}, not {value!r}")
+    items = list(value) if takes_list(name) and isinstance(value, list | tuple | range) else [value]
+    if not all(map(keyword.is_valid, items)) or (not items and keyword.default is None):
+        raise ConfigError(f"{name} must be {keyword.must_be}, not {value!r}")
+    plain = tuple(each if isinstance(each, str) else int(each) for each in items)
+    return plain if takes_list(name) else plain[0]
+
+
+def with_defaults(options: Mapping[str, Any]) -> Options:
+    for name in options.keys() - _HINTS.keys():
+        raise TypeError(
+            f"unknown keyword '{name}'{did_you_mean(name, _HINTS)} (there are {', '.join(_HINTS)})"
+        )
+    values = {name: checked(name, options.get(name, each.default)) for name, each in KEYWORDS.items()}
+    return cast(Options, {"calibration": options.get("calibration"), **values})
+
+
+def options_in(holder: object) -> Options:
+    """Those among the attributes of a case, or of a command's arguments."""
+    return with_defaults({name: value for name, value in vars(holder).items() if name in KEYWORDS})
+
+
+def for_passes(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: options[name] for name, keyword in KEYWORDS.items() if keyword.lowers}

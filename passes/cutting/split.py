@@ -1,0 +1,176 @@
+"""Splits a model into segments: on the device where it can run, and on the host where it cannot.
+
+The host runs every segment on the example inputs, to learn the shapes that the next one gets.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from ..analysis.kept_graphs import KeptGraphs
+from ..analysis.output_parts import parts_graph
+from ..base.errors import UnsupportedModel
+from ..base.program import Array, Program, Segment
+from ..frontends.files import first_line
+from ..frontends.source import GraphSource
+from ..graph.helpers import folded_inputs
+from ..graph.host import runner_for, serialized
+from ..lowering import Lowering
+from .partition import Partition, Subgraph
+
+_NOTHING_LEFT = "That leaves the device nothing to run. Change these nodes, or choose another target."
+
+Known = dict[ir.Value, Array]
+
+
+class _SegmentSource(GraphSource):
+    framework = "the segment on the host"
+    inputs = None
+
+    def __init__(self, name: str, model: ir.Model) -> None:
+        self.name, self._model = name, model
+
+    def import_graph(self, inputs: Sequence[Array]) -> ir.Model:
+        return self._model.clone()
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        return [np.asarray(output) for output in runner_for(self._model)(list(inputs))]
+
+
+class Split:
+    program: Program
+
+    def __init__(self, whole: Lowering, prepare: Callable[[Segment], Segment]) -> None:
+        """`prepare` has the device's compiler take a segment, or refuse it."""
+        self._prepare = prepare
+        partition = self._partition = Partition(whole.import_graph(), whole.inputs)
+        model = partition.model
+        kept = KeptGraphs(
+            parts_graph(model), canonical=serialized(model), folded_inputs=folded_inputs(model.graph)
+        )
+        self.whole = replace(whole, graphs=kept)
+        self.lowerings: dict[int, Lowering] = {}
+        """By its index in the program, each device segment's."""
+
+        self._segments: list[Segment] = []
+        self._before: dict[int, Partition] = {}
+        """By the same index, what was left to run."""
+
+        self._numbers = {value: number for number, value in enumerate(partition.inputs)}
+        calibrates = whole.capabilities.profile == "int" and whole.has_calibration
+        self._samples = [
+            dict(zip(partition.inputs, each, strict=True)) for each in whole.samples if calibrates
+        ]
+        self._plan(dict(zip(partition.inputs, whole.inputs, strict=True)))
+
+    def refit(self, index: int, tensors: Mapping[int, object]) -> "Split":
+        """Another split, for a run in which the data has given the segment at `index` other shapes."""
+        twin = copy(self)
+        twin._partition, twin._segments = self._before[index].copy(), self._segments[:index]
+        twin.lowerings = {number: each for number, each in self.lowerings.items() if number < index}
+        twin._before = dict(self._before)
+        twin._plan(
+            {
+                value: array
+                for value, n in self._numbers.items()
+                if (array := _as_array(tensors.get(n))) is not None
+            }
+        )
+        return twin
+
+    def _plan(self, known: Known) -> None:
+        partition = self._partition
+        while not partition.is_finished:
+            if nodes := partition.next_for_host():
+                self._add_for_host(partition.for_host(nodes, known), known)
+                partition.finish(nodes)
+            elif subgraph := partition.next_for_device(known):
+                self._add_for_device(subgraph, known)
+        if not self.lowerings:
+            raise UnsupportedModel(self.whole.capabilities.target, partition.host_nodes, _NOTHING_LEFT)
+        self._add_for_host(partition.for_values(partition.outputs, known), known)
+
+        scaled = {
+            each.writes[port.position]
+            for each in self._segments
+            for port in each.outputs
+            if port.quantization
+        }
+        inexact = partition.computed_from(
+            value for value, number in self._numbers.items() if number in scaled
+        )
+        self.program = Program(
+            tuple(self._segments),
+            tuple(partition.output_names),
+            self._numbered(partition.outputs),
+            tuple(partition.host_nodes),
+            frozenset(position for position, value in enumerate(partition.outputs) if value in inexact),
+        )
+
+    def _add_for_host(self, subgraph: Subgraph, known: Known) -> None:
+        if model := self._run_on_host(subgraph, [known]):
+            self._add(Segment("onnx", serialized(model), (), (), on_device=False), subgraph)
+
+    def _add_for_device(self, subgraph: Subgraph, known: Known) -> None:
+        partition, inputs = self._partition, [known[value] for value in subgraph.inputs]
+        samples = self._calibration(subgraph, inputs)
+        try:
+            source = _SegmentSource(self.whole.source.name, partition.extract(subgraph, known))
+            segment, lowering = replace(self.whole, source=source, inputs=inputs, samples=samples).run()
+            if not segment.inputs:
+                partition.give_to_host(subgraph.nodes, "its result is fixed once the host's shapes are known")
+                return
+            segment = self._prepare(segment)
+        except UnsupportedModel as error:
+            if error.target != "hilt" and partition.refuse(subgraph, error.refusals):
+                return
+            raise UnsupportedModel(error.target, partition.in_source_words(error.refusals)) from None
+        index = len(self._segments)
+        self.lowerings[index], self._before[index] = lowering, partition.copy()
+        self._add(segment, subgraph)
+        self._run_on_host(subgraph, [known])
+        partition.finish(subgraph.nodes)
+
+    def _add(self, segment: Segment, subgraph: Subgraph) -> None:
+        reads, writes = self._numbered(subgraph.inputs), self._numbered(subgraph.outputs)
+        self._segments.append(replace(segment, reads=reads, writes=writes))
+
+    def _numbered(self, values: Sequence[ir.Value]) -> tuple[int, ...]:
+        return tuple(self._numbers.setdefault(value, len(self._numbers)) for value in values)
+
+    def _calibration(self, subgraph: Subgraph, inputs: list[Array]) -> list[list[Array]]:
+        """What the source model passes to `subgraph` for each sample.
+
+        After a shape that depends on the data a sample may not fit the segment, and the inputs stand in.
+        """
+        if self._samples:
+            self._run_on_host(self._partition.for_values(subgraph.inputs, self._samples[0]), self._samples)
+        samples = [[known[value] for value in subgraph.inputs] for known in self._samples]
+        fitting = [sample for sample in samples if [a.shape for a in sample] == [a.shape for a in inputs]]
+        return fitting if fitting and len(fitting) == len(samples) else [*fitting, inputs]
+
+    def _run_on_host(self, subgraph: Subgraph, cases: Sequence[Known]) -> ir.Model | None:
+        """Add the subgraph's outputs to each of `cases`, but for those that are not arrays of numbers."""
+        if not subgraph.outputs:
+            return None
+        model = self._partition.extract(subgraph, cases[0])
+        for value in model.graph.inputs:  # sizes may differ from case to case, and from run to run
+            value.shape = ir.Shape([None] * len(value.shape or ()))
+        try:
+            run = runner_for(model)
+            for known in cases:
+                results = map(_as_array, run([known[value] for value in subgraph.inputs]))
+                known.update({v: x for v, x in zip(subgraph.outputs, results, strict=True) if x is not None})
+        except Exception as error:  # neither runtime has a common base for its errors
+            reason = f"the host cannot run it either, or a node beside it ({first_line(error)})"
+            refusals = self._partition.refusals_of(subgraph, reason)
+            raise UnsupportedModel(self.whole.capabilities.target, refusals) from error
+        return model
+
+
+def _as_array(result: object) -> Array | None:
+    is_numbers = isinstance(result, np.ndarray | np.generic) and result.dtype.kind not in "OUS"
+    return np.asarray(result) if is_numbers else None

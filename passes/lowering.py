@@ -1,0 +1,175 @@
+"""A source's way through the passes, for one target and one set of inputs."""
+
+import gc
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from .analysis.kept_graphs import KeptGraphs
+from .base.cache.results import Step, cached
+from .base.capabilities import Capabilities
+from .base.errors import InputError, LoweringError, UnsupportedModel
+from .base.program import Array, CompilerOptions, Port, Quantization, Segment
+from .frontends.inputs import conform_calibration
+from .frontends.source import GraphSource
+from .graph.cache_key import describe
+from .graph.helpers import folded_inputs
+from .graph.validity import check_dividends, may_overflow_division
+
+Observer = Callable[[str, ir.Model], None]
+
+_LOWERING = Step(
+    "lower",
+    ("numpy", "ml-dtypes", "onnx", "onnx-ir", "onnxruntime", "onnxruntime-gpu", "tosa-tools", "flatbuffers"),
+    (Segment, Port, Quantization, CompilerOptions, KeptGraphs),
+)
+
+
+@dataclass(frozen=True)
+class Lowering:
+    source: GraphSource
+    inputs: Sequence[Array]
+    """In the source's order and types."""
+
+    samples: Sequence[Sequence[Array]]
+    has_calibration: bool
+    """Whether `samples` are the user's, and not just the first inputs."""
+
+    capabilities: Capabilities
+    options: Mapping[str, Any]
+    """The keywords of `deploy` that the passes may read. All are in the cache's key."""
+
+    graphs: KeptGraphs = field(default_factory=KeptGraphs)
+    """Empty until the passes have run."""
+
+    @classmethod
+    def of(
+        cls,
+        source: GraphSource,
+        inputs: Sequence[Array],
+        calibration: object,
+        capabilities: Capabilities,
+        options: Mapping[str, Any],
+    ) -> "Lowering":
+        # A float target calibrates nothing, so its inputs may hold NaN.
+        needs_no_samples = calibration is None and capabilities.profile == "fp"
+        samples = [inputs] if needs_no_samples else conform_calibration(source, calibration, inputs)
+        return cls(source, inputs, samples, calibration is not None, capabilities, options)
+
+    @property
+    def calibrates_on_inputs(self) -> bool:
+        return self.capabilities.profile == "int" and any(
+            all(map(np.array_equal, sample, self.inputs)) for sample in self.samples
+        )
+
+    def import_graph(self) -> ir.Model:
+        return self.source.import_graph(self.inputs)
+
+    def run(self, observe: Observer | None = None) -> tuple[Segment, "Lowering"]:
+        """The segment, and this with its graphs. With an observer the passes run whatever the cache has."""
+        with _collecting_afterwards():
+            graph = self.import_graph()
+            folded = folded_inputs(graph.graph)  # which the cache's key leaves out
+            try:
+                segment, kept = self.lower(graph, observe) if observe else self._cached(graph)
+            except (LoweringError, UnsupportedModel):
+                self.require_valid_stages()
+                raise
+        kept.folded_inputs = tuple(sorted({*folded, *kept.folded_inputs}))
+        return segment, replace(self, graphs=kept)
+
+    def lower(self, graph: ir.Model, observe: Observer | None = None) -> tuple[Segment, KeptGraphs]:
+        """Leaves `graph` lowered."""
+        from .pipeline import lower  # which a cached or ready-made program need not load
+
+        kept = KeptGraphs()
+        arguments = graph, self.inputs, self.samples, self.capabilities, observe
+        return lower(*arguments, keep=kept, **self.options), kept
+
+    def require_valid_stages(self) -> None:
+        """Blame a pass that breaks the graph, or a later pass or the user's model would get the blame."""
+        from .analysis.broken_stages import require_valid_stages
+
+        require_valid_stages(self.import_graph(), self.inputs, self.lower)
+
+    def misfit(self, inputs: Sequence[Array]) -> str | None:
+        """Why what was lowered does not hold for these inputs, if it does not."""
+        if len(inputs) != len(self.inputs):
+            return f"it takes {len(self.inputs)} input(s), and got {len(inputs)}"
+        specs = self.source.inputs
+        for position, (new, old) in enumerate(zip(inputs, self.inputs, strict=True)):
+            name = f"input '{specs[position].name}'" if specs else f"input {position}"
+            if (new.dtype, new.shape) != (old.dtype, old.shape):
+                return f"{name} was {old.dtype}{list(old.shape)}, and is now {new.dtype}{list(new.shape)}"
+            if position in self.graphs.folded_inputs and new.tobytes() != old.tobytes():
+                return (
+                    f"{name} decides a shape or the like, so its value {old.tolist()} is part of the "
+                    f"program, and it is now {new.tolist()}"
+                )
+        return None
+
+    def with_inputs(self, inputs: Sequence[Array]) -> "Lowering":
+        """The same graphs, for another run."""
+        if reason := self.misfit(inputs):
+            raise InputError(
+                f"{self.source.name} was deployed for other inputs: {reason}; deploy it again for these"
+            )
+        if any(map(may_overflow_division, inputs)):
+            check_dividends(self.import_graph().graph, inputs)
+        return replace(self, inputs=inputs)
+
+    def require_exact_integers(self) -> None:
+        """Raise an InputError if a 64-bit result for these inputs needs more bits than the device has."""
+        if self.graphs.wide_integers:
+            from .analysis.wide_integers import require_int32_range
+
+            require_int32_range(self.graphs.wide_integers, self.inputs, self.capabilities.target)
+
+    def require_float32_range(self, ports: Sequence[Port], stored: Sequence[Array]) -> None:
+        """Raise an InputError if a float64 output is not finite only because the device has float32."""
+        for index, (port, array) in enumerate(zip(ports, stored, strict=True)):
+            if port.dtype == np.float64 and array.dtype == np.float32 and not np.isfinite(array).all():
+                right = self.run_source(ports)[index]
+                if right.shape == array.shape and (lost := np.isfinite(right) & ~np.isfinite(array)).any():
+                    raise InputError(
+                        f"output '{port.name}' is {array[lost][0]} where {self.source.framework} gives "
+                        f"{right[lost][0]:.3g}, since float64 is computed in float32; use smaller values"
+                    )
+
+    def run_source(self, ports: Sequence[Port]) -> list[Array]:
+        """The untouched model's outputs, one for each port."""
+        outputs = self.source.run(self.inputs)
+        if len(outputs) != len(ports):
+            raise LoweringError(
+                f"{self.source.name} has {len(outputs)} outputs, but its program {len(ports)}"
+            )
+        return [outputs[port.position] for port in ports]
+
+    def _cached(self, graph: ir.Model) -> tuple[Segment, KeptGraphs]:
+        return cached(_LOWERING, lambda: self._read_by_passes(graph), lambda: self.lower(graph))
+
+    def _read_by_passes(self, graph: ir.Model) -> object:
+        """Of most inputs they read only the type and shape.
+
+        A scalar or vector may give a shape or an axis (`fix_inputs`), and float64 has its range checked.
+        """
+        inputs = [x if x.ndim <= 1 or x.dtype == np.float64 else (x.dtype, x.shape) for x in self.inputs]
+        samples = self.samples if self.capabilities.profile == "int" else None
+        capabilities = replace(self.capabilities, target="", other_formats=frozenset())
+        return describe(graph), inputs, samples, capabilities, sorted(self.options.items())
+
+
+@contextmanager
+def _collecting_afterwards() -> Iterator[None]:
+    """Collections on the way would scan a growing graph in vain, and let it grow old and keep its weights."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

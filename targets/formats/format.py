@@ -1,0 +1,65 @@
+"""What hilt needs to know of a deployable format."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from hilt.passes.base.capabilities import Capabilities
+from hilt.passes.base.errors import Refusal, UnsupportedModel
+from hilt.passes.base.program import Array, Segment
+from hilt.passes.cutting import Cutter
+
+from .reference import Reference
+
+
+class Format(ABC):
+    name: str
+    """As `Segment.format` and a bundle give it."""
+
+    title: str
+    suffix: str
+    """Of its file in a bundle."""
+
+    lowered_suffix: str
+    """Of what `hilt lower` writes, for a format that models are lowered to."""
+
+    is_compiled = False
+    """Whether the device's compiler has had it already."""
+
+    @abstractmethod
+    def describe(self, is_quantized: bool) -> str:
+        """Such as "a float ONNX graph"."""
+
+    @abstractmethod
+    def usual_target(self, is_quantized: bool) -> str:
+        """One that runs it without a device."""
+
+    @abstractmethod
+    def reference(self, segment: Segment, model_name: str) -> Reference | None:
+        """None if no host can run it. Raises a ConfigError if its reference is not installed."""
+
+    def require_fit(self, segment: Segment, capabilities: Capabilities, model_name: str) -> None:
+        """For a file that is deployed as it is."""
+        if not capabilities.runs(self.name):
+            is_quantized = all(port.device_dtype.kind != "f" for port in segment.outputs)
+            takes = "TOSA" if capabilities.takes_tosa else "float graphs"
+            reason = f"this engine runs {takes}, and {self.describe(is_quantized)} is deployed as it is"
+            cure = f"Pass the float model, or run it on {self.usual_target(is_quantized)}."
+            raise UnsupportedModel(capabilities.target, [Refusal(self.title, model_name, reason)], cure)
+
+    def second_reference(self, first: Reference) -> Reference | None:
+        """An independent one, to ask before a device is blamed for differing from `first`."""
+        return None
+
+    def cutter(self, segment: Segment, inputs: Sequence[Array]) -> Cutter | None:
+        return None
+
+    def has_state(self, segment: Segment) -> bool:
+        return False
+
+    def part_numbers(self, segment: Segment) -> Sequence[Array | None] | None:
+        """For each output, the part that each of its values is joined from, if the file tells."""
+        return None
+
+    def run_on_host(self, segment: Segment, inputs: Sequence[Array]) -> Sequence[Array]:
+        """For a segment that is the host's share of a program."""
+        raise NotImplementedError(f"no {self.title} segment runs on the host")

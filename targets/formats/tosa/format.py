@@ -1,0 +1,47 @@
+"""The record of TOSA."""
+
+from collections.abc import Sequence
+
+from hilt.passes.base.capabilities import Capabilities
+from hilt.passes.base.errors import Refusal, UnsupportedModel
+from hilt.passes.base.program import Array, Segment
+from hilt.passes.cutting import Cutter
+
+from ..format import Format
+from ..reference import Reference
+from .reference import TOOL, run_tosa
+
+_REFERENCE = Reference(TOOL, run_tosa, allowed_steps=0, package="tosa-tools")
+
+
+class _Tosa(Format):
+    name, title, suffix, lowered_suffix = "tosa", "TOSA", "tosa", "tosa"
+
+    def describe(self, is_quantized: bool) -> str:
+        return f"TOSA of the {'integer' if is_quantized else 'floating-point'} profile"
+
+    def usual_target(self, is_quantized: bool) -> str:
+        return "tosa-int" if is_quantized else "tosa-fp"
+
+    def reference(self, segment: Segment, model_name: str) -> Reference:
+        return _REFERENCE
+
+    def require_fit(self, segment: Segment, capabilities: Capabilities, model_name: str) -> None:
+        super().require_fit(segment, capabilities, model_name)
+        reason = "integer targets take no floats, and hilt does not quantize a .tosa; run it on tosa-fp"
+        refusals = [
+            Refusal(op=f"{port.device_dtype} {kind}", node=port.name, reason=reason)
+            for kind, ports in (("input", segment.inputs), ("output", segment.outputs))
+            for port in ports
+            if port.device_dtype.kind == "f" and capabilities.profile == "int"
+        ]
+        if refusals:
+            raise UnsupportedModel(capabilities.target, refusals)
+
+    def cutter(self, segment: Segment, inputs: Sequence[Array]) -> Cutter:
+        from .cutter import TosaCutter
+
+        return TosaCutter(segment, inputs)
+
+
+TOSA = _Tosa()

@@ -1,0 +1,21 @@
+"""The engine `board`."""
+
+from functools import cached_property
+
+from hilt.targets.engine import Fidelity
+from hilt.targets.monitor.engine import FirmwareEngine
+
+from ..keys import BoardEntry
+from .device import BoardDevice
+
+
+class BoardEngine(FirmwareEngine):
+    lab_keys = BoardEntry
+    fidelity = Fidelity.HARDWARE
+
+    @cached_property
+    def description(self) -> str:  # type: ignore[override]
+        return f"hilt's firmware on a board with an {self.npu.name}, at {self.spec.keys(BoardEntry).serial}"
+
+    def device(self) -> BoardDevice:
+        return BoardDevice(self.spec.label, self.npu, self.spec.keys(BoardEntry))
