@@ -1,6 +1,7 @@
 """Which tensors share memory, so that an in-place op can be imported as one that returns a new tensor."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch.fx import Node
@@ -75,8 +76,9 @@ class Aliases:
 
 def hides_a_view(node: Node) -> bool:
     """Whether it returns an operand's memory without declaring that, as einsum and meshgrid may."""
-    op = node.target
-    if not isinstance(op, torch._ops.OpOverload) or any(each.alias_info for each in op._schema.returns):
+    op: Any = node.target
+    schema = schema_of(node)
+    if schema is None or any(each.alias_info for each in schema.returns):
         return False
     if not op.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd):
         return False
@@ -86,6 +88,6 @@ def hides_a_view(node: Node) -> bool:
         args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), blanks.__getitem__)
         with quietly():
             results = results_of(op(*args, **kwargs))
-        return any(x is blank or x._base is blank for x in results for blank in blanks.values())
+        return any(x.untyped_storage() is y.untyped_storage() for x in results for y in blanks.values())
     except Exception:  # It needs values, which no view does.
         return False

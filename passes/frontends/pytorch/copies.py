@@ -3,7 +3,7 @@
 import copy
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Literal
 
@@ -44,9 +44,19 @@ def copy_module(original: Module, share: _Share) -> tuple[Module, list[torch.Ten
     return duplicate, tensors
 
 
+def own_state(module: Module) -> dict[str, torch.Tensor]:
+    """Its parameters and buffers, without its children's."""
+    return _own(Module.named_parameters, module) | _own(Module.named_buffers, module)
+
+
+def _own(method: Callable[..., Any], module: Module) -> dict[str, torch.Tensor]:
+    """Takes the base class's method, since a model may override it to hide tensors from an optimizer."""
+    return dict(method(module, recurse=False))
+
+
 def _roots(modules: list[Module], main: Module) -> list[Module]:
     """`main` comes last, so that an eval() of its own has the last word."""
-    children = {id(child) for module in modules for child in module._modules.values()}
+    children = {id(child) for module in modules for child in Module.children(module)}
     return [*(module for module in modules if id(module) not in children and module is not main), main]
 
 
@@ -68,13 +78,13 @@ def _copy(original: Any, share: _Share, known: dict[int, Any]) -> Any:
                     known.setdefault(id(member), type(member)())
             elif isinstance(member, torch.Tensor) and not member.is_leaf:  # deepcopy refuses these.
                 known.setdefault(id(member), member.detach().clone())
-        for parameter in module._parameters.values() if share != "nothing" else ():
-            if parameter is not None and (share == "parameters" or type(parameter) in PLAIN):
+        for parameter in _own(Module.named_parameters, module).values() if share != "nothing" else ():
+            if share == "parameters" or type(parameter) in PLAIN:
                 # The flag takes part in the choice of kernels.
                 learns = share == "state" and parameter.requires_grad and not parameter.is_inference()
                 known.setdefault(id(parameter), Parameter(parameter.detach(), learns))
-        for buffer in module._buffers.values() if share == "state" else ():
-            if buffer is not None and type(buffer) is torch.Tensor:
+        for buffer in _own(Module.named_buffers, module).values() if share == "state" else ():
+            if type(buffer) is torch.Tensor:
                 vars(known.setdefault(id(buffer), buffer.detach())).update(vars(buffer))
     return copy.deepcopy(original, known)
 

@@ -92,13 +92,14 @@ def arguments_of(program: ExportedProgram, inputs: Iterable[torch.Tensor]) -> li
     ]
 
 
-def schema_of(node: Node) -> Any:
-    return getattr(node.target, "_schema", None)
+def schema_of(call: object) -> Any:
+    """Of an ATen op, or of a node that calls one. PyTorch has no public name for it."""
+    return getattr(call.target if isinstance(call, Node) else call, "_schema", None)
 
 
 @cache
 def _defaults(op: Any) -> dict[str, Any]:
-    return {argument.name: argument.default_value for argument in op._schema.arguments}
+    return {argument.name: argument.default_value for argument in schema_of(op).arguments}
 
 
 def bound_arguments(node: Node) -> dict[str, Any]:

@@ -28,6 +28,7 @@ from .exported import (
     origin,
     quietly,
     results_of,
+    schema_of,
     tensor_outputs,
     trace_of,
 )
@@ -120,7 +121,7 @@ def _name_outputs(graph: ir.Graph) -> None:
 
 
 def mapping_of(op: object) -> Mapping | None:
-    schema = getattr(op, "_schema", None)
+    schema = schema_of(op)
     if schema is None or not schema.name.startswith("aten::"):
         return None
     name = schema.name.removeprefix("aten::")

@@ -5,10 +5,13 @@ In inference mode autograd does not split composite ops, so they arrive whole, a
 
 import inspect
 import operator
+import re
 import sys
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from types import FrameType, FunctionType
 from typing import Any, NoReturn
 
@@ -16,10 +19,14 @@ import torch
 from torch.fx import Graph, Node
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
+from torch.utils._python_dispatch import TorchDispatchMode
 
+from hilt.passes.base.errors import InputError
+
+from ..files import first_line
 from .builder import Unmapped
-from .exported import Trace, check_call, quietly
+from .copies import own_state
+from .exported import Trace, check_call, quietly, schema_of
 from .importer import mapping_of
 from .tensors import PLAIN
 
@@ -33,7 +40,13 @@ _READS = frozenset({
 _CONSTRUCTORS = frozenset({"tensor", "as_tensor", "asarray", "new_tensor", "new"})
 """These read the tensors in a list unseen."""
 
-_MODULE_CALL = torch.nn.Module._call_impl.__code__
+_MODULE_CALL = torch.nn.Module.__call__.__code__
+
+_replacing_code = threading.RLock()
+
+
+class RecorderFault(Exception):
+    """The recorder itself failed, which says nothing about the model."""
 
 
 class EagerDispatchMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
@@ -49,70 +62,112 @@ def record(module: torch.nn.Module, held: Iterable[torch.Tensor], inputs: Sequen
 
     `held` are the module's tensors, none of which gets written.
     """
-    if any(map(_is_compiled, module.modules())):
-        raise Unmapped("a part of it is compiled or traced already")
-    recorder = _Recorder(module, held)
-    # Should native code read values unseen, it bakes in others than those that the reference gets.
-    blanks = [torch.zeros_like(tensor) for tensor in inputs]
+    # A GraphModule's nodes remember their first modules, which torch.export reads.
+    if any(isinstance(each, torch.fx.GraphModule | torch.jit.ScriptModule) for each in module.modules()):
+        raise Unmapped("a part of it is traced already")
+    recorder = _Recorder()
     try:
-        for name, blank in zip(_input_names(module, blanks), blanks, strict=True):
-            recorder.add_input(name, blank)
-        with torch.inference_mode(), torch.random.fork_rng(devices=[]), quietly():
-            with _watch_compiler_flags(recorder), _Watcher(recorder), recorder:
-                result = module(*blanks)
-            return recorder.finish(result)
-    except Exception as error:  # The user's code may raise anything, and torch.export will word it.
-        raise Unmapped(recorder.doubt or repr(error)) from error
+        return recorder.run(module, held, inputs)
+    except Exception as error:
+        if recorder.doubt and not recorder.fault:
+            raise Unmapped(recorder.doubt) from error
+        fault = recorder.fault or error
+        raise RecorderFault(f"{type(fault).__name__}: {first_line(fault)}") from fault
 
 
-def _is_compiled(module: torch.nn.Module) -> bool:
-    """A GraphModule's nodes remember their first modules, which torch.export reads."""
-    graph = isinstance(module, torch.fx.GraphModule | torch.jit.ScriptModule)
-    return graph or "_orig_mod" in module._modules or module._compiled_call_impl is not None
-
-
-def _input_names(module: torch.nn.Module, inputs: Sequence[torch.Tensor]) -> Iterator[str]:
-    for name, bound in inspect.signature(module.forward).bind(*inputs).arguments.items():
+def _input_names(arguments: inspect.BoundArguments) -> Iterator[str]:
+    for name, bound in arguments.arguments.items():
         if isinstance(bound, tuple):
             yield from (f"{name.lower()}_{index}" for index in range(len(bound)))
         else:
             yield name.lower()
 
 
+def _node_name(op: Any) -> str:
+    """As torch.export has it: `__and__` gives "and", and `mT` gives "m_t"."""
+    name = re.sub(r"^__(.*)__$", r"\1", op.overloadpacket.__name__)
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+
+
 class _Recorder(EagerDispatchMode):
     """Builds the graph that torch.export would, and runs only the calls that it can vouch for."""
 
-    def __init__(self, module: torch.nn.Module, held: Iterable[torch.Tensor]) -> None:
+    def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.doubt: str | None = None
-        """Kept, since the model may catch the exception."""
+        """Why the model cannot be recorded. Kept, since the model may catch the exception."""
 
+        self.fault: Exception | None = None
+        """An error of the recorder's own, kept likewise."""
+
+        self._thread, self._is_in_op = threading.get_ident(), False
         self._graph = Graph()
         self._placeholders: list[tuple[Node, str, Any]] = []
-        self._modules = {id(child): (path, child) for path, child in module.named_modules()}
-        self._held = {id(tensor): tensor for tensor in held}
+        self._modules: dict[int, tuple[str, torch.nn.Module]] = {}
+        self._held: dict[int, torch.Tensor] = {}
         self._names: dict[int, str] = {}
-        for path, child in self._modules.values():
-            for name, member in (child._parameters | child._buffers | vars(child)).items():
-                if id(member) in self._held:
-                    self._names.setdefault(id(member), f"{path}.{name}".lstrip("."))
         self._held_memory: set[int] = set()
         self._unnamed = 0
         self._nodes: dict[int, tuple[weakref.ref[torch.Tensor], Node]] = {}
         """Weak, so that activations are freed as in any other run."""
 
+    def run(
+        self, module: torch.nn.Module, held: Iterable[torch.Tensor], inputs: Sequence[torch.Tensor]
+    ) -> Trace:
+        self._modules = {id(child): (path, child) for path, child in module.named_modules()}
+        self._held = {id(tensor): tensor for tensor in held}
+        for path, child in self._modules.values():
+            for name, member in (own_state(child) | vars(child)).items():
+                if id(member) in self._held:
+                    self._names.setdefault(id(member), f"{path}.{name}".lstrip("."))
+        # Should native code read values unseen, it bakes in others than those that the reference gets.
+        blanks = [torch.zeros_like(tensor) for tensor in inputs]
+        arguments = self._for_the_model(lambda: inspect.signature(module.forward).bind(*blanks))
+        for name, blank in zip(_input_names(arguments), blanks, strict=True):
+            self._add_input(name, blank)
+        with torch.inference_mode(), torch.random.fork_rng(devices=[]), quietly():
+            with _watching_compiler_queries(self._queried), _Watcher(self), self:
+                result = self._for_the_model(lambda: module(*blanks))
+            return self._finish(result)
+
+    def _for_the_model(self, call: Callable[[], Any]) -> Any:
+        try:
+            return call()
+        except Exception as error:  # The user's code may raise anything, and torch.export will word it.
+            self.doubt = self.doubt or repr(error)
+            raise
+
+    def inside_the_model(self, step: Callable[..., Any], *args: Any) -> Any:
+        """Takes a step of the recorder's own, whose errors would otherwise pass for the model's."""
+        try:
+            return step(*args)
+        except (Unmapped, InputError) as error:
+            self.doubt = self.doubt or repr(error)
+            raise
+        except Exception as error:
+            if not self.doubt:
+                self.fault = self.fault or error
+            raise
+
+    def _queried(self) -> None:
+        """Code that asks is_exporting() or is_compiling() has another branch for torch.export."""
+        if threading.get_ident() == self._thread and not self._is_in_op:
+            self.refuse("it asks whether it is being exported or compiled")
+
     def refuse(self, doubt: str) -> NoReturn:
         self.doubt = self.doubt or doubt
         raise Unmapped(doubt)
 
-    def add_input(self, name: str, tensor: torch.Tensor) -> None:
+    def _add_input(self, name: str, tensor: torch.Tensor) -> None:
         node = self._graph.placeholder(name)
         if all(name != other.name for other, _, _ in self._placeholders):
             node.name = name  # Even a builtin's, such as "input", which torch.fx avoids.
         self._placeholders.append((node, name, ...))
         self._bind(tensor, node)
 
-    def finish(self, result: Any) -> Trace:
+    def _finish(self, result: Any) -> Trace:
+        if self.fault:
+            raise self.fault
         leaves = pytree.tree_leaves(result)
         outputs = [self._node(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)]
         if not outputs or not all(isinstance(x, torch.Tensor | int | float | str | None) for x in leaves):
@@ -123,12 +178,15 @@ class _Recorder(EagerDispatchMode):
         return Trace(self._graph, self._placeholders, outputs)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self.inside_the_model(self._dispatch, func, args, kwargs or {})
+
+    def _dispatch(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self._is_in_op = True
         try:
-            with torch._C.DisableTorchFunction():
-                return self._call(func, args, kwargs or {})
-        except Exception as error:
-            self.doubt = self.doubt or repr(error)
-            raise
+            with torch.DisableTorchFunction():
+                return self._call(op, args, kwargs)
+        finally:
+            self._is_in_op = False
 
     def _call(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if op is torch.ops.aten.lift_fresh.default:  # A tensor was made from Python's data.
@@ -143,9 +201,9 @@ class _Recorder(EagerDispatchMode):
             self.refuse(f"{op} has no mapping")
         node = self._append(op, self._traced(args), {key: self._traced(x) for key, x in kwargs.items()})
         check_call(node)
-        if op._schema.is_mutable and args[0].untyped_storage().data_ptr() in self._held_memory:
+        if schema_of(op).is_mutable and args[0].untyped_storage().data_ptr() in self._held_memory:
             self.refuse(f"{op} writes to the module's state")
-        result = op(*args, **kwargs)
+        result = self._for_the_model(lambda: op(*args, **kwargs))
         if isinstance(result, torch.Tensor):
             self._bind(result, node)
         else:
@@ -156,8 +214,7 @@ class _Recorder(EagerDispatchMode):
         return result
 
     def _append(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Node:
-        name = self._graph._target_to_str(op.overloadpacket.__name__)
-        node = self._graph.create_node("call_function", op, args, kwargs, name)
+        node = self._graph.create_node("call_function", op, args, kwargs, _node_name(op))
         frame: FrameType | None = sys._getframe()
         while frame and not (frame.f_code is _MODULE_CALL and id(frame.f_locals["self"]) in self._modules):
             frame = frame.f_back
@@ -204,10 +261,14 @@ class _Watcher(TorchFunctionMode):
 
     def __init__(self, recorder: _Recorder) -> None:
         super().__init__()
-        self._refuse = recorder.refuse
+        self._recorder, self._refuse = recorder, recorder.refuse
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        self._recorder.inside_the_model(self._check, func, types, args, kwargs)
+        return func(*args, **kwargs)
+
+    def _check(self, func: Any, types: Any, args: Any, kwargs: Any) -> None:
         name = getattr(func, "__name__", "")
         if name in _READS or (name in _CONSTRUCTORS and _lists_tensors([*args, *kwargs.values()])):
             self._refuse(f"{name} reads a tensor's values")
@@ -218,7 +279,6 @@ class _Watcher(TorchFunctionMode):
         # This mode is off inside the function.
         if isinstance(func, FunctionType) and func.__module__.partition(".")[0] != "torch":
             self._refuse(f"{name} may read a tensor's values")
-        return func(*args, **kwargs)
 
 
 def _lists_tensors(arguments: Iterable[Any]) -> bool:
@@ -230,30 +290,27 @@ def _lists_tensors(arguments: Iterable[Any]) -> bool:
     )
 
 
-class _Tripwire:
-    """False, and tells who tests it."""
-
-    def __init__(self, tested: Callable[[FrameType], None]) -> None:
-        self._tested = tested
-
-    def __bool__(self) -> bool:
-        self._tested(sys._getframe(1))
-        return False
-
-
 @contextmanager
-def _watch_compiler_flags(recorder: _Recorder) -> Iterator[None]:
-    """Code that asks is_exporting() or is_compiling() has another branch for torch.export."""
-
-    def tested(frame: FrameType) -> None:
-        # A module with hooks asks too, only to choose how it handles exceptions.
-        if frame.f_code is not _MODULE_CALL and _get_current_dispatch_mode() is recorder:
-            recorder.refuse("it asks whether it is being exported or compiled")
-
-    flags = vars(torch.compiler)
-    watched = [name for name in ("_is_exporting_flag", "_is_compiling_flag") if flags[name] is False]
-    flags.update(dict.fromkeys(watched, _Tripwire(tested)))
-    try:
+def _watching_compiler_queries(tell: Callable[[], None]) -> Iterator[None]:
+    """Replaces the two functions' code, since a model may hold them under names of its own."""
+    with _replacing_code, ExitStack() as undo:
+        for query in (torch.compiler.is_exporting, torch.compiler.is_compiling):
+            for part in ("__kwdefaults__", "__code__"):
+                undo.callback(setattr, query, part, getattr(query, part))
+            original = FunctionType(query.__code__, query.__globals__)
+            original.__kwdefaults__ = query.__kwdefaults__
+            query.__kwdefaults__ = {"answer": partial(_answer, original, tell)}
+            query.__code__ = _query.__code__
         yield
-    finally:
-        flags.update(dict.fromkeys(watched, False))
+
+
+def _query(*, answer: Callable[[], bool]) -> bool:
+    """Runs with PyTorch's globals, so all that it needs comes as a default argument."""
+    return answer()
+
+
+def _answer(original: Callable[[], bool], tell: Callable[[], None]) -> bool:
+    # A module with hooks asks too, only to choose how it handles exceptions.
+    if sys._getframe(2).f_globals.get("__name__") != torch.nn.Module.__module__:
+        tell()
+    return original()

@@ -1,9 +1,11 @@
 """PyTorch modules and exported programs as sources."""
 
 import copy
+import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
 from io import BytesIO
 from pathlib import Path
 from traceback import walk_tb
@@ -34,7 +36,7 @@ from .exported import (
     tensor_outputs,
 )
 from .importer import import_program, import_trace
-from .record import EagerDispatchMode, record
+from .record import EagerDispatchMode, RecorderFault, record
 from .tensors import to_numpy, to_torch
 
 
@@ -112,8 +114,12 @@ class ModuleSource(_TorchSource):
 
     def import_graph(self, inputs: Sequence[Array]) -> ir.Model:
         with protecting(self._module):
-            with suppress(Unmapped):
+            try:
                 return self._import_recorded(inputs)
+            except Unmapped:
+                pass
+            except RecorderFault as fault:
+                _warn_once(str(fault))
             return self._import_exported(inputs)
 
     def _import_recorded(self, inputs: Sequence[Array]) -> ir.Model:
@@ -216,6 +222,16 @@ class _InFloat64(torch.fx.Interpreter):
         )
         is_check = target is torch.ops.aten._assert_tensor_metadata.default
         return None if is_check else super().call_function(target, args, kwargs)
+
+
+@cache
+def _warn_once(fault: str) -> None:
+    warnings.warn(
+        f"hilt's recorder failed on PyTorch {torch.__version__} ({fault}), so hilt uses torch.export, which "
+        "gives the same results but takes seconds longer; this is a fault of hilt's, so please report it",
+        RuntimeWarning,
+        stacklevel=1,
+    )
 
 
 def _widened(tensor: torch.Tensor) -> torch.Tensor:

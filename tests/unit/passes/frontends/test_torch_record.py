@@ -7,6 +7,8 @@ import os
 import runpy
 import subprocess
 import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,10 +18,12 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from torch import nn  # noqa: E402
+from torch.compiler import is_exporting  # noqa: E402
 from torch.nn import functional as F  # noqa: E402
 
 from hilt.passes.base.errors import InputError, UnsupportedModel  # noqa: E402
 from hilt.passes.frontends.load import load  # noqa: E402
+from hilt.passes.frontends.pytorch import record  # noqa: E402
 from hilt.passes.frontends.pytorch.builder import Unmapped  # noqa: E402
 from hilt.passes.graph.host import to_proto  # noqa: E402
 from support import torch_cases  # noqa: E402
@@ -161,6 +165,7 @@ DOUBTS = {
     "exception": (lambda x: x.missing, "AttributeError"),
     "is_exporting": (lambda x: -x if torch.compiler.is_exporting() else x, "exported or compiled"),
     "is_compiling": (lambda x: -x if torch.compiler.is_compiling() else x, "exported or compiled"),
+    "imported by name": (lambda x: -x if is_exporting() else x, "exported or compiled"),
     "object": (lambda x: (x, Box(x + 1)), "may hide one"),
     "nothing": (lambda x: None, "no tensor"),
     "stale view": (stale_view, None),
@@ -180,6 +185,64 @@ def test_torch_export_takes_over():
     assert load(Function(DOUBTS["is_exporting"][0])).import_graph([X.numpy()]).graph[0].op_type == "Neg"
     with pytest.raises(UnsupportedModel, match=r"torch\.export cannot trace"):
         load(Function(DOUBTS["numpy"][0])).import_graph([X.numpy()])
+
+
+@pytest.mark.parametrize(
+    "layer", [lambda: nn.Linear(5, 5), lambda: Function(torch.sin)]
+)
+@pytest.mark.parametrize("in_place", [False, True])
+def test_compiled_layers(layer, in_place):
+    module = nn.Sequential(layer())
+    expected = module(X)
+    if in_place:  # A copy of such a layer is not compiled.
+        module[0].compile(backend="eager")
+        assert_records(module, X)
+    else:
+        module[0] = torch.compile(module[0], backend="eager")
+        with pytest.raises(Unmapped, match="exported or compiled"):
+            load(module)._import_recorded([X.numpy()])
+    assert_imports(module, X, expected=[expected])
+    torch.testing.assert_close(module(X), expected)
+
+
+def test_another_thread_may_ask_whether_it_is_compiled():
+    def forward(x):
+        with ThreadPoolExecutor() as pool:
+            return x if pool.submit(torch.compiler.is_compiling).result() else -x
+
+    assert load(Function(forward))._import_recorded([X.numpy()]).graph[0].op_type == "Neg"
+
+
+def test_names_of_operators_and_properties():
+    assert_records(Function(lambda x: ((x > 0) & (x < 1)).mT), X)
+
+
+def forgiving(x):
+    with suppress(Exception):
+        return torch.tensor([2.0]) * x
+    return x
+
+
+@pytest.mark.parametrize("part", ["_watching_compiler_queries", "_node_name", "_lists_tensors", "Trace"])
+@pytest.mark.parametrize("function", [forgiving, lambda x: torch.tensor([2.0]) * x])
+def test_a_fault_of_the_recorder_is_told_once(part, function, monkeypatch):
+    def broken(*_):
+        raise AttributeError(f"no {part} for {function.__name__}")
+
+    monkeypatch.setattr(record, part, broken)
+    with warnings.catch_warnings(record=True, action="always") as given:
+        for _ in range(2):
+            assert_imports(Function(function), X, expected=[X * 2])
+    (message,) = [str(each.message) for each in given if each.category is RuntimeWarning]
+    assert f"PyTorch {torch.__version__} (AttributeError: no {part} for" in message
+
+
+def test_a_model_that_cannot_be_recorded_is_no_fault():
+    with warnings.catch_warnings(action="error", category=RuntimeWarning):
+        assert_imports(Function(DOUBTS["global"][0]), X)
+        for module, inputs in ((nn.Linear(4, 4), [X]), (nn.ReLU(), [X, X])):
+            with pytest.raises(InputError, match="cannot run"):
+                load(module).import_graph([x.numpy() for x in inputs])
 
 
 def test_a_subclass_of_parameter_is_kept():
