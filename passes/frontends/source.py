@@ -62,3 +62,7 @@ class ProgramSource:
 
 
 Source = GraphSource | ProgramSource
+
+
+def output_positions(wanted: Sequence[str | int], names: Sequence[str]) -> list[int]:
+    return [names.index(each) if isinstance(each, str) else range(len(names))[each] for each in wanted]

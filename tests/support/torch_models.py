@@ -29,10 +29,14 @@ def randn(*shape, seed=0):
 
 def assert_imports(model, *inputs, direct=True, expected=None):
     """Returns the imported model."""
-    source = load(model)
+    return assert_source_imports(load(model), *inputs, direct=direct, expected=expected)
+
+
+def assert_source_imports(source, *inputs, direct=True, expected=None):
+    """`direct` says whether it goes without torch.onnx, or is None where that does not matter."""
     arrays = conform_inputs(source, inputs)
     imported = source.import_graph(arrays)
-    assert (imported.producer_name == "hilt") == direct
+    assert direct in (None, imported.producer_name == "hilt")
     assert imported.opset_imports[""] == OPSET
     proto = to_proto(imported)
     onnx.checker.check_model(proto, full_check=True)

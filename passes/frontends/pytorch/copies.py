@@ -1,4 +1,4 @@
-"""Copies of a module in evaluation mode, so that the user's keeps its mode and its state."""
+"""Copies of a model, so that the user's keeps its mode and its state."""
 
 import copy
 import threading
@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, Literal
 
 import torch
+from torch.export import ExportedProgram
 from torch.nn import Module, Parameter
 from torch.nn.modules.module import register_module_forward_pre_hook
 
@@ -22,7 +23,36 @@ _Share = Literal["nothing", "parameters", "state"]
 
 
 def copy_module(original: Module, share: _Share) -> tuple[Module, list[torch.Tensor]]:
-    """The copy, and all its tensors. What it shares ("state" adds the buffers) must not be written."""
+    """The copy, in evaluation mode, and all its tensors.
+
+    What it shares ("state" adds the buffers) must not be written.
+    """
+    duplicate, tensors, roots = _duplicate(original, share)
+    for root in roots:
+        with suppress(NotImplementedError):  # What ExportedProgram.module() gives has its mode fixed.
+            root.eval()
+    return duplicate, tensors
+
+
+def snapshot_module(original: Module) -> Module:
+    """It keeps its mode, since an eval() of the user's own may write each time that it is called."""
+    return _duplicate(original, "nothing")[0]
+
+
+def snapshot_program(original: ExportedProgram) -> ExportedProgram:
+    stored = [*original.state_dict.values(), *original.constants.values()]
+    # deepcopy refuses these.
+    known = {id(x): x.detach().clone() for x in stored if isinstance(x, torch.Tensor) and not x.is_leaf}
+    with quietly():
+        duplicate = copy.deepcopy(original, known)
+    # A copied graph avoids the names of builtins, such as "input", which the signature still has.
+    for old, new in zip(original.graph.nodes, duplicate.graph.nodes, strict=True):
+        new.name = old.name
+    duplicate.graph_module.recompile()
+    return duplicate
+
+
+def _duplicate(original: Module, share: _Share) -> tuple[Module, list[torch.Tensor], list[Module]]:
     known: dict[int, Any] = {}
     try:
         with quietly():
@@ -38,10 +68,7 @@ def copy_module(original: Module, share: _Share) -> tuple[Module, list[torch.Ten
             f"{type(original).__name__} cannot be copied ({first_line(error)}); "
             "pass torch.export.export(model, inputs)"
         ) from error
-    for root in roots:
-        with suppress(NotImplementedError):  # What ExportedProgram.module() gives has its mode fixed.
-            root.eval()
-    return duplicate, tensors
+    return duplicate, tensors, roots
 
 
 def own_state(module: Module) -> dict[str, torch.Tensor]:

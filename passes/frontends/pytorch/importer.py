@@ -11,6 +11,7 @@ from onnx_ir.passes.common import NameFixPass, RemoveUnusedNodesPass
 from onnx_ir.tensor_adapters import from_torch_dtype
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
+from torch.utils import _pytree as pytree
 
 from hilt.passes.base.errors import InputError, Refusal, UnsupportedModel
 from hilt.passes.base.program import Array
@@ -34,22 +35,23 @@ from .exported import (
 )
 from .fallback import translate
 from .ops_control import CONTROL_FLOW
+from .outputs import Kept
 from .tensors import to_numpy
 from .unmapped import DOMAIN, Call, groups_of, is_plain
 from .verify import observe
 
 
 def import_program(
-    name: str, program: ExportedProgram, nodes: Sequence[Node | None], inputs: Sequence[Array]
+    name: str, program: ExportedProgram, nodes: Sequence[Node | None], inputs: Sequence[Array], kept: Kept
 ) -> ir.Model:
     """`nodes` holds each input's placeholder, or None where tracing took the input as a constant."""
     if not tensor_outputs(program, program.graph_signature.output_specs):
         raise InputError(f"{name} returns no tensor; return tensors, or tuples, lists or dicts of them")
     try:
-        model, unmapped = _import(trace_of(program))
+        model, unmapped = _import(trace := trace_of(program), kept)
     except NeedsFunctional:
         program = _functional(name, program)
-        model, unmapped = _import(trace_of(program), is_functional=True)
+        model, unmapped = _import(trace := trace_of(program), kept, is_functional=True)
     if groups := unmapped and groups_of(unmapped, _used_values(model.graph)):
         fed = [array for node, array in zip(nodes, inputs, strict=True) if node]
         translate(model, groups, observe(program, fed, groups))
@@ -57,14 +59,16 @@ def import_program(
     if unmapped:
         RemoveUnusedNodesPass()(model)
         model.graph.sort()
+    _name_outputs(model.graph, kept.among(trace.outputs))
     return _finish(name, model, nodes, inputs)
 
 
-def import_trace(name: str, trace: Trace, inputs: Sequence[Array]) -> ir.Model:
+def import_trace(name: str, trace: Trace, inputs: Sequence[Array], kept: Kept) -> ir.Model:
     """Raises `Unmapped` where it would take torch.onnx, or a rewrite of in-place ops."""
-    model, unmapped = _import(trace)
+    model, unmapped = _import(trace, kept)
     if unmapped:
         raise Unmapped(f"this form of {op_name(unmapped[0].node)} has no mapping")
+    _name_outputs(model.graph, kept.among(trace.outputs))
     return _finish(name, model, [node for node, _, value in trace.placeholders if value is ...], inputs)
 
 
@@ -100,14 +104,15 @@ def _finish(name: str, model: ir.Model, nodes: Sequence[Node | None], inputs: Se
     for position, (node, array) in enumerate(zip(nodes, inputs, strict=True)):
         value = by_name[node.name] if node else ir.Value(name=f"input_{position}")
         value.dtype, value.shape = ir.DataType.from_numpy(array.dtype), ir.Shape(array.shape)
+        if node is None:
+            value.meta["folded"] = True
         graph.inputs.append(value)
-    _name_outputs(graph)
     RemoveUnusedNodesPass()(model)
     NameFixPass()(model)
     return model
 
 
-def _name_outputs(graph: ir.Graph) -> None:
+def _name_outputs(graph: ir.Graph, named: Sequence[tuple[str, Node]]) -> None:
     """Give each output a node and a name of its own."""
     for position, value in enumerate(list(graph.outputs)):
         producer = value.producer()
@@ -117,7 +122,7 @@ def _name_outputs(graph: ir.Graph) -> None:
             graph.append(node)
             node.outputs[0].type, node.outputs[0].shape = value.type, value.shape
             graph.outputs[position] = node.outputs[0]
-        graph.outputs[position].name = f"output_{position}" if len(graph.outputs) > 1 else "output"
+        graph.outputs[position].name = named[position][0]
 
 
 def mapping_of(op: object) -> Mapping | None:
@@ -130,13 +135,14 @@ def mapping_of(op: object) -> Mapping | None:
     return MAPPINGS.get(f"{name}.{schema.overload_name}".rstrip("."))
 
 
-def _import(trace: Trace, *, is_functional: bool = False) -> tuple[ir.Model, list[Call]]:
+def _import(trace: Trace, kept: Kept, *, is_functional: bool = False) -> tuple[ir.Model, list[Call]]:
     """The model has a stand-in for each of the calls."""
     graph = ir.Graph([], [], nodes=[], opset_imports={"": OPSET})
-    importer = _Importer(graph, [], "", is_functional)
+    importer = _Importer(graph, [], {}, "", is_functional)
+    outputs = [node for _, node in kept.among(trace.outputs)]
     fed = [node for node, _, value in trace.placeholders if value is ...]
     _refuse_complex(fed, "takes", "pass torch.view_as_real of it, and undo that in the model")
-    _refuse_complex(trace.outputs, "returns", "return torch.view_as_real of it")
+    _refuse_complex(outputs, "returns", "return torch.view_as_real of it")
     arguments = {}
     for node, name, value in trace.placeholders:
         if value is ...:
@@ -148,7 +154,12 @@ def _import(trace: Trace, *, is_functional: bool = False) -> tuple[ir.Model, lis
             value = _typed(ir.Value(name=name, const_value=ir.Tensor(array)), value)
             graph.register_initializer(value)
         arguments[node] = value
-    graph.outputs.extend(importer.run(trace.graph, arguments, trace.outputs))
+    graph.outputs.extend(importer.run(trace.graph, arguments, outputs))
+    if importer.refused:
+        used = _used_values(graph)
+        for value, error in importer.refused.items():
+            if value in used:
+                raise error
     return ir.Model(graph, ir_version=onnx.IR_VERSION, producer_name="hilt"), importer.unmapped
 
 
@@ -162,9 +173,16 @@ def _refuse_complex(nodes: Sequence[Node], verb: str, cure: str) -> None:
 class _Importer:
     """Adds the calls of one FX graph to an ONNX graph."""
 
-    def __init__(self, graph: ir.Graph, unmapped: list[Call], prefix: str, is_functional: bool) -> None:
+    def __init__(
+        self,
+        graph: ir.Graph,
+        unmapped: list[Call],
+        refused: dict[ir.Value, UnsupportedModel],
+        prefix: str,
+        is_functional: bool,
+    ) -> None:
         self._graph, self._prefix, self._is_functional = graph, prefix, is_functional
-        self.unmapped = unmapped
+        self.unmapped, self.refused = unmapped, refused
         self._values: dict[Node, Any] = {}
         self._aliases = Aliases()
 
@@ -177,7 +195,10 @@ class _Importer:
                 self._values[node] = self._read(node.args[0])[node.args[1]]
                 self._aliases.share(node, [node.args[0]])
             elif node.op == "call_function" and op_name(node) != "aten._assert_tensor_metadata":
-                self._call(node)
+                try:
+                    self._call(node)
+                except UnsupportedModel as error:
+                    self._put_off(node, error)
         return [self._read(node) for node in outputs]
 
     def _read(self, node: Node) -> Any:
@@ -202,6 +223,19 @@ class _Importer:
             first = node.args[0] if node.args else None
             self._aliases.add_mapped(node, isinstance(first, Node) and self._read(first) is results[0])
         else:
+            self._aliases.add_unmapped(node)
+
+    def _put_off(self, node: Node, error: UnsupportedModel) -> None:
+        """A refusal counts only if an output turns out to need the call."""
+
+        def result(example: torch.Tensor) -> ir.Value:
+            value = ir.Value(name=f"{self._prefix}{node.name}:{len(self.refused)}")
+            self._graph.append(ir.Node(DOMAIN, "Refused", [], outputs=[value]))
+            self.refused[value] = error
+            return _typed(value, example) if is_plain(example) else value
+
+        self._values[node] = pytree.tree_map_only(torch.Tensor, result, node.meta["val"])
+        if not self._is_functional:
             self._aliases.add_unmapped(node)
 
     def _mapped(self, node: Node) -> list[ir.Value | None]:
@@ -230,7 +264,7 @@ class _Importer:
 
     def _inline(self, graph: ir.Graph, name: str, body: GraphModule, values: Sequence[ir.Value]) -> list[Any]:
         arguments = dict(zip(body.graph.find_nodes(op="placeholder"), values, strict=True))
-        importer = _Importer(graph, self.unmapped, f"{name}/", self._is_functional)
+        importer = _Importer(graph, self.unmapped, self.refused, f"{name}/", self._is_functional)
         return importer.run(body.graph, arguments, results_of(body.graph.output_node().args[0]))
 
     def _stand_in(self, node: Node) -> list[ir.Value | None]:

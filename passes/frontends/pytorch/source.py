@@ -24,7 +24,7 @@ from hilt.passes.base.program import Array
 from ..files import damaged, first_line
 from ..source import GraphSource, InputSpec
 from .builder import Unmapped
-from .copies import copy_module, protecting
+from .copies import copy_module, protecting, snapshot_module, snapshot_program
 from .exported import (
     arguments_of,
     bound_arguments,
@@ -36,6 +36,7 @@ from .exported import (
     tensor_outputs,
 )
 from .importer import import_program, import_trace
+from .outputs import Kept
 from .record import EagerDispatchMode, RecorderFault, record
 from .tensors import to_numpy, to_torch
 
@@ -70,6 +71,12 @@ class _Collector(EagerDispatchMode):
 
 class _TorchSource(GraphSource):
     framework = "PyTorch"
+    _kept = Kept()
+
+    def keeping(self, outputs: Sequence[str | int]) -> GraphSource:
+        narrowed = copy.copy(self)
+        narrowed._kept = self._kept.narrowed(outputs)
+        return narrowed
 
     def intermediates(self, inputs: Sequence[Array]) -> list[Array]:
         with _Collector() as collector:
@@ -86,6 +93,9 @@ class _TorchSource(GraphSource):
     @abstractmethod
     def _run_widened(self, inputs: Sequence[torch.Tensor]) -> list[Array]: ...
 
+    def _outputs(self, call: Callable[[], Any]) -> list[Array]:
+        return [to_numpy(tensor).copy() for _, tensor in self._kept.among(_run(self.name, call))]
+
 
 class ModuleSource(_TorchSource):
     """Works on copies in evaluation mode, so the user's module keeps its mode and its state."""
@@ -94,6 +104,9 @@ class ModuleSource(_TorchSource):
 
     def __init__(self, module: torch.nn.Module) -> None:
         self._module: torch.nn.Module = getattr(module, "_orig_mod", module)  # Undoes torch.compile.
+        self._original = self._module
+        """The user's, even in a snapshot."""
+
         self.name = type(self._module).__name__
         if isinstance(module, torch.jit.ScriptModule):
             raise InputError(
@@ -112,8 +125,14 @@ class ModuleSource(_TorchSource):
         if len(dtypes) == 1:
             self.float_dtype = from_torch_dtype(dtypes.pop()).numpy()
 
+    def snapshot(self) -> GraphSource:
+        frozen = copy.copy(self)
+        # The module may have changed since it was recorded.
+        frozen._module, frozen._read_only = snapshot_module(self._module), None
+        return frozen
+
     def import_graph(self, inputs: Sequence[Array]) -> ir.Model:
-        with protecting(self._module):
+        with protecting(self._original):
             try:
                 return self._import_recorded(inputs)
             except Unmapped:
@@ -125,7 +144,7 @@ class ModuleSource(_TorchSource):
     def _import_recorded(self, inputs: Sequence[Array]) -> ir.Model:
         trace = record(*copy_module(self._module, "state"), [to_torch(array) for array in inputs])
         self._read_only = _signature(inputs)
-        return import_trace(self.name, trace, inputs)
+        return import_trace(self.name, trace, inputs, self._kept)
 
     def _import_exported(self, inputs: Sequence[Array]) -> ir.Model:
         tensors = [to_torch(array) for array in inputs]
@@ -137,7 +156,7 @@ class ModuleSource(_TorchSource):
         check_inference(program)
         fed = iter(tensor_inputs(program))
         nodes = [None if position in fixed else next(fed) for position in range(len(inputs))]
-        return import_program(self.name, program, nodes, inputs)
+        return import_program(self.name, program, nodes, inputs, self._kept)
 
     def _export_with_scalars(self, tensors: Sequence[torch.Tensor]) -> tuple[ExportedProgram, set[int]]:
         """A scalar that gives an axis, a size or a flag has to be known while tracing. Others stay inputs.
@@ -167,15 +186,15 @@ class ModuleSource(_TorchSource):
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         module, _ = copy_module(self._module, "state" if _signature(inputs) == self._read_only else "nothing")
-        with protecting(self._module):
-            return _run(self.name, lambda: module(*map(to_torch, inputs)))
+        with protecting(self._original):
+            return self._outputs(lambda: module(*map(to_torch, inputs)))
 
     def _run_widened(self, inputs: Sequence[torch.Tensor]) -> list[Array]:
         module, tensors = copy_module(self._module, "nothing")
         for tensor in tensors:
             tensor.data = _widened(tensor.data)
-        with protecting(self._module):
-            return _run(self.name, lambda: module(*inputs))
+        with protecting(self._original):
+            return self._outputs(lambda: module(*inputs))
 
 
 class ExportedSource(_TorchSource):
@@ -186,6 +205,11 @@ class ExportedSource(_TorchSource):
         self.name = name
         self._program = program
         self.inputs = tuple(_spec(node) for node in tensor_inputs(program))
+
+    def snapshot(self) -> GraphSource:
+        frozen = copy.copy(self)
+        frozen._program = snapshot_program(self._program)
+        return frozen
 
     def import_graph(self, inputs: Sequence[Array]) -> ir.Model:
         program = self._program
@@ -201,16 +225,16 @@ class ExportedSource(_TorchSource):
                 module = program.module()
             _run(self.name, lambda: copy.deepcopy(module)(*copy.deepcopy(args), **copy.deepcopy(kwargs)))
             program = _export(module, args, kwargs)
-        return import_program(self.name, program, tensor_inputs(program), inputs)
+        return import_program(self.name, program, tensor_inputs(program), inputs, self._kept)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         arguments = arguments_of(self._program, map(to_torch, inputs))
-        return _run(self.name, lambda: tensor_outputs(self._program, self._program.graph_module(*arguments)))
+        return self._outputs(lambda: tensor_outputs(self._program, self._program.graph_module(*arguments)))
 
     def _run_widened(self, inputs: Sequence[torch.Tensor]) -> list[Array]:
         arguments = pytree.tree_map_only(torch.Tensor, _widened, arguments_of(self._program, inputs))
         interpreter = _InFloat64(self._program.graph_module)
-        return _run(self.name, lambda: tensor_outputs(self._program, interpreter.run(*arguments)))
+        return self._outputs(lambda: tensor_outputs(self._program, interpreter.run(*arguments)))
 
 
 class _InFloat64(torch.fx.Interpreter):
@@ -242,7 +266,7 @@ def _signature(inputs: Sequence[Array]) -> list[Any]:
     return [(array.shape, array.dtype) for array in inputs]
 
 
-def _run(name: str, call: Callable[[], Any]) -> list[Array]:
+def _run(name: str, call: Callable[[], Any]) -> list[torch.Tensor]:
     with torch.no_grad(), torch.random.fork_rng(devices=[]), quietly():
         state = torch.get_rng_state()
         try:
@@ -257,7 +281,7 @@ def _run(name: str, call: Callable[[], Any]) -> list[Array]:
                 f"{name} draws random numbers even in evaluation mode, so it has no reference; "
                 "give dropout `training=self.training`, and pass noise as an input"
             )
-    outputs = [to_numpy(leaf).copy() for leaf in pytree.tree_leaves(result) if isinstance(leaf, torch.Tensor)]
+    outputs = [leaf for leaf in pytree.tree_leaves(result) if isinstance(leaf, torch.Tensor)]
     if not outputs:
         raise InputError(f"{name} returns no tensor; return tensors, or tuples, lists or dicts of them")
     return outputs

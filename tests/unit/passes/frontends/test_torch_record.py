@@ -187,9 +187,7 @@ def test_torch_export_takes_over():
         load(Function(DOUBTS["numpy"][0])).import_graph([X.numpy()])
 
 
-@pytest.mark.parametrize(
-    "layer", [lambda: nn.Linear(5, 5), lambda: Function(torch.sin)]
-)
+@pytest.mark.parametrize("layer", [lambda: nn.Linear(5, 5), lambda: Function(torch.sin)])
 @pytest.mark.parametrize("in_place", [False, True])
 def test_compiled_layers(layer, in_place):
     module = nn.Sequential(layer())
