@@ -6,9 +6,11 @@ cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." >/dev/null || exit
 # Python compiles what is used, once. pip would compile all of PyTorch, and with this set each process all of hilt.
 unset PYTHONDONTWRITEBYTECODE
 
+venv=.venv
+
 # -P keeps the checkout's folders, such as `harness`, out of the import space.
 venv_module() {
-    .venv/bin/python -P -m "$@"
+    "$venv/bin/python" -P -m "$@"
 }
 
 require_python() {
@@ -23,16 +25,22 @@ require_python() {
     fi
 }
 
+# Makes the environment in $venv, unless it is there.
+make_venv() {
+    local python=${PYTHON:-python3}
+    if [[ ! -e $venv/bin/pip ]]; then
+        require_python "$python" "Name another one, as in: PYTHON=python3.12 $0"
+        "$python" -m venv "$venv"
+    fi
+    require_python "$venv/bin/python" "Delete $(cd -- "$venv" && pwd) and run this again."
+}
+
 # Makes .venv and installs the checkout in it, editable, with the given extras: install '[dev]'.
 install() {
-    local extras=${1:-} python=${PYTHON:-python3} wanted
+    local extras=${1:-} wanted
     local stamp=.venv/hilt-installed
 
-    if [[ ! -e .venv/bin/pip ]]; then
-        require_python "$python" "Name another one, as in: PYTHON=python3.12 $0"
-        "$python" -m venv .venv
-    fi
-    require_python .venv/bin/python "Delete $PWD/.venv and run this again."
+    make_venv
 
     # The stamp lists the installs that are still current, so that a second run skips pip.
     wanted=$({ pwd && cat pyproject.toml ci/constraints.txt; } | cksum)
