@@ -1,13 +1,14 @@
-"""Copies of a module in evaluation mode, so that the user's keeps its mode and its state."""
+"""Copies of a model, so that the user's keeps its mode and its state."""
 
 import copy
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Literal
 
 import torch
+from torch.export import ExportedProgram
 from torch.nn import Module, Parameter
 from torch.nn.modules.module import register_module_forward_pre_hook
 
@@ -22,7 +23,36 @@ _Share = Literal["nothing", "parameters", "state"]
 
 
 def copy_module(original: Module, share: _Share) -> tuple[Module, list[torch.Tensor]]:
-    """The copy, and all its tensors. What it shares ("state" adds the buffers) must not be written."""
+    """The copy, in evaluation mode, and all its tensors.
+
+    What it shares ("state" adds the buffers) must not be written.
+    """
+    duplicate, tensors, roots = _duplicate(original, share)
+    for root in roots:
+        with suppress(NotImplementedError):  # What ExportedProgram.module() gives has its mode fixed.
+            root.eval()
+    return duplicate, tensors
+
+
+def snapshot_module(original: Module) -> Module:
+    """It keeps its mode, since an eval() of the user's own may write each time that it is called."""
+    return _duplicate(original, "nothing")[0]
+
+
+def snapshot_program(original: ExportedProgram) -> ExportedProgram:
+    stored = [*original.state_dict.values(), *original.constants.values()]
+    # deepcopy refuses these.
+    known = {id(x): x.detach().clone() for x in stored if isinstance(x, torch.Tensor) and not x.is_leaf}
+    with quietly():
+        duplicate = copy.deepcopy(original, known)
+    # A copied graph avoids the names of builtins, such as "input", which the signature still has.
+    for old, new in zip(original.graph.nodes, duplicate.graph.nodes, strict=True):
+        new.name = old.name
+    duplicate.graph_module.recompile()
+    return duplicate
+
+
+def _duplicate(original: Module, share: _Share) -> tuple[Module, list[torch.Tensor], list[Module]]:
     known: dict[int, Any] = {}
     try:
         with quietly():
@@ -38,15 +68,22 @@ def copy_module(original: Module, share: _Share) -> tuple[Module, list[torch.Ten
             f"{type(original).__name__} cannot be copied ({first_line(error)}); "
             "pass torch.export.export(model, inputs)"
         ) from error
-    for root in roots:
-        with suppress(NotImplementedError):  # What ExportedProgram.module() gives has its mode fixed.
-            root.eval()
-    return duplicate, tensors
+    return duplicate, tensors, roots
+
+
+def own_state(module: Module) -> dict[str, torch.Tensor]:
+    """Its parameters and buffers, without its children's."""
+    return _own(Module.named_parameters, module) | _own(Module.named_buffers, module)
+
+
+def _own(method: Callable[..., Any], module: Module) -> dict[str, torch.Tensor]:
+    """Takes the base class's method, since a model may override it to hide tensors from an optimizer."""
+    return dict(method(module, recurse=False))
 
 
 def _roots(modules: list[Module], main: Module) -> list[Module]:
     """`main` comes last, so that an eval() of its own has the last word."""
-    children = {id(child) for module in modules for child in module._modules.values()}
+    children = {id(child) for module in modules for child in Module.children(module)}
     return [*(module for module in modules if id(module) not in children and module is not main), main]
 
 
@@ -68,13 +105,13 @@ def _copy(original: Any, share: _Share, known: dict[int, Any]) -> Any:
                     known.setdefault(id(member), type(member)())
             elif isinstance(member, torch.Tensor) and not member.is_leaf:  # deepcopy refuses these.
                 known.setdefault(id(member), member.detach().clone())
-        for parameter in module._parameters.values() if share != "nothing" else ():
-            if parameter is not None and (share == "parameters" or type(parameter) in PLAIN):
+        for parameter in _own(Module.named_parameters, module).values() if share != "nothing" else ():
+            if share == "parameters" or type(parameter) in PLAIN:
                 # The flag takes part in the choice of kernels.
                 learns = share == "state" and parameter.requires_grad and not parameter.is_inference()
                 known.setdefault(id(parameter), Parameter(parameter.detach(), learns))
-        for buffer in module._buffers.values() if share == "state" else ():
-            if buffer is not None and type(buffer) is torch.Tensor:
+        for buffer in _own(Module.named_buffers, module).values() if share == "state" else ():
+            if type(buffer) is torch.Tensor:
                 vars(known.setdefault(id(buffer), buffer.detach())).update(vars(buffer))
     return copy.deepcopy(original, known)
 
