@@ -25,6 +25,14 @@ def _unrecorded(request, monkeypatch):
         monkeypatch.setattr(records, "listeners", [])
 
 
+@pytest.fixture
+def recorded(monkeypatch):
+    """The record of each call that the test makes."""
+    heard = []
+    monkeypatch.setattr(records, "listeners", [records.Listener(lambda *call: heard.append(call[-1]), 60)])
+    return heard
+
+
 @pytest.fixture(scope="session")
 def test_data():
     """The folder of other people's models and golden vectors, which the project does not ship."""

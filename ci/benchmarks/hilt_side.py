@@ -9,18 +9,16 @@ from .child import timed, versions
 
 
 def describe():
-    from hilt.targets.ethosu.vela.settings import default_settings
     from hilt.targets.registry import resolve
     from integration.passes.frontends.test_torch_cases import FLOORS_DB
 
-    npu = resolve("corstone-300:model", None).open().npu
-    settings = default_settings(npu)
+    engine = resolve("corstone-300:model").create()
     return versions("pytest-hilt", "torch", "ethos-u-vela", "tosa-tools") | {
         "floors_db": FLOORS_DB,
         "vela_options": [
-            f"--accelerator-config=ethos-{npu.family}-{npu.macs}",
-            f"--system-config={settings.system_config}",
-            f"--memory-mode={settings.memory_mode}",
+            f"--accelerator-config={engine.npu.name}",
+            f"--system-config={engine.settings['system_config']}",
+            f"--memory-mode={engine.settings['memory_mode']}",
         ],
     }
 
@@ -65,10 +63,10 @@ def later_inferences(name, repeats):
     """Times the NPU model and the reference model in turn on one program, after a first run of each."""
     import numpy as np
 
-    from support.lowering import prepare
     from hilt.targets.formats.tosa.reference import run_tosa
     from hilt.targets.registry import resolve
     from support import torch_cases
+    from support.lowering import prepare
 
     case, engine = torch_cases.build(name), resolve("corstone-300:model", None).open()
     program = prepare(case.model, case.inputs, case.calibration, engine.capabilities).segment

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from hilt.targets.ethosu.npu import Npu
-from hilt.targets.ethosu.vela.settings import default_settings
 from hilt.targets.formats.tosa.reference import run_tosa
+from hilt.targets.monitor.engine import FirmwareEngine
 from hilt.targets.platforms.corstone.keys import QemuEntry
-from hilt.targets.monitor.engine import CorstoneEngine
 from hilt.targets.platforms.corstone.qemu.device import QemuDevice
 from hilt.targets.platforms.corstone.systems import CORSTONE_300
+from hilt.targets.registry import resolve
 from stand_ins.wire import wired_device
 from support.tosa_builder import Builder
 from support.tosa_cases import weighted
@@ -43,7 +43,11 @@ def convolution(shape, channels, seed=0):
 
 
 def engine_on(device):
-    return CorstoneEngine("corstone-300:wire", NPU, device, default_settings(NPU), timeout_s=30)
+    class OnWire(FirmwareEngine):
+        def device(self):
+            return device
+
+    return OnWire(resolve("corstone-300:model"))
 
 
 def measure():

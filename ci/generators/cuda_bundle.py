@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from hilt.fixtures import zoo
-from support.lowering import prepare
 from hilt.passes.base.capabilities import Capabilities
 from hilt.targets.lab.remote import agent
 from hilt.targets.platforms.gpu.cuda_program import describe
+from support.lowering import prepare
 
 
 def write(folder, names=(*zoo.NETWORKS, *zoo.SINGLE_OPS)):
@@ -21,7 +21,7 @@ def write(folder, names=(*zoo.NETWORKS, *zoo.SINGLE_OPS)):
         job = prepare(case.model, case.inputs, None, Capabilities("gpu:cuda", "fp", format="onnx"))
         (folder / f"{name}.program").write_bytes(describe(job.segment.data))
         np.savez(folder / f"{name}.inputs.npz", *job.device_inputs())
-        np.savez(folder / f"{name}.expected.npz", *job.run_source().outputs)
+        np.savez(folder / f"{name}.expected.npz", *job.lowering.run_source(job.segment.outputs))
 
 
 if __name__ == "__main__":

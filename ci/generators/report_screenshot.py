@@ -12,6 +12,7 @@ import struct
 from dataclasses import replace
 
 import pytest
+from hilt.targets.ethosu import engine as ethosu_engine
 from hilt.fixtures import zoo
 from hilt.targets.errors import DeviceError
 from hilt.targets.ethosu import model_engine
@@ -37,7 +38,7 @@ def with_wrong_add(compiled):
 def test_network(hilt, name, monkeypatch):
     original = model_engine.compile_program
     if name == "resnet8":
-        monkeypatch.setattr(model_engine, "compile_segment", lambda *args: with_wrong_add(original(*args)))
+        monkeypatch.setattr(ethosu_engine, "compile_segment", lambda *args: with_wrong_add(original(*args)))
     check(hilt, name)
 
 @pytest.mark.parametrize("name", zoo.SINGLE_OPS[:6])

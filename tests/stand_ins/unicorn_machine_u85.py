@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 
 from hilt.targets.ethosu.model.memory import Access
-from hilt.targets.ethosu.model_engine import ModelEngine
 from hilt.targets.ethosu.npu import Npu
 from hilt.targets.ethosu.payload import StreamError, parse_payload
 from hilt.targets.ethosu.vela.tflite_file import read_main_subgraph
 from hilt.targets.formats.tosa.reference import run_tosa
+from support.targets import model_of
 
 VECTOR = "kws_cnn_small-u85-256-alif"
 PROGRAMS = "HILT_U85_PROGRAMS"
@@ -66,7 +66,7 @@ def _compute(program, compiled, memory):
     if program.format == "tosa":
         outputs = run_tosa(program, inputs)
     else:
-        outputs = ModelEngine("a U65", Npu("u65", 256)).run(program, inputs).outputs
+        outputs = model_of(Npu("u65", 256)).run(program, inputs).outputs
     for slot, output in zip(compiled.outputs, outputs, strict=True):
         _write(memory, slot.offset, output.tobytes())
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from support.lowering import prepare
 from hilt.targets.formats.tosa.reference import run_tosa
 from support.graphs import FP, checked_stages, model, run
+from support.lowering import prepare
 
 
 def assert_preserved(body, inputs, outputs="y", **constants):

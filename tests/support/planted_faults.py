@@ -9,11 +9,11 @@ import onnx_ir as ir
 from hilt.fixtures.zoo.graph import Graph
 from hilt.passes import pipeline
 from hilt.passes.emit.tosa import fixed_point
+from hilt.passes.frontends.tosa.file import TosaFile
 from hilt.passes.graph.builder import Builder
 from hilt.passes.graph.helpers import constant_of, is_float, op_name
 from hilt.passes.graph.provenance import source_of
 from hilt.targets.engine import Engine
-from hilt.passes.frontends.tosa.file import TosaFile
 
 SHAPE = (1, 8, 6, 5)
 FLOAT_PASSES = (

@@ -42,9 +42,12 @@ from .tensors import to_numpy, to_torch
 
 
 def open_model(model: torch.nn.Module | ExportedProgram, outputs: Outputs | None = None) -> GraphSource:
-    if isinstance(model, ExportedProgram):
-        return ExportedSource("ExportedProgram", model)
-    return ModuleSource(model)
+    source = (
+        ExportedSource("ExportedProgram", model)
+        if isinstance(model, ExportedProgram)
+        else ModuleSource(model)
+    )
+    return source.keeping(outputs) if outputs else source
 
 
 def open_archive(path: Path, data: bytes, outputs: Outputs | None = None) -> GraphSource:
@@ -53,7 +56,8 @@ def open_archive(path: Path, data: bytes, outputs: Outputs | None = None) -> Gra
             program = torch.export.load(BytesIO(data))
     except Exception as error:  # torch reports a bad archive with errors of every kind.
         raise damaged(path, f"PyTorch {torch.__version__} cannot load it") from error
-    return ExportedSource(path.stem, program)
+    source = ExportedSource(path.stem, program)
+    return source.keeping(outputs) if outputs else source
 
 
 class _Collector(EagerDispatchMode):

@@ -15,12 +15,12 @@ from hilt.harness import (
     WeakCheckWarning,
     connect,
 )
-from support.lowering import prepare
 from hilt.passes import pipeline
 from hilt.passes.base.capabilities import Capabilities
 from hilt.targets.engine import Execution
 from hilt.targets.ethosu.model_engine import ModelEngine
 from hilt.targets.formats.tosa import reference as tosa_reference
+from support.lowering import prepare
 from support.small_models import SHAPE, conv, make_model, sample
 
 REFERENCE, SOURCE = "the TOSA reference model", "ONNX Runtime"

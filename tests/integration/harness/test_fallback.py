@@ -7,8 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
-from support.targets import target_on
-from hilt.harness import ConfigError, Mismatch, Target, UnsupportedModel, connect
+from hilt.harness import ConfigError, Mismatch, UnsupportedModel, connect
 from hilt.harness.cli import main
 from hilt.harness.report.summary import Totals
 from hilt.passes.base.errors import Refusal
@@ -16,17 +15,23 @@ from hilt.targets.engine import Engine
 from hilt.targets.platforms.tosa.engine import ReferenceEngine
 from hilt.targets.registry import resolve
 from support.graphs import model, normal, run, sqnr_db
+from support.targets import target_on
 
 TARGETS = ["tosa-fp", "tosa-int", "corstone-300"]
 X = normal(5, 3, 3)
 
 
 class Spy(Engine):
-    """A real engine that keeps the programs that it has run, and lets `tamper` see each first."""
+    """A real engine that keeps the programs that it has run, and lets `refuse` and `tamper` see each."""
 
-    def __init__(self, target, tamper=lambda program, execution: execution):
+    def __init__(self, target, tamper=lambda program, execution: execution, refuse=lambda program: None):
         self.engine, self.tamper, self.programs = resolve(target).open(), tamper, []
-        self.name, self.capabilities = self.engine.name, self.engine.capabilities
+        self.spec, self.name, self.capabilities = self.engine.spec, self.engine.name, self.engine.capabilities
+        self.refuse = refuse
+
+    def prepare(self, program):
+        self.refuse(program)
+        return self.engine.prepare(program)
 
     def run(self, program, inputs):
         execution = self.tamper(program, self.engine.run(program, inputs))
@@ -44,9 +49,8 @@ def on_host(result):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_refused_nodes_run_on_the_host(target):
-    engine, records = Spy(target), []
-    device = target_on(engine, records.append)
+def test_refused_nodes_run_on_the_host(target, recorded):
+    device = target_on(engine := Spy(target))
     result = device.check(sandwich(), X, fallback="host")
     assert on_host(result) == [("d_node", "Det")]
     assert len(engine.programs) == 2
@@ -55,7 +59,7 @@ def test_refused_nodes_run_on_the_host(target):
     assert result.sqnr_db > 35
     np.testing.assert_array_equal(device.run(sandwich(), X, fallback="host")[0], result.outputs[0])
     totals = Totals()
-    for record in records:
+    for record in recorded:
         totals.add(record)
     assert totals.lines()[-1] == "2 ran partly on the host: d_node (Det)"
 

@@ -10,10 +10,9 @@ import pytest
 from hilt.fixtures import zoo
 from hilt.harness import cli
 from hilt.harness.replay.files import replaceable
-from hilt.harness.replay.save import Occasion, offer_bundle
+from hilt.harness.replay.save import save_for_replay
 from hilt.harness.validate.bundles import Bundles
 from hilt.passes.base.errors import InputError
-from hilt.targets.registry import resolve
 from support.bundles import TOO_STRICT, manifest_of, mismatch_of
 from support.report_suite import outcomes, read_report
 from support.scripted_checks import scripted_runner
@@ -184,19 +183,19 @@ def test_validate_replaces_the_first_releases_report_and_asks_for_no_file_of_the
     error.save_bundle("validation/replay/validate-kws.zip")
     Path("validation/replay/validate-abs.zip").write_text("mine")
     before = contents("validation/replay")
-    written = Bundles(Path("validation"), resolve("tosa-int"), str).write("abs", "abs", error._failure, "")
+    written = Bundles(Path("validation"), str).write("abs", "abs", error._failure, "")
     assert manifest_of(f"validation/{written}")["test"] == "abs"
     assert "send back only it" in command("validate --target tosa-int -o validation")[1]
     assert contents("validation/replay") == before
 
 
 def test_bundle_takes_a_name_that_no_other_file_has(tmp_path, error):
-    def offer():
-        return offer_bundle(error, tmp_path, Occasion("t.py::test", "test", None, tmp_path))
+    def save():
+        return save_for_replay(error, tmp_path, test="t.py::test", name="test", cwd=tmp_path)
 
     for _ in range(3):
-        offer().write_text("mine")
-    assert offer() == offer()
+        save().write_text("mine")
+    assert save() == save()
     assert sorted(data == b"mine" for data in contents(tmp_path).values()) == [False, True, True, True]
 
 

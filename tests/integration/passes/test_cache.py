@@ -12,7 +12,6 @@ import pytest
 
 from hilt.harness import Mismatch, UnsupportedModel, cli, connect
 from hilt.harness.compare import second_opinions as second_look
-from support.lowering import prepare
 from hilt.passes import pipeline
 from hilt.passes.base.cache import environment
 from hilt.passes.base.cache.results import caching
@@ -24,10 +23,12 @@ from hilt.targets.ethosu import model_engine
 from hilt.targets.ethosu.npu import Npu
 from hilt.targets.ethosu.vela import compiler
 from hilt.targets.ethosu.vela.settings import VelaSettings
+from hilt.targets.formats.tflite import format as tflite_format
 from hilt.targets.formats.tflite import reference as references
 from hilt.targets.formats.tosa import reference as tosa_reference
 from support.checkout import ROOT
 from support.integer_tflite import activation, lstm
+from support.lowering import prepare
 from support.onnx_files import parse
 from support.small_models import conv, determinant, sample
 
@@ -222,7 +223,7 @@ def test_each_tflite_reference_has_its_own_outputs(steps_of, tmp_path, monkeypat
     x = np.random.default_rng(0).integers(-9000, 9000, (2, 5), np.int16)
     assert steps_of(model, x) == [COMPILE, REFERENCE]
     assert steps_of(model, x) == []
-    monkeypatch.setattr(references, "tflite_reference", lambda: references.LITERT)
+    monkeypatch.setattr(tflite_format, "tflite_reference", lambda: references.LITERT)
     assert steps_of(model, x) == [REFERENCE]
     assert steps_of(model, x) == []
 

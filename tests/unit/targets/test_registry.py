@@ -2,7 +2,7 @@ import pytest
 
 from hilt.harness import ConfigError, connect
 from hilt.targets.ethosu.npu import Npu
-from hilt.targets.platforms import PLATFORMS
+from hilt.targets.platforms import platforms
 from hilt.targets.registry import resolve, resolve_all
 
 
@@ -19,10 +19,10 @@ from hilt.targets.registry import resolve, resolve_all
 )
 def test_names(given, name, npu):
     spec = resolve(given)
-    assert (spec.name, spec.npu) == (name, npu)
+    assert (spec.name, getattr(spec.platform, "npu", None)) == (name, npu)
 
 
-@pytest.mark.parametrize("platform", [name for name in PLATFORMS if "320" not in name])
+@pytest.mark.parametrize("platform", [name for name in platforms() if "320" not in name])
 def test_every_listed_platform_opens_under_its_name(platform):
     with connect(platform) as target:
         assert target.engine == resolve(platform).name == resolve(target.engine).name

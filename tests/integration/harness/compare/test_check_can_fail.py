@@ -9,7 +9,7 @@ from ethosu.vela.ethos_u55_regs.ethos_u55_regs import cmd0
 
 from hilt.harness import Mismatch, Tolerance, connect
 from hilt.passes.base.errors import ToolError
-from hilt.targets.ethosu import model_engine
+from hilt.targets.ethosu import engine as ethosu_engine
 from hilt.targets.ethosu.model.stream import read_commands
 from hilt.targets.ethosu.payload import parse_payload
 from support.small_models import conv, sample, two_heads
@@ -26,10 +26,10 @@ def target():
 @pytest.fixture
 def tamper(monkeypatch):
     """Have `change` rewrite each compiled program on its way to the device."""
-    compile_segment = model_engine.compile_segment
+    compile_segment = ethosu_engine.compile_segment
 
     def install(change):
-        monkeypatch.setattr(model_engine, "compile_segment", lambda *args: change(compile_segment(*args)))
+        monkeypatch.setattr(ethosu_engine, "compile_segment", lambda *args: change(compile_segment(*args)))
 
     return install
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from support.targets import target_on
-from hilt.harness import Mismatch, Target, Tolerance, WeakCheckWarning, connect
+from hilt.harness import Mismatch, Tolerance, WeakCheckWarning, connect
 from hilt.harness.errors import failure_of
+from hilt.targets.formats.tflite import format as tflite_format
 from hilt.targets.formats.tflite import reference as references
 from hilt.targets.lab.file import read_lab
 from hilt.targets.registry import resolve
@@ -17,6 +17,7 @@ from support import integer_tflite
 from support.float_gpus import ON_CPU
 from support.graphs import model, normal, run
 from support.planted_faults import Tampering
+from support.targets import target_on
 
 pytestmark = pytest.mark.filterwarnings("ignore::hilt.harness.WeakCheckWarning")
 
@@ -237,7 +238,7 @@ def test_literts_allowance_does_not_excuse_a_device(tmp_path):
 
 @pytest.mark.parametrize("reference", ["LITERT", "TFLITE_MICRO"])
 def test_fvp_is_held_to_the_npu_model_at_0_steps(reference, tmp_path, monkeypatch):
-    monkeypatch.setattr(references, "tflite_reference", lambda: getattr(references, reference))
+    monkeypatch.setattr(tflite_format, "tflite_reference", lambda: getattr(references, reference))
     executable = str(fvp_stand_in.install(tmp_path / "bin").executable("u55"))
     lab = write_lab(
         tmp_path / "lab.toml",
@@ -251,7 +252,9 @@ def test_fvp_is_held_to_the_npu_model_at_0_steps(reference, tmp_path, monkeypatc
 
         run_soundly = target.session.engine.run
         monkeypatch.setattr(
-            target.session.engine, "run", lambda *a: replace(e := run_soundly(*a), outputs=[off_by(1)(e.outputs[0])])
+            target.session.engine,
+            "run",
+            lambda *a: replace(e := run_soundly(*a), outputs=[off_by(1)(e.outputs[0])]),
         )
         with pytest.raises(Mismatch, match=r"differs from hilt's Ethos-U model\n.* \(allowed: 0\)") as caught:
             target.check(path, third)

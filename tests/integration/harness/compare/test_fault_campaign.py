@@ -9,14 +9,14 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from support.targets import target_on
-from hilt.harness import Mismatch, Target
-from support.lowering import prepare
+from hilt.harness import Mismatch
 from hilt.targets.lab.file import read_lab
 from hilt.targets.registry import resolve
 from stand_ins.board import write_lab
 from support import fault_campaign as campaign
 from support.float_gpus import ON_CPU
+from support.lowering import prepare
+from support.targets import target_on
 
 pytest.importorskip("torch", reason="needs the torch extra")
 pytestmark = pytest.mark.filterwarnings("ignore::hilt.harness.WeakCheckWarning")

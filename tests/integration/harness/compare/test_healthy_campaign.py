@@ -9,14 +9,14 @@ from contextlib import ExitStack, closing
 import numpy as np
 import pytest
 
-from support.targets import target_on
-from hilt.harness import Mismatch, Target
+from hilt.harness import Mismatch
 from hilt.targets.lab.file import read_lab
 from hilt.targets.registry import resolve
 from stand_ins.board import write_lab
 from support.float_gpus import ON_CPU
 from support.graphs import run
 from support.random_graphs import random_graph
+from support.targets import target_on
 
 pytest.importorskip("torch", reason="needs the torch extra")
 pytestmark = pytest.mark.filterwarnings("ignore::hilt.harness.WeakCheckWarning")
@@ -37,7 +37,9 @@ def targets(tmp_path_factory):
     lab, opened = read_lab(write_lab(tmp_path_factory.mktemp("lab") / "lab.toml", ON_CPU)), {}
     with ExitStack() as stack:
         for name in {name for name, _ in LEAST_DB}:
-            opened[name] = target_on(stack.enter_context(closing(resolve(name, lab).open())), triage_seconds=0)
+            opened[name] = target_on(
+                stack.enter_context(closing(resolve(name, lab).open())), triage_seconds=0
+            )
         yield opened
 
 

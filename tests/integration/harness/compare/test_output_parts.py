@@ -7,8 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from support.targets import target_on
-from hilt.harness import Mismatch, Target, Tolerance, WeakCheckWarning, connect
+from hilt.harness import Mismatch, Tolerance, WeakCheckWarning, connect
 from hilt.harness.cli import main
 from hilt.targets.lab.file import read_lab
 from hilt.targets.registry import resolve
@@ -17,6 +16,7 @@ from support.float_gpus import ON_CPU
 from support.graphs import model, normal
 from support.integer_tflite import Builder
 from support.planted_faults import Tampering
+from support.targets import target_on
 
 X = {"x": normal(2, 3, 20)}
 HEADS = "scores = Sigmoid(x)  wave = Tanh(x)  boxes = Mul(wave, wide)"

@@ -1,11 +1,13 @@
 """pytest runs on the device that was named, with the lab file that the `hilt` command reads."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from hilt.harness import ConfigError, cli
-from hilt.harness.replay.save import Occasion, offer_bundle
+from hilt.harness.errors import failure_of, mismatch
+from hilt.harness.replay.save import save_for_replay
 from hilt.targets.lab.discovery import find_lab
 from hilt.targets.registry import resolve
 from support.bundles import TOO_STRICT, mismatch_of
@@ -56,7 +58,8 @@ def test_two_files_stop_both_until_one_is_named(run, monkeypatch, capsys, error)
     assert (cli.main(["devices"]), "several lab files" in capsys.readouterr().err) == (2, True)
     run("--target=desk", "--hilt-lab=lab.toml").assert_outcomes(passed=1)
 
-    offer_bundle(error, Path.cwd(), Occasion("t", "t", resolve("tosa-int"), Path.cwd(), Path("lab.toml")))
+    error = mismatch("wrong", replace(failure_of(error), target=resolve("tosa-int", find_lab("lab.toml"))))
+    save_for_replay(error, Path.cwd(), test="t", name="t", cwd=Path.cwd())
     assert str(error).endswith("hilt replay t.zip --lab lab.toml")
 
     Path("lab.toml").unlink()

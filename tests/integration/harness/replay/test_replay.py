@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 from hilt.harness import Mismatch, cli, connect
+from hilt.targets.ethosu import engine as ethosu_engine
 from hilt.targets.ethosu import model_engine
 from support.bundles import TOO_STRICT, edited, manifest_of, mismatch_of
 from support.integer_tflite import lstm
@@ -93,14 +94,14 @@ def test_folder_that_cannot_be_written_hides_nothing(command):
 
 
 def test_fault_of_the_device_is_gone_on_a_sound_one(command, monkeypatch):
-    compile_segment = model_engine.compile_segment
+    compile_segment = ethosu_engine.compile_segment
 
     def swapped(*arguments):
         compiled = compile_segment(*arguments)
         return replace(compiled, outputs=compiled.outputs[::-1])
 
     with monkeypatch.context() as patch:
-        patch.setattr(model_engine, "compile_segment", swapped)
+        patch.setattr(ethosu_engine, "compile_segment", swapped)
         mismatch_of("corstone-300:model", two_heads(), sample()).save_bundle("new/b.zip")
         assert command("replay", "new/b.zip")[0] == 1
     for options in ([], ["--target=tosa-int"]):

@@ -6,11 +6,11 @@ import os
 import numpy as np
 import pytest
 
-from support.targets import target_on
-from hilt.harness import Mismatch, Target, Tolerance
+from hilt.harness import Mismatch, Tolerance
 from hilt.harness.errors import failure_of
 from hilt.targets.registry import resolve
 from support import planted_faults as faults
+from support.targets import target_on
 
 COUNT = int(os.environ.get("HILT_PLANTED_FAULTS", "30"))
 KINDS = ("pass", "rescale", "device", "flaky")

@@ -8,12 +8,12 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from support.targets import target_on
 from hilt.harness import DeviceError, Mismatch, Target, Tolerance, connect
 from hilt.harness.cli import main
-from hilt.harness.compare import judge
+from hilt.harness.compare.accuracy import Accuracy
+from hilt.harness.compare.device import Device
+from hilt.harness.compare.verdict import Verdict
 from hilt.harness.errors import failure_of
-from support.lowering import prepare
 from hilt.harness.triage import diagnose
 from hilt.passes.emit.tosa import emit, plain
 from hilt.passes.frontends.load import load
@@ -26,7 +26,9 @@ from stand_ins.board import write_lab
 from support import planted_faults as faults
 from support.graphs import model, normal
 from support.integer_tflite import Builder
+from support.lowering import prepare
 from support.planted_faults import Tampering
+from support.targets import target_on
 
 NETWORK = faults.network(3, 12)
 LAYERS = list(NETWORK.layers)
@@ -67,7 +69,7 @@ def test_a_wrong_layer_on_the_device_is_cut_out():
     assert re.search(rf"first differing layer: {CONV} \(Conv\).*; the layers before it agree", message)
     assert "steady: the device gave the same outputs in 6 runs" in message
     assert layers_in(failure.smallest.segment) == {CONV}
-    assert judge(failure.smallest.evidence, Tolerance()).comparison == "device"
+    assert isinstance(Verdict(failure.smallest, Tolerance()).failed, Device)
 
     measured = {each.layer.node: each.device_sqnr_db for each in failure.diagnosis.layers}
     assert list(measured) == ["x", *LAYERS]
@@ -120,7 +122,7 @@ def test_a_real_fault_of_vela(simulators, monkeypatch, engine, stage):
 
 
 def test_one_wrong_device_of_a_pool_is_told_from_the_compiler(simulators, monkeypatch):
-    run, used = corstone.CorstoneEngine.run, []
+    run, used = corstone.FirmwareEngine.run, []
 
     def first_is_broken(engine, program, inputs):
         used.append(engine)
@@ -129,10 +131,12 @@ def test_one_wrong_device_of_a_pool_is_told_from_the_compiler(simulators, monkey
         target.session.engine._roster.last_used = "b"
         return off_by_one(execution) if engine is used[0] and CONV in layers_in(program) else execution
 
-    monkeypatch.setattr(corstone.CorstoneEngine, "run", first_is_broken)
+    monkeypatch.setattr(corstone.FirmwareEngine, "run", first_is_broken)
     with connect("corstone-300:fvp", lab=simulators) as target:
-        healthy = target.session.engine._healthy
-        monkeypatch.setattr(target.session.engine, "_healthy", lambda p: healthy(p)[:: -1 if used else 1])
+        candidates = target.session.engine._candidates
+        monkeypatch.setattr(
+            target.session.engine, "_candidates", lambda p: candidates(p)[:: -1 if used else 1]
+        )
         failure, message = failing(target)
     assert len(set(used)) == 1
     assert (failure.diagnosis.stage, failure.diagnosis.layer.node) == ("device", CONV), message
@@ -183,7 +187,7 @@ def test_the_smallest_part_of_a_wrong_pass_fails_on_the_right_inputs(monkeypatch
     faults.plant_in_pass(monkeypatch, "decompose", CONV)
     failure, _ = failing(resolve(target).open())
     assert layers_in(failure.smallest.segment) == {CONV}
-    assert judge(failure.smallest.evidence, Tolerance()).comparison == "accuracy"
+    assert isinstance(Verdict(failure.smallest, Tolerance()).failed, Accuracy)
 
 
 def torch_model(folder):

@@ -10,11 +10,11 @@ import pytest
 
 from hilt.harness import Mismatch, Tolerance, connect
 from hilt.harness.errors import failure_of
-from support.lowering import prepare
 from hilt.passes.cutting.graph import GraphCutter
 from hilt.targets.formats.tosa.cutter import TosaCutter
 from hilt.targets.formats.tosa.reference import run_tosa
 from hilt.targets.registry import resolve
+from support.lowering import prepare
 from support.random_graphs import random_graph
 
 pytestmark = pytest.mark.filterwarnings("ignore::hilt.harness.WeakCheckWarning")

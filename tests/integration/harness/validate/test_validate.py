@@ -88,7 +88,7 @@ def silicon(monkeypatch, generated):
             runs_npu_model = False
 
             def witness(self):
-                return ModelEngine(self.name, self.npu)
+                return ModelEngine(self.spec)
 
             def run(self, program, inputs):
                 execution = super().run(program, inputs)
@@ -98,7 +98,7 @@ def silicon(monkeypatch, generated):
                     return execution
                 return replace(execution, outputs=[alter(execution.outputs[0].copy())])
 
-        monkeypatch.setattr(TargetSpec, "open", lambda spec: Silicon(spec.name, spec.npu))
+        monkeypatch.setattr(TargetSpec, "open", lambda spec, *_: Silicon(spec))
 
     return install
 

@@ -5,12 +5,13 @@ import pytest
 from tosa_tools import tosa_serializer as ts
 
 from hilt.targets.ethosu.model.stream import read_commands
-from hilt.targets.ethosu.model_engine import ModelEngine, run_compiled
+from hilt.targets.ethosu.model_engine import run_compiled
 from hilt.targets.ethosu.npu import NPUS, Npu
 from hilt.targets.ethosu.payload import parse_payload
 from hilt.targets.ethosu.vela.compiler import compile_segment
 from hilt.targets.ethosu.vela.settings import VelaSettings
 from hilt.targets.formats.tosa.reference import run_tosa
+from support.targets import model_of
 from support.tosa_builder import Builder
 from support.tosa_cases import CASES, large_network, weighted
 
@@ -34,7 +35,7 @@ def assert_exact(execution, program, inputs, note=""):
 def test_random_graphs(name):
     for seed, npu in enumerate(MODELLED * SEEDS_PER_NPU):
         program, inputs = build(CASES[name], seed)
-        execution = ModelEngine("corstone-300:model", npu).run(program, inputs)
+        execution = model_of(npu).run(program, inputs)
         assert_exact(execution, program, inputs, f"seed {seed} on the {npu.name}")
 
 
@@ -64,7 +65,7 @@ def test_sums_too_large_for_float32():
     operands = [x, weights, b.const([0] * 5, "int32"), b.const(-128, "int8"), b.const(0, "int8")]
     attributes = ((0,) * 4, (1, 1), (1, 1), False, ts.DType.INT32)
     program = b.segment(b.op("CONV2D", operands, *attributes, shape=(1, 2, 3, 5), dtype="int32"))
-    execution = ModelEngine("test", Npu("u55", 128)).run(program, b.arrays)
+    execution = model_of(Npu("u55", 128)).run(program, b.arrays)
     assert execution.outputs[0].min() > 1 << 25
     assert_exact(execution, program, b.arrays)
 
@@ -124,4 +125,4 @@ def transpose_conv2d_padded_in_front(b):
 def test_forms_that_vela_gets_wrong(case):
     for seed in range(4):
         program, inputs = build(case, seed)
-        assert_exact(ModelEngine("test", Npu("u55", 128)).run(program, inputs), program, inputs)
+        assert_exact(model_of(Npu("u55", 128)).run(program, inputs), program, inputs)

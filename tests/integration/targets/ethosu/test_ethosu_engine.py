@@ -11,16 +11,17 @@ from tosa_tools import tosa_serializer as ts
 from hilt.passes.base.errors import ConfigError, ToolError, UnsupportedModel
 from hilt.passes.frontends.load import load
 from hilt.targets.ethosu.model.stream import read_commands
-from hilt.targets.ethosu.model_engine import ModelEngine, run_compiled
+from hilt.targets.ethosu.model_engine import run_compiled
 from hilt.targets.ethosu.npu import Npu
 from hilt.targets.ethosu.payload import StreamError, parse_payload
 from hilt.targets.ethosu.vela.compiler import compile_segment
 from hilt.targets.ethosu.vela.settings import VelaSettings
+from support.targets import model_of
 from support.tosa_builder import PROPAGATE, Builder, Value
 from support.tosa_cases import convolve, weighted
 
 NPU = Npu("u55", 128)
-ENGINE = ModelEngine("corstone-300:model", NPU)
+ENGINE = model_of(NPU)
 
 
 def refusals_of(program, inputs=()):

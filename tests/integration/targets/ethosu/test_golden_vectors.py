@@ -6,9 +6,9 @@ import pytest
 from hilt.passes.base.errors import InputError
 from hilt.passes.frontends.load import load
 from hilt.targets.ethosu.model import CommandStream, Memory
-from hilt.targets.ethosu.model_engine import ModelEngine
 from hilt.targets.ethosu.npu import Npu
 from hilt.targets.ethosu.payload import parse_payload
+from support.targets import model_of
 
 VECTORS = [
     "kws_cnn_small-u55-32",
@@ -26,7 +26,7 @@ def run_vector(folder, npu):
     program = load(folder / "model.tflite").segment
     (port,) = program.inputs
     data = np.fromfile(folder / "input.bin", port.device_dtype).reshape(port.shape)
-    return ModelEngine("corstone-300:model", npu).run(program, [data])
+    return model_of(npu).run(program, [data])
 
 
 @pytest.mark.parametrize("name", VECTORS)

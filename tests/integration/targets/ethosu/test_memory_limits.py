@@ -11,7 +11,6 @@ from onnx import helper
 
 from hilt.harness import UnsupportedModel, connect
 from hilt.harness.cli import main
-from support.lowering import prepare
 from hilt.targets.ethosu.vela import settings
 from hilt.targets.ethosu.vela.compiler import compile_segment
 from hilt.targets.lab.file import read_lab
@@ -20,6 +19,7 @@ from stand_ins import fvp as fvp_stand_in
 from stand_ins.board import write_lab
 from support.bundles import TOO_STRICT, mismatch_of
 from support.integer_tflite import activation
+from support.lowering import prepare
 from support.small_models import make_model, sample
 
 MIB = 1 << 20
@@ -96,15 +96,15 @@ def test_vela_keeps_to_any_size_that_can_hold_the_model(platform, mode):
     spec = resolve(f"{platform}:model")
     program = lowered(spec, *widening(64))
     for size in np.random.default_rng(0).integers(90_000, 400_000, 12).tolist():
-        chosen = replace(spec.vela_settings, memory_mode=mode, sram_bytes=size)
-        compiled = compile_segment(program, spec.npu, "test", chosen)
+        chosen = replace(spec.create().vela, memory_mode=mode, sram_bytes=size)
+        compiled = compile_segment(program, spec.platform.npu, "test", chosen)
         stream = len(compiled.payload) if mode == "Sram_Only" else 0  # Vela's figure leaves that out.
         assert compiled.sram_bytes + stream <= size
 
 
 def test_corstone_320_has_twice_the_sram():
     spec = resolve("corstone-320:fvp")
-    compiled = compile_segment(lowered(spec, *widening(224)), spec.npu, "test", spec.vela_settings)
+    compiled = compile_segment(lowered(spec, *widening(224)), spec.platform.npu, "test", spec.create().vela)
     assert 2 * MIB < compiled.sram_bytes <= 4 * MIB
 
 
@@ -112,7 +112,7 @@ def test_weights_that_exceed_the_ddr_are_refused():
     spec = resolve("corstone-300:model")
     program = lowered(spec, *widening(8))
     with pytest.raises(UnsupportedModel, match=r"bytes of DDR \(program .* has 2,048"):
-        compile_segment(program, spec.npu, "test", replace(spec.vela_settings, ddr_bytes=2048))
+        compile_segment(program, spec.platform.npu, "test", replace(spec.create().vela, ddr_bytes=2048))
 
 
 def test_a_bundle_from_a_model_without_limits_still_replays(tmp_path, monkeypatch, capsys):

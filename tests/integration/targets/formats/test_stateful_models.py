@@ -11,6 +11,7 @@ from hilt.passes.base.worker import run_isolated
 from hilt.passes.frontends.load import load
 from hilt.targets.ethosu import model_engine
 from hilt.targets.formats import state as history
+from hilt.targets.formats.tflite import format as tflite_format
 from hilt.targets.formats.tflite import reference as references
 from support.integer_tflite import lstm, running_sum
 
@@ -177,8 +178,8 @@ def test_device_that_forgets_fails_the_check(target, model, monkeypatch):
 
 
 def test_litert_keeps_step_too(target, model, monkeypatch):
-    monkeypatch.setattr(references, "tflite_reference", lambda: references.LITERT)
-    monkeypatch.setattr("hilt.harness.target.doubts", lambda *arguments: [])
+    monkeypatch.setattr(tflite_format, "tflite_reference", lambda: references.LITERT)
+    monkeypatch.setattr("hilt.harness.deployment.weaknesses", lambda *arguments: [])
     inputs = frames(model, 3)
     results = [target.check(model, x) for x in inputs]
     assert results[-1].compared_with == (references.LITERT.name,)

@@ -8,7 +8,7 @@ import pytest
 
 from hilt.harness import ConfigError, Mismatch, Tolerance, UnsupportedModel, WeakCheckWarning, connect
 from hilt.passes.frontends.load import load
-from hilt.targets.ethosu import model_engine
+from hilt.targets.ethosu import engine as ethosu_engine
 from hilt.targets.formats.tflite import reference as references
 from support.tflite_inputs import FLOAT_MODELS, waves
 
@@ -93,7 +93,7 @@ def test_float_model_agrees_with_litert(test_data, name, platform):
 
 @needs_micro
 def test_flipped_weight_byte_is_caught(target, case, monkeypatch):
-    compile_segment = model_engine.compile_segment
+    compile_segment = ethosu_engine.compile_segment
 
     def flip(*args):
         compiled = compile_segment(*args)
@@ -101,7 +101,7 @@ def test_flipped_weight_byte_is_caught(target, case, monkeypatch):
         constants[len(constants) // 10] ^= 0xFF
         return replace(compiled, constants=bytes(constants))
 
-    monkeypatch.setattr(model_engine, "compile_segment", flip)
+    monkeypatch.setattr(ethosu_engine, "compile_segment", flip)
     with pytest.raises(Mismatch, match=r"differs from TFLite Micro\n.*\(allowed: 1\)"):
         target.check(*case("mlperf_kws_int8"))
 

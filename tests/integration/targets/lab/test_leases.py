@@ -15,11 +15,11 @@ import pytest
 
 from campaigns.soak_witness import tickets
 from hilt.harness import DeviceError
-from hilt.targets.platforms.corstone.keys import BoardEntry
 from hilt.targets.lab.pool.lease import Queue, Ticket, confirm_lease
 from hilt.targets.lab.pool.waiting import first_free
 from hilt.targets.lab.remote.agent import leases
 from hilt.targets.lab.remote.session import agent_for
+from hilt.targets.platforms.corstone.keys import BoardEntry
 from stand_ins.sshd import sshd
 
 HOLDER = """

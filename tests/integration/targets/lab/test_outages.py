@@ -10,10 +10,8 @@ from xml.etree import ElementTree
 import pytest
 
 from campaigns.soak_witness import tickets
-from support.targets import target_on
 from hilt.harness import ConfigError, DeviceError, connect
 from hilt.harness.cli import main
-from hilt.harness.target import Target
 from hilt.targets.lab.file import read_lab
 from hilt.targets.lab.pool.roster import Roster
 from hilt.targets.lab.pool.waiting import first_free
@@ -23,6 +21,7 @@ from stand_ins.board import BoardStandIn, write_lab
 from stand_ins.sshd import sshd
 from support.outages import plug_in
 from support.small_models import conv, sample
+from support.targets import target_on
 
 PRELUDE = """
 import os, time, numpy as np, onnx.parser, pytest

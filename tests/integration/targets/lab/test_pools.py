@@ -10,10 +10,8 @@ import numpy as np
 import pytest
 
 from campaigns.soak_witness import had_two_users, sessions, tickets
-from support.targets import target_on
 from hilt.harness import ConfigError, DeviceError, Mismatch, connect
 from hilt.harness.cli import main
-from hilt.harness.target import Target
 from hilt.targets.lab.file import read_lab
 from hilt.targets.lab.pool.roster import Roster
 from hilt.targets.lab.pool.waiting import first_free
@@ -22,6 +20,7 @@ from hilt.targets.platforms.corstone.board.timing import Timing
 from hilt.targets.registry import resolve
 from stand_ins.board import BoardStandIn, write_lab
 from support.small_models import conv, sample
+from support.targets import target_on
 
 TESTS = """
 import numpy as np, onnx.parser, pytest

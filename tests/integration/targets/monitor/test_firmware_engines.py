@@ -6,13 +6,12 @@ import pytest
 from hilt.fixtures import zoo
 from hilt.harness import ConfigError, Mismatch, UnsupportedModel, connect
 from hilt.harness.cli import main
-from support.lowering import prepare
-from hilt.targets.engine_kinds import KINDS
 from hilt.targets.ethosu.npu import Npu
 from hilt.targets.registry import resolve
 from stand_ins import fvp as fvp_stand_in
 from stand_ins.board import BoardStandIn, write_lab
 from support.graphs import model, normal
+from support.lowering import prepare
 from support.small_models import conv, sample
 
 ONE_TEST = "def test_it(hilt): pass"
@@ -150,6 +149,6 @@ def test_no_engine_takes_an_input_of_another_type(name):
     spec = resolve(name)
     job = prepare(conv(), [sample()], None, spec.capabilities)
     (x,) = job.device_inputs()
-    engine = KINDS[spec.engine].open(spec, None)
+    engine = spec.create()
     with pytest.raises(ValueError, match=rf"is uint\d+\[.*\], but the program takes {x.dtype}\["):
         engine.run(job.segment, [x.view(f"u{x.itemsize}")])

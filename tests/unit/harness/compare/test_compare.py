@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from hilt.harness import Mismatch, Tolerance
-from hilt.harness.compare import judge as finding_of
-from hilt.harness.compare.run import Evidence, Expected, measure
+from hilt.harness.compare.run import Answer, Run
+from hilt.harness.compare.verdict import Verdict
 from hilt.harness.compare.weakness import weakness
 from hilt.passes.base.program import Port, Quantization
 
@@ -20,18 +20,19 @@ def port_for(stored, dtype=None, quantization=None, name="logits"):
 
 
 def judge(device, reference=None, source=None, quantization=None, allowed_steps=0, **limits):
-    evidence = Evidence(
+    run = Run(
         "npu:test",
         [port_for(device, None if source is None else source.dtype, quantization)],
         [device],
-        None if reference is None else Expected("the reference", [reference]),
-        None if source is None else Expected("PyTorch", [source]),
-        allowed_steps,
+        None if reference is None else Answer("the reference", [reference]),
+        None if source is None else Answer("PyTorch", [source]),
+        allowed_steps=allowed_steps,
         quantized=quantization is not None,
     )
-    if finding := finding_of(evidence, Tolerance(**limits)):
-        raise Mismatch(finding.message())
-    return measure(evidence)
+    verdict = Verdict(run, Tolerance(**limits))
+    if verdict.failed:
+        raise Mismatch(verdict.failed.message())
+    return verdict
 
 
 def failure(*arrays, **options):

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from hilt.harness.compare import judge
 from hilt.harness.compare.patterns import patterns
-from hilt.harness.compare.run import Evidence, Expected
+from hilt.harness.compare.run import Answer, Run
+from hilt.harness.compare.verdict import Verdict
 from hilt.harness.tolerance import Tolerance
 from hilt.harness.triage.picture import picture
 from hilt.passes.base.program import Port
@@ -45,8 +45,8 @@ def test_mere_noise_has_no_pattern(seed):
 
 def picture_of(actual, expected):
     port = Port("y", 0, actual.shape, actual.dtype, actual.dtype)
-    evidence = Evidence("npu", [port], [actual], Expected("the reference", [expected]), None)
-    return picture(evidence, judge(evidence, Tolerance()))
+    run = Run("npu", [port], [actual], Answer("the reference", [expected]), None)
+    return picture(Verdict(run, Tolerance()).failed)
 
 
 def test_the_picture_shows_where_and_how_much():

@@ -12,16 +12,18 @@ import numpy as np
 import pytest
 
 from hilt.harness import Tolerance
-from hilt.harness.compare.run import Evidence, Expected, Sizes
+from hilt.harness.compare.run import Answer, Run, Sizes
+from hilt.harness.compare.verdict import Verdict
 from hilt.harness.replay import archive
 from hilt.harness.replay.read import read_bundle
 from hilt.harness.replay.write import write_bundle
 from hilt.harness.triage.diagnosis import Diagnosis, Layer, LayerNoise
-from hilt.harness.triage.failure import Failure, Trial
+from hilt.harness.triage.failure import Failure
 from hilt.passes.base.errors import InputError
-from hilt.passes.base.program import Port, Quantization, Segment
+from hilt.passes.base.program import CompilerOptions, Port, Quantization, Segment
 from hilt.passes.frontends.tflite.quantized import TfliteQuantization, UnsignedPort
-from hilt.targets.formats.stored import dtype_named, from_plain, to_plain
+from hilt.targets.formats.stored import SegmentRecord, dtype_named
+from hilt.targets.registry import resolve
 from support.bundles import edited, manifest_of, members_of, zipped
 
 INT8, UINT8, FLOAT, BF16 = map(dtype_named, ("int8", "uint8", "float32", "bfloat16"))
@@ -32,40 +34,42 @@ PROGRAM = Segment(
     (Port("y", 0, (3, 2), FLOAT, INT8, Quantization(1 / 3, 5)),),
 )
 X = np.arange(6, dtype=np.int8).reshape(2, 3)
-TRIAL_V1 = Trial(
-    PROGRAM,
-    [X, np.array(1.5, BF16)],
-    Evidence(
-        "corstone-300:model",
-        PROGRAM.outputs,
-        [X.T],
-        Expected("a reference", [X.T + 4], "a caveat"),
-        Expected("a source", [np.array([np.nan, 2], BF16)]),
-        1,
-        True,
-        frozenset({0}),
-        "fp16",
-        True,
-        Expected("the user", [X.T / 2]),
-        {0: 2},
-    ),
-    [[X + run, np.array(run, BF16)] for run in (1, 2)],
+RUN_V1 = Run(
+    "corstone-300:model",
+    PROGRAM.outputs,
+    [X.T],
+    Answer("a reference", [X.T + 4], "a caveat"),
+    Answer("a source", [np.array([np.nan, 2], BF16)]),
+    Answer("the user", [X.T / 2]),
+    allowed_steps=1,
+    quantized=True,
+    after_quantization=frozenset({0}),
+    precision="fp16",
+    is_segment=True,
+    unwritten={0: 2},
+    segment=PROGRAM,
+    inputs=[X, np.array(1.5, BF16)],
+    earlier=[[X + run, np.array(run, BF16)] for run in (1, 2)],
 )
-TRIAL = replace(
-    TRIAL_V1,
-    evidence=replace(
-        TRIAL_V1.evidence,
-        sizes={0: Sizes(X.T % 2, X.T / 3, None, X.T / 5)},
-        silicon=Expected("a model", [X.T + 1]),
-        float_graph=Expected("a float graph", [X.T / 6]),
-        quantized_graph=Expected("a quantized graph", [X.T / 7], "a layer"),
-        in_float64=Expected("float64", [X.T / 8]),
-        at_near_ties=Expected("a source", [X.T / 9], "a tie"),
-    ),
+RUN = replace(
+    RUN_V1,
+    segment=replace(PROGRAM, compiler=CompilerOptions(4096, ("--config=a.ini",), (("a.ini", "[x]"),))),
+    sizes={0: Sizes(X.T % 2, X.T / 3, None, X.T / 5)},
+    silicon=Answer("a model", [X.T + 1]),
+    float_graph=Answer("a float graph", [X.T / 6]),
+    quantized_graph=Answer("a quantized graph", [X.T / 7], "a layer"),
+    in_float64=Answer("float64", [X.T / 8]),
+    at_near_ties=Answer("a source", [X.T / 9], "a tie"),
 )
+NOT_STORED = {"is_reference", "unchanged", "program", "segments", "lowering", "device", "metrics", "warnings"}
+"""They follow from what is, or have no bearing on the verdict."""
+
+SPEC = resolve("corstone-300:model")
 DIAGNOSIS = Diagnosis("device", "the device", layers=(LayerNoise(Layer("stem", "Conv"), math.inf),))
 TOLERANCE = Tolerance(np.int64(2), -math.inf, 1, np.float32(0.5))
-FAILURE = Failure("m", "", TOLERANCE, DIAGNOSIS, TRIAL, replace(TRIAL, earlier=[]), "booted\n")
+FAILURE = Failure(
+    "m", Verdict(RUN, TOLERANCE).failed, DIAGNOSIS, RUN, replace(RUN, earlier=[]), SPEC, SPEC, "", "booted\n"
+)
 
 
 @pytest.fixture
@@ -77,26 +81,26 @@ def bundle(tmp_path):
 def flat(value):
     if isinstance(value, np.ndarray):
         return value.dtype, value.shape, value.tobytes()
-    if isinstance(value, Trial | Evidence | Expected | Sizes):
+    if isinstance(value, Run | Answer | Sizes):
         return [flat(getattr(value, each.name)) for each in fields(value)]
     if isinstance(value, dict):
         return {key: flat(each) for key, each in value.items()}
     return [flat(each) for each in value] if isinstance(value, list | tuple) else value
 
 
-def assert_intact(path, trial=TRIAL):
+def assert_intact(path, run=RUN):
     opened = read_bundle(path)
-    assert flat(list(opened.trials.values())) == flat([trial, replace(trial, earlier=[])])
+    assert flat(list(opened.runs.values())) == flat([run, replace(run, earlier=[])])
     assert (opened.tolerance, opened.log, opened.manifest.message) == (TOLERANCE, "booted\n", "it differs")
 
 
 def test_program_keeps_its_kinds_of_port():
-    values, data = to_plain(PROGRAM)
-    assert from_plain(json.loads(json.dumps(values)), data) == PROGRAM  # which compares classes too
+    values = json.loads(json.dumps(SegmentRecord.of(PROGRAM).model_dump()))
+    assert SegmentRecord.model_validate(values).segment(PROGRAM.data) == PROGRAM  # which compares classes too
 
 
 def test_everything_comes_back(bundle):
-    assert all(getattr(TRIAL.evidence, each.name) != each.default for each in fields(Evidence))
+    assert all(getattr(RUN, each.name) != each.default for each in fields(Run) if each.name not in NOT_STORED)
     assert_intact(bundle)
     manifest = manifest_of(bundle)
     assert (manifest["seeds"]["case"], manifest["diagnosis"]["layers"][0]["sqnr_db"]) == (7, "inf")
@@ -104,7 +108,7 @@ def test_everything_comes_back(bundle):
 
 
 def test_version_1_opens():
-    assert_intact(Path(__file__).with_name("bundle_v1.zip"), TRIAL_V1)
+    assert_intact(Path(__file__).with_name("bundle_v1.zip"), RUN_V1)
 
 
 def test_failure_without_a_program(tmp_path):

@@ -29,7 +29,9 @@ def test_figures_are_the_worst_of_the_checks_that_passed():
 
 def test_totals_do_not_grow_with_the_number_of_checks():
     def size(count):
-        checks = (CheckRecord("npu", "passed", ["a"], 0, 40.0 + i, ["n"], model=f"m{i}") for i in range(count))
+        checks = (
+            CheckRecord("npu", "passed", ["a"], 0, 40.0 + i, ["n"], model=f"m{i}") for i in range(count)
+        )
         return len(pickle.dumps(totals_of(checks)))
 
     assert size(3000) == size(300)

@@ -141,7 +141,7 @@ def test_the_only_output_and_a_wrong_one():
     assert assert_source_imports(source.keeping(["output"]), X).graph.outputs[0].name == "output"
     wrong = source.keeping(["output_0"])
     for step in (wrong.import_graph, wrong.run, wrong.run_in_float64):
-        with pytest.raises((ConfigError, ValueError), match="output_0"):
+        with pytest.raises(ConfigError, match="output_0"):
             step([X.numpy()])
 
 

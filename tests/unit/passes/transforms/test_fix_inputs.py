@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from hilt.harness import UnsupportedModel
-from support.lowering import prepare
 from support.decompose import assert_preserved
 from support.graphs import FP, model, normal
+from support.lowering import prepare
 
 X = normal(6, 5)
 CONSTANTS = {"zero": [0], "one": [1], "limit": np.int64(50)}

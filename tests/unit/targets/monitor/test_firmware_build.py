@@ -11,8 +11,8 @@ from hilt.passes.base.errors import ConfigError, ToolError
 from hilt.targets.ethosu.npu import Npu
 from hilt.targets.monitor.firmware import build
 from hilt.targets.monitor.firmware.build import build_firmware
-from hilt.targets.platforms.corstone.systems import CORSTONE_300, CORSTONE_320_FVP, CORSTONE_320_MPS4
 from hilt.targets.monitor.system import Bank
+from hilt.targets.platforms.corstone.systems import CORSTONE_300, CORSTONE_320_FVP, CORSTONE_320_MPS4
 from stand_ins.corstone_maps import FVP_320_11_32, MPS3_AN552, MPS4_FI101
 from stand_ins.unicorn_machine import Machine
 from stand_ins.wire import wired_device

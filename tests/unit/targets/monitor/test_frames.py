@@ -22,8 +22,8 @@ from hilt.targets.monitor.frames import (
     Status,
     encode,
 )
-from hilt.targets.platforms.corstone.systems import CORSTONE_300
 from hilt.targets.monitor.system import Bank
+from hilt.targets.platforms.corstone.systems import CORSTONE_300
 
 SYSTEM = replace(CORSTONE_300, sram=Bank("SRAM", 0x3100_0000, 0x8000), ddr=Bank("DDR", 0x7000_0000, 0x8000))
 MAX_PAYLOAD = MAX_DATA + 4

@@ -12,7 +12,6 @@ import pytest
 
 from hilt.targets.errors import DeviceError
 from hilt.targets.ethosu.npu import Npu
-from hilt.targets.platforms.corstone.keys import BoardEntry
 from hilt.targets.lab.remote.agent import drives
 from hilt.targets.monitor.firmware.build import build_firmware
 from hilt.targets.monitor.ports import open_port
@@ -20,6 +19,7 @@ from hilt.targets.platforms.corstone.board.device import BoardDevice
 from hilt.targets.platforms.corstone.board.drive import Drive
 from hilt.targets.platforms.corstone.board.images import MPS3, MPS4
 from hilt.targets.platforms.corstone.board.timing import Timing
+from hilt.targets.platforms.corstone.keys import BoardEntry
 from stand_ins.board import U55, USERS_IMAGE_LIST, BoardStandIn
 
 U85 = Npu("u85", 1024)

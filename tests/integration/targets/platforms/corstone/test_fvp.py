@@ -18,9 +18,9 @@ from hilt.passes.base.errors import ConfigError
 from hilt.passes.frontends.load import load
 from hilt.targets.errors import DeviceError
 from hilt.targets.ethosu.npu import Npu
-from hilt.targets.platforms.corstone.keys import FvpEntry
 from hilt.targets.platforms.corstone.fvp.device import FvpDevice
 from hilt.targets.platforms.corstone.fvp.install import find_fvp
+from hilt.targets.platforms.corstone.keys import FvpEntry
 from stand_ins import fvp as fvp_stand_in
 from support.simulator_checks import assert_copies, copy_job, descendants, survivors, write_lab
 

@@ -17,9 +17,9 @@ from hilt.harness.target import connect
 from hilt.passes.frontends.load import load
 from hilt.targets.errors import DeviceError
 from hilt.targets.ethosu.npu import Npu
-from hilt.targets.platforms.corstone.keys import FvpEntry, QemuEntry
 from hilt.targets.monitor.monitor import NpuJob
 from hilt.targets.platforms.corstone.fvp.device import FvpDevice
+from hilt.targets.platforms.corstone.keys import FvpEntry, QemuEntry
 from hilt.targets.platforms.corstone.qemu.device import QemuDevice
 from stand_ins import fvp as fvp_stand_in
 from support.open_files import many_open_files
@@ -179,10 +179,9 @@ def test_nothing_is_left_when_pytest_is_killed(engine, kill, tmp_path):
     temporary.mkdir()
     (tmp_path / "test_waits.py").write_text(
         "import pathlib, time\n"
-        "from hilt.targets.engine_kinds import KINDS\n"
         "from hilt.targets.registry import resolve\n"
         "def test_waits():\n"
-        f"    device = KINDS['{engine}'].device(resolve('corstone-300:{engine}'))\n"
+        f"    device = resolve('corstone-300:{engine}').create().device()\n"
         "    device.connect()\n"
         "    pathlib.Path('ready').touch()\n"
         "    time.sleep(120)\n"

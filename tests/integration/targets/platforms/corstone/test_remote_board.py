@@ -13,13 +13,13 @@ import serial
 from hilt.harness import DeviceError, connect
 from hilt.harness.cli import main
 from hilt.passes.frontends.load import load
-from hilt.targets.platforms.corstone.keys import BoardEntry
 from hilt.targets.lab.file import read_lab
 from hilt.targets.lab.remote.session import agent_for
 from hilt.targets.platforms.corstone.board.device import BoardDevice
 from hilt.targets.platforms.corstone.board.drive import Drive
 from hilt.targets.platforms.corstone.board.remote_host import host_of
 from hilt.targets.platforms.corstone.board.timing import Timing
+from hilt.targets.platforms.corstone.keys import BoardEntry
 from stand_ins.board import BoardStandIn
 from stand_ins.ser2net import ser2net
 from stand_ins.sshd import sshd

@@ -16,18 +16,18 @@ import pytest
 from generators import cuda_bundle
 from hilt.fixtures import zoo
 from hilt.harness import ConfigError, DeviceError, Mismatch, UnsupportedModel, connect
-from support.lowering import prepare
 from hilt.passes.base.capabilities import Capabilities
 from hilt.passes.base.errors import InputError
-from hilt.targets.platforms.gpu.keys import OnnxRuntimeEntry
 from hilt.targets.lab.remote.session import Agent
 from hilt.targets.platforms.gpu.float_engine import FloatEngine
 from hilt.targets.platforms.gpu.float_settings import precision_of, runtime_settings
+from hilt.targets.platforms.gpu.keys import OnnxRuntimeEntry
 from stand_ins.board import write_lab
 from stand_ins.sshd import sshd
 from support.checkout import ROOT
 from support.float_gpus import CUDA, OLDEST_ONNX_RUNTIME, ON_CPU, ONNX_RUNTIME, connect_to, with_onnxruntime
 from support.graphs import model, normal
+from support.lowering import prepare
 
 pytest.importorskip("torch", reason="needs the torch extra")
 

@@ -9,15 +9,14 @@ import numpy as np
 import onnx
 import pytest
 
-from support.lowering import prepare
 from hilt.passes.base.capabilities import Capabilities
 from hilt.passes.emit.onnx import OPS
-from hilt.targets.platforms.gpu.keys import OnnxRuntimeEntry
-from hilt.targets.platforms.gpu.float_engine import FloatEngine
 from support.cuda_kernels import without_kernel
-from support.float_gpus import OLDEST_ONNX_RUNTIME, ON_CPU, ONNX_RUNTIME, connect_to, with_onnxruntime
+from support.float_gpus import OLDEST_ONNX_RUNTIME, ON_CPU, connect_to, with_onnxruntime
 from support.graphs import model, normal, ops, run
+from support.lowering import prepare
 from support.random_graphs import random_graph
+from support.targets import engine_of
 
 pytest.importorskip("torch", reason="needs the torch extra")
 pytestmark = pytest.mark.filterwarnings("ignore::hilt.harness.WeakCheckWarning")
@@ -138,7 +137,7 @@ def test_cases_and_table_cover_every_op():
 
 
 def test_cuda_provider_has_kernels_for_what_is_sent():
-    engine = FloatEngine("", FLOAT, OnnxRuntimeEntry(**ONNX_RUNTIME))
+    engine = engine_of("gpu:onnxruntime", provider="CPU")
     lacking = set()
     for call, inputs in CASES:
         program = prepare(graph_of(call, inputs), list(inputs.values()), None, FLOAT).segment

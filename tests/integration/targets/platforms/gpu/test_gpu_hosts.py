@@ -11,7 +11,6 @@ import pytest
 
 from hilt.harness import DeviceError, Mismatch, Tolerance
 from hilt.harness.cli import main
-from support.lowering import prepare
 from hilt.passes.base.capabilities import Capabilities
 from hilt.targets.lab.remote.agent import cuda_driver, onnx_session
 from hilt.targets.lab.remote.agent.float_runtime import Failure
@@ -20,6 +19,7 @@ from stand_ins.board import write_lab
 from support.checkout import ROOT
 from support.float_gpus import OLDEST_ONNX_RUNTIME, ON_CPU, connect_to, with_onnxruntime
 from support.graphs import model, normal, run
+from support.lowering import prepare
 
 torch = pytest.importorskip("torch", reason="needs the torch extra")
 
