@@ -25,7 +25,7 @@ PROGRAMS = "HILT_U85_PROGRAMS"
 
 
 def pytest_configure():
-    from hilt.targets.monitor import engine
+    from hilt.targets.ethosu import engine
 
     def recording(program, *arguments, compile_segment=engine.compile_segment):
         compiled = compile_segment(program, *arguments)

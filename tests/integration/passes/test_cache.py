@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from hilt.harness import Mismatch, UnsupportedModel, cli, connect
-from hilt.harness.compare import second_opinions as second_look
+from hilt.harness.compare import second_opinions
 from hilt.passes import pipeline
 from hilt.passes.base.cache import environment
 from hilt.passes.base.cache.results import caching
@@ -133,9 +133,9 @@ def test_a_warm_check_fails_when_the_device_does_and_its_triage_stores_nothing(s
 
 def test_a_warm_check_runs_the_source_model(steps_of, monkeypatch):
     steps_of(conv(), sample())
-    source = open_model(conv(), [sample()], None, INT, "int8").source
+    source = load(conv())
     monkeypatch.setattr(source, "run", lambda inputs, run=source.run: [-y for y in run(inputs)])
-    monkeypatch.setattr(second_look, "run_in_float64", lambda *_: None)  # it would side with the device
+    monkeypatch.setattr(second_opinions, "run_in_float64", lambda *_: None)  # it would side with the device
     with connect("corstone-300:model") as target, pytest.raises(Mismatch):
         target.check(source, sample())
 
