@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hilt.passes.base.cache.results import caching
-from hilt.passes.base.errors import ConfigError, InputError
 from hilt.passes.base.program import Array, Program, Segment
 from hilt.passes.frontends.inputs import conform_inputs
 from hilt.passes.frontends.source import ProgramSource, Source
 from hilt.passes.lowering import Lowering
 from hilt.targets.formats import format_of
 
-from .compare.answers import Recording, expected_answer, judge_lowered, judge_segment
+from .compare.answers import expected_answer, judge_lowered, judge_segment, require_an_answer
 from .compare.run import Run, combined_metrics, joined
 from .compare.verdict import Verdict
 from .compare.weakness import weaknesses
@@ -67,7 +66,7 @@ class Deployment:
         session, name = self._session, self._source.name
         with session.recording_errors():
             limits, arrays = limits_of(tolerance), conform_inputs(self._source, inputs)
-            self._require_something_to_compare(expected)
+            require_an_answer(self._source, self.program, session.engine, expected)
             with caching():  # which triage must neither trust nor flood
                 verdict = self.judge(arrays, limits, expected)
             if verdict.failed:
@@ -81,47 +80,46 @@ class Deployment:
     def judge(self, inputs: Sequence[Array], tolerance: Tolerance, expected: Any = None) -> Verdict:
         """The heart of `check`, for triage and replay too: it neither raises a Mismatch nor records."""
         session, source = self._session, self._source
-        if isinstance(source, Recording):
-            return self._execute(inputs, lambda run: Verdict(source.run.repeated_by(run), tolerance))
         # Wrong expected outputs are refused before a model's state moves on, where the ports are known.
         answer = None if self._split else expected_answer(self.program.segments[0].outputs, expected, source)
-        verdict = self._execute(
-            inputs,
-            lambda run: judge_segment(
-                replace(run, expected=answer), session.engine, session.states, source.name, tolerance
-            ),
-        )
-        if not verdict.run.segments:
-            return verdict
-        return judge_lowered(
-            replace(verdict.run, expected=expected_answer(verdict.run.ports, expected, source)), tolerance
-        )
+
+        def judge(run: Run) -> Verdict:
+            return judge_segment(
+                replace(run, expected=answer), source, session.engine, session.states, tolerance
+            )
+
+        verdict = self._execute(inputs, judge)
+        if (run := verdict.run).segments:  # each has passed, and the model as a whole remains
+            return judge_lowered(
+                replace(run, expected=expected_answer(run.ports, expected, source)), tolerance
+            )
+        return verdict
 
     def _execute(self, inputs: Sequence[Array], judge: Callable[[Run], Verdict]) -> Verdict:
         """Each segment is judged at once, so that a fault is not blamed on what comes after it.
 
-        Returns the verdict on the only segment or on the first that fails, or else on the outputs alone.
+        Returns the verdict on the only segment or on the first that fails, or else the joined run.
         """
         whole = self._lowering and self._lowering.with_inputs(inputs)
-        program, split, tensors, runs, index = self.program, self._split, dict(enumerate(inputs)), [], 0
+        program, split, tensors = self.program, self._split, dict(enumerate(inputs))
+        runs, index = [], 0
         while index < len(program.segments):
             segment = program.segments[index]
             arrays = [tensors[number] for number in segment.reads]
             if not segment.on_device:
-                tensors.update(
-                    zip(segment.writes, format_of(segment).run_on_host(segment, arrays), strict=True)
-                )
+                outputs = format_of(segment).run_on_host(segment, arrays)
             elif split and split.lowerings[index].misfit(arrays):
-                program = (split := split.refit(index, tensors)).program
+                split = split.refit(index, tensors)  # for this run alone, so that no run depends on the last
+                program = split.program
                 continue
             else:
                 lowering = split.lowerings[index].with_inputs(arrays) if split else whole
                 verdict = judge(self._run_on_device(segment, arrays, lowering))
                 if verdict.failed or not split:
                     return verdict
-                runs.append(run := verdict.run)
-                for port, stored in zip(run.ports, run.outputs, strict=True):
-                    tensors[segment.writes[port.position]] = port.from_device(stored)
+                runs.append(verdict.run)
+                outputs = verdict.run.in_source_types(verdict.run.outputs)
+            tensors.update(zip(segment.writes, outputs, strict=True))
             index += 1
         return Verdict(replace(joined(program, runs, tensors), lowering=whole), Tolerance(), kinds=())
 
@@ -130,25 +128,6 @@ class Deployment:
         if lowering:
             lowering.require_exact_integers()
         return replace(self._session.run(segment, stored), lowering=lowering, is_segment=bool(self._split))
-
-    def _require_something_to_compare(self, expected: Any) -> None:
-        name, engine, segment = self._source.name, self._session.engine, self.program.segments[0]
-        if not self.program.output_names:
-            raise InputError(f"{name} has no outputs, so there is nothing to check")
-        if self._lowering or expected is not None:
-            return
-        if engine.is_reference:
-            raise ConfigError(
-                f"there is nothing to check {name} against on {engine.name}: the engine is the TOSA "
-                "reference model itself, and a .tosa has no source model; give expected outputs, use `run`, "
-                "check the model that it came from, or choose a device such as corstone-300"
-            )
-        if format_of(segment).reference(segment, name) is None:
-            raise ConfigError(
-                f"{name} is already compiled by Vela, so no host reference can run it and there is nothing "
-                "to check against; give expected outputs, check the .tflite that it was compiled from, "
-                "or use `run`"
-            )
 
 
 def _without_answers(run: Run) -> Verdict:

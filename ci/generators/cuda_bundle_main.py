@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from agent.cuda_interpreter import Interpreter
-from agent.float_runtime import Failure
+from agent.runtime_failure import Failure
 
 MIN_SQNR_DB = {"fp32": 80, "fp16": 44, "bf16": 26}
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from hilt.passes.base.errors import ToolError
-from hilt.passes.base.program import Array, Port
+from hilt.passes.base.errors import ConfigError, InputError, ToolError
+from hilt.passes.base.program import Array, Port, Program
 from hilt.passes.frontends.files import first_line
 from hilt.passes.frontends.inputs import conform_expected
 from hilt.passes.frontends.source import GraphSource, InputSpec, ProgramSource, Source
@@ -40,11 +40,35 @@ class Recording(ProgramSource):
         return [by_position.get(position, np.empty(0)) for position in range(len(self.inputs))]
 
 
-def judge_segment(run: Run, engine: Engine, states: StateTracker, name: str, tolerance: Tolerance) -> Verdict:
-    """For a run that `engine` has just made, of the model `name` or a part of it."""
+def require_an_answer(source: Source, program: Program, engine: Engine, expected: Any) -> None:
+    """Before the device runs: a check that could compare nothing is an error."""
+    name, segment = source.name, program.segments[0]
+    if not program.output_names:
+        raise InputError(f"{name} has no outputs, so there is nothing to check")
+    if isinstance(source, GraphSource) or expected is not None:
+        return
+    if engine.is_reference:
+        raise ConfigError(
+            f"there is nothing to check {name} against on {engine.name}: the engine is the TOSA reference "
+            "model itself, and a .tosa has no source model; give expected outputs, use `run`, check the "
+            "model that it came from, or choose a device such as corstone-300"
+        )
+    if format_of(segment).reference(segment, name) is None:
+        raise ConfigError(
+            f"{name} is already compiled by Vela, so no host reference can run it and there is nothing to "
+            "check against; give expected outputs, check the .tflite that it was compiled from, or use `run`"
+        )
+
+
+def judge_segment(
+    run: Run, source: Source, engine: Engine, states: StateTracker, tolerance: Tolerance
+) -> Verdict:
+    """For a run that `engine` has just made, of the model or one of its segments."""
+    if isinstance(source, Recording):
+        return Verdict(source.run.repeated_by(run), tolerance)
     segment = run.segment
     assert segment is not None
-    reference = None if engine.is_reference else format_of(segment).reference(segment, name)
+    reference = None if engine.is_reference else format_of(segment).reference(segment, source.name)
     if reference:
         answer = Answer(reference.name, states.expected(reference, segment, run.inputs), reference.caveat)
         run = replace(run, reference=answer, allowed_steps=reference.allowed_steps)

@@ -13,7 +13,7 @@ import torch
 
 from .cuda_driver import cpu_name, driver_version
 from .cuda_ops import OPS
-from .float_runtime import Failure
+from .runtime_failure import Failure
 
 VERSION = 1
 _FLOATS = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}

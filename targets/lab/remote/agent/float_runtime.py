@@ -8,6 +8,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from .runtime_failure import Failure
+
 # Or ONNX Runtime reports on each model to Microsoft. It reads this when it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
@@ -15,14 +17,6 @@ _KEPT_PROGRAMS = 8
 
 _loaded: dict[str, Any] = {}
 """By digest, the most recently used last. Each set of settings has a process of its own."""
-
-
-class Failure(Exception):
-    """`blame` is "device", "model" or "input"."""
-
-    def __init__(self, blame: str, message: str) -> None:
-        super().__init__(message)
-        self.blame = blame
 
 
 def run(

@@ -13,7 +13,7 @@ from typing import Any
 import onnxruntime
 
 from .cuda_driver import cpu_name, driver_version, gpu_name, has_driver
-from .float_runtime import Failure
+from .runtime_failure import Failure
 
 _OLDEST = (1, 18)
 """Before it, the CUDA provider has no `use_tf32`, and no Pad at opset 18."""

@@ -13,7 +13,7 @@ from hilt.harness import DeviceError, Mismatch, Tolerance
 from hilt.harness.cli import main
 from hilt.passes.base.capabilities import Capabilities
 from hilt.targets.lab.remote.agent import cuda_driver, onnx_session
-from hilt.targets.lab.remote.agent.float_runtime import Failure
+from hilt.targets.lab.remote.agent.runtime_failure import Failure
 from hilt.targets.platforms.gpu.cuda_program import describe
 from stand_ins.board import write_lab
 from support.checkout import ROOT
