@@ -29,7 +29,7 @@ class Target:
         self, spec: TargetSpec, connections: Connections | None = None, roster: Roster | None = None
     ) -> None:
         """Simulators stay up in `connections`, and health is kept in `roster`, when this is closed."""
-        self._held = ExitStack()
+        self._name, self._held = spec.name, ExitStack()
         if roster is None:
             self._held.callback((roster := Roster()).close)
         self.session = Session(spec, spec.open(connections, roster), roster, self._explain)
@@ -76,7 +76,7 @@ class Target:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<hilt target {self.engine}>"
+        return f"<hilt target {self._name}>"
 
     def _explain(self, model: str, verdict: Verdict) -> Mismatch:
         from .triage.diagnose import diagnose

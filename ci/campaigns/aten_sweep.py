@@ -12,6 +12,7 @@ import warnings
 from collections import Counter
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from unittest import mock
 
 import numpy as np
 import torch
@@ -54,7 +55,8 @@ class Sample:
 
 def operators(dtype):
     """PyTorch's descriptions of its operators, by name."""
-    from torch.testing._internal.common_methods_invocations import op_db
+    with mock.patch.object(torch.backends, "disable_global_flags"):  # or it does so for every later test
+        from torch.testing._internal.common_methods_invocations import op_db
 
     usable = [
         op for op in op_db if op.supports_dtype(dtype, "cpu") and not op.name.startswith(_UNINITIALIZED)

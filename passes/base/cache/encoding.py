@@ -1,8 +1,10 @@
 """Values as a line of JSON with their bytes set apart, for keys and for entries.
 
-A value is made of None, numbers, text, bytes, arrays, dtypes, tuples, frozensets and dataclasses. A list
-stands for a tuple. `program_file` validates what strangers wrote, but loading pydantic for that costs a
-process more than a small model's lowering, and an entry is read only by the code that wrote it.
+A value is made of None, numbers, text, bytes, arrays, dtypes, tuples, frozensets and dataclasses, without
+the last fields that do not count in a comparison. A list stands for a tuple.
+
+A bundle is validated, as strangers wrote it. Loading pydantic for that costs a process more than a small
+model's lowering, and an entry is read only by the code that wrote it.
 """
 
 import hashlib
@@ -70,7 +72,9 @@ def _to_json(value: object, refer_to: Callable[[Bytes], object]) -> bytes:
         if isinstance(part, frozenset):
             return {"set": [sorted(part)]}
         if is_dataclass(part):
-            return {type(part).__name__: [getattr(part, field.name) for field in fields(part)]}
+            return {
+                type(part).__name__: [getattr(part, field.name) for field in fields(part) if field.compare]
+            }
         raise TypeError(f"{type(part).__name__} has no stored form")
 
     return json.dumps(value, default=plain, separators=(",", ":")).encode()

@@ -41,7 +41,7 @@ def lowered(folder, profile):
     [
         ("tosa-int", "tosa-int", (SOURCE,)),
         ("corstone-300", "corstone-300:model", (REFERENCE, SOURCE)),
-        ("corstone-300-u65-256", "corstone-300-u65-256:model", (REFERENCE, SOURCE)),
+        ("corstone-300-u65-256:model", "corstone-300-u65-256:model", (REFERENCE, SOURCE)),
     ],
 )
 def test_result(name, engine, compared_with):
@@ -73,7 +73,7 @@ def test_reference_model_runs_once_when_it_is_the_engine(monkeypatch):
 
 def test_calibration_that_misses_the_inputs_blames_quantization_and_run_does_not_mind():
     narrow = [sample(seed) / 10 for seed in range(3)]
-    with connect("corstone-300") as target:
+    with connect("corstone-300:model") as target:
         target.run(conv(), sample(), calibration=narrow)
         with pytest.raises(Mismatch, match=r"(?s)ONNX Runtime\n  SQNR .*clipped: x .*blame: quantization"):
             target.check(conv(), sample(), calibration=narrow)
@@ -110,7 +110,7 @@ def test_float64_input_gives_the_float32_result():
 
 def test_tosa_file_is_checked_on_a_device_but_not_against_itself(tmp_path):
     path, x = lowered(tmp_path, "int")
-    with connect("corstone-300") as target:
+    with connect("corstone-300:model") as target:
         result = target.check(path, x)
     assert result.compared_with == (REFERENCE,)
     with connect("tosa-int") as target:
@@ -119,7 +119,7 @@ def test_tosa_file_is_checked_on_a_device_but_not_against_itself(tmp_path):
             target.check(path, x)
 
 
-@pytest.mark.parametrize("name", ["tosa-int", "corstone-300"])
+@pytest.mark.parametrize("name", ["tosa-int", "corstone-300:model"])
 def test_float_tosa_file_is_refused_by_integer_targets(tmp_path, name):
     path, x = lowered(tmp_path, "fp")
     with connect(name) as target, pytest.raises(UnsupportedModel, match=r"float32 input.*run it on tosa-fp"):
@@ -128,7 +128,7 @@ def test_float_tosa_file_is_refused_by_integer_targets(tmp_path, name):
 
 def test_outputs_of_the_wrong_form_are_the_devices_fault(monkeypatch):
     monkeypatch.setattr(ModelEngine, "run", lambda *args: Execution([np.zeros(160, np.int8)]))
-    with connect("corstone-300") as target, pytest.raises(DeviceError, match=r"int8\[160\]"):
+    with connect("corstone-300:model") as target, pytest.raises(DeviceError, match=r"int8\[160\]"):
         target.check(conv(), sample())
 
 

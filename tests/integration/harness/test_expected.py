@@ -8,6 +8,7 @@ from onnx import helper
 
 from hilt.harness import Mismatch, Tolerance, connect
 from hilt.harness.case_files.data import expected_outputs, open_case
+from hilt.harness.options import with_defaults
 from hilt.passes.base.errors import InputError
 from support.integer_tflite import Builder
 from support.small_models import make_model, sample, two_heads
@@ -72,7 +73,7 @@ def test_stored_integers_are_held_to_steps(npu, relu):
 def test_raw_files_in_either_type(npu, relu, tmp_path, given, zero):
     x, y = tmp_path / "x.bin", tmp_path / "y.bin"
     given.tofile(x)
-    case = open_case(relu, [x], 0)
+    case = open_case(relu, [x], 0, options=with_defaults({}))
     np.testing.assert_array_equal(case.inputs[0], REAL, strict=True)
     np.maximum(given, zero).tofile(y)
     npu.check(case.source, *case.inputs, expected=expected_outputs([y]))
@@ -88,10 +89,16 @@ def test_calibration_files_of_two_inputs(tmp_path):
     a.tofile(tmp_path / "a.bin")
     np.save(tmp_path / "b.npy", b)
     files = [tmp_path / "a.bin", tmp_path / "b.npy"]
-    case = open_case(tmp_path / "add.onnx", [], 0, [files], calibration_type=["float32"])
-    np.testing.assert_array_equal(list(case.calibration), [(a, b)])
+    case = open_case(
+        tmp_path / "add.onnx", [], 0, [files], calibration_type=["float32"], options=with_defaults({})
+    )
+    np.testing.assert_array_equal(list(case.options["calibration"]), [(a, b)])
     with pytest.raises(InputError, match="go in a list of their own"):
-        list(open_case(tmp_path / "add.onnx", [], 0, [files[:1], files[1:]]).calibration)
+        list(
+            open_case(
+                tmp_path / "add.onnx", [], 0, [files[:1], files[1:]], options=with_defaults({})
+            ).options["calibration"]
+        )
 
 
 def test_compiled_model_has_only_the_expected_outputs(npu, test_data):

@@ -17,7 +17,7 @@ from hilt.targets.registry import resolve
 from support.graphs import model, normal, run, sqnr_db
 from support.targets import target_on
 
-TARGETS = ["tosa-fp", "tosa-int", "corstone-300"]
+TARGETS = ["tosa-fp", "tosa-int", "corstone-300:model"]
 X = normal(5, 3, 3)
 
 
@@ -66,7 +66,7 @@ def test_refused_nodes_run_on_the_host(target, recorded):
 
 def test_the_result_names_only_the_references_that_ran():
     assert connect("tosa-int").check(sandwich(), X, fallback="host").compared_with == ("ONNX Runtime",)
-    result = connect("corstone-300").check(sandwich(), X, fallback="host")
+    result = connect("corstone-300:model").check(sandwich(), X, fallback="host")
     assert result.compared_with == ("the TOSA reference model", "ONNX Runtime")
     assert result.metrics["estimated_cycles"] > 0
 
@@ -155,22 +155,21 @@ def test_strings_and_subgraphs_stay_on_the_host():
 
 
 def test_refusals_of_the_compiler_come_in_a_later_round():
-    def refuse_sigmoid(program, execution):
+    def refuse_sigmoid(program):
         if found := re.search(rb"(s_node[^#\0]*)#", program.data):
             raise UnsupportedModel("device", [Refusal("TABLE", found[1].decode(), "no room")])
-        return execution
 
-    result = target_on(Spy("tosa-fp", refuse_sigmoid)).check(sandwich(), X, fallback="host")
+    result = target_on(Spy("tosa-fp", refuse=refuse_sigmoid)).check(sandwich(), X, fallback="host")
     assert on_host(result) == [("d_node", "Det"), ("s_node", "Sigmoid")]
     assert result.host_nodes[1].reason == "no room"
 
 
 def test_a_refusal_of_no_node_ends_the_search():
-    def refuse(program, execution):
+    def refuse(program):
         raise UnsupportedModel("device", [Refusal("graph", "the whole model", "too large")])
 
     with pytest.raises(UnsupportedModel, match="too large"):
-        target_on(Spy("tosa-int", refuse)).check(sandwich(), X, fallback="host")
+        target_on(Spy("tosa-int", refuse=refuse)).check(sandwich(), X, fallback="host")
 
 
 def test_one_wrong_step_in_an_inner_segment_fails():
@@ -179,7 +178,7 @@ def test_one_wrong_step_in_an_inner_segment_fails():
         return replace(execution, outputs=[output ^ np.int8(output.ndim == 3)])
 
     with pytest.raises(Mismatch, match=r"(?s)by up to 1 step.*device or compiler \(in a segment"):
-        target_on(Spy("corstone-300", flip_a_bit)).check(sandwich(), X, fallback="host")
+        target_on(Spy("corstone-300:model", flip_a_bit)).check(sandwich(), X, fallback="host")
 
 
 def test_an_output_of_the_host_is_judged_by_what_it_was_computed_from():
@@ -201,7 +200,7 @@ def test_a_dynamically_quantized_layer_runs_on_the_host():
     x, weight = normal(4, 20), (30 * normal(20, 3)).astype(np.int8)
     body = """a = Tanh (x) q, s, z = DynamicQuantizeLinear (a) m = MatMulInteger (q, w, z)
         c = Cast <to = 1> (m) y = Mul (c, s)"""
-    result = connect("corstone-300").check(model(body, {"x": x}, w=weight), x, fallback="host")
+    result = connect("corstone-300:model").check(model(body, {"x": x}, w=weight), x, fallback="host")
     assert [each.op for each in result.host_nodes] == ["DynamicQuantizeLinear", "MatMulInteger"]
 
 
@@ -217,7 +216,7 @@ def test_a_torch_model():
             return self.last(torch.linalg.det(self.first(x)))
 
     torch.manual_seed(0)
-    result = connect("corstone-300").check(Network().eval(), X, fallback="host")
+    result = connect("corstone-300:model").check(Network().eval(), X, fallback="host")
     assert ["det" in each.op for each in result.host_nodes] == [True]
 
 

@@ -5,7 +5,6 @@ import sys
 import warnings
 from dataclasses import replace
 from itertools import cycle
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +17,7 @@ from hilt.passes.base.cache.results import caching
 from hilt.passes.base.cache.settings import turned_off
 from hilt.passes.base.cache.store import Store
 from hilt.passes.base.capabilities import Capabilities
+from hilt.passes.base.lru import Lru
 from hilt.passes.frontends.load import load
 from hilt.targets.ethosu import model_engine
 from hilt.targets.ethosu.npu import Npu
@@ -48,14 +48,20 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def work(monkeypatch):
-    """The steps that have really run. Streams are not kept in memory, as in a new process."""
-    done = []
+    """The steps that have really run. Clearing them forgets the streams in memory, as a new process does."""
+
+    class Steps(list):
+        def clear(self):
+            monkeypatch.setattr(compiler, "_recent", Lru(8, 1 << 26))
+            super().clear()
+
+    done = Steps()
 
     def watch(owner, name, step):
         function = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *args, **kw: done.append(step) or function(*args, **kw))
 
-    monkeypatch.setattr(compiler, "_recent", SimpleNamespace(get=lambda key: None, put=lambda *_: None))
+    done.clear()
     watch(pipeline, "lower", LOWER)
     watch(compiler, "run_isolated", COMPILE)
     watch(tosa_reference, "run_isolated", REFERENCE)

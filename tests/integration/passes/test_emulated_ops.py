@@ -20,7 +20,7 @@ INPUTS = {
 }
 
 
-@pytest.fixture(params=["tosa-int", "corstone-300"])
+@pytest.fixture(params=["tosa-int", "corstone-300:model"])
 def target(request):
     with connect(request.param) as connected:
         yield connected
@@ -79,6 +79,6 @@ def test_quantized_results_are_accurate(target, body, activations, least_db):
 
 def test_what_cannot_be_built_is_refused_by_name():
     proto, inputs = with_inputs("x1 = BitwiseXor(a, b) y = BitwiseOr(x1, a)")
-    with connect("corstone-300") as target, pytest.raises(UnsupportedModel) as caught:
+    with connect("corstone-300:model") as target, pytest.raises(UnsupportedModel) as caught:
         target.check(proto, *inputs)
     assert [refusal.op for refusal in caught.value.refusals] == ["BitwiseXor", "BitwiseOr"]

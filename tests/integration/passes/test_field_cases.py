@@ -12,7 +12,7 @@ from support.graphs import model, normal, run
 pytestmark = pytest.mark.filterwarnings("ignore::hilt.harness.WeakCheckWarning")
 
 
-@pytest.fixture(params=["tosa-int", "corstone-300"])
+@pytest.fixture(params=["tosa-int", "corstone-300:model"])
 def target(request):
     with connect(request.param) as connected:
         yield connected

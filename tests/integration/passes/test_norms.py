@@ -13,7 +13,7 @@ torch = pytest.importorskip("torch")
 nn = torch.nn
 
 
-@pytest.fixture(params=["tosa-fp", "tosa-int", "corstone-300"])
+@pytest.fixture(params=["tosa-fp", "tosa-int", "corstone-300:model"])
 def target(request):
     with connect(request.param) as connected:
         yield connected
@@ -86,7 +86,7 @@ def test_normalization_layers(target, name, activations, least_db):
 def test_rms_norm_is_accurate_on_rows_of_any_size():
     x = normal(4, 64) * np.float32([[1], [0.1], [0.02], [0]])
     layer = with_random_parameters(nn.RMSNorm(64, eps=1e-8))
-    with connect("corstone-300") as target:
+    with connect("corstone-300:model") as target:
         [actual] = target.run(layer, x, activations="int16")
     expected = layer(torch.from_numpy(x)).detach().numpy()
     assert min(sqnr_db(*rows) for rows in zip(expected[:3], actual[:3], strict=True)) > 45
@@ -98,7 +98,7 @@ def test_rms_norm_is_accurate_on_rows_of_any_size():
 def test_rms_norm_is_accurate_whatever_epsilon_weighs(size, epsilon, activations, least_db):
     x = size * normal(3, 8)
     proto = model(f"y = RMSNormalization<epsilon={epsilon:f}>(x, gamma)", {"x": x}, gamma=np.ones(8, "f"))
-    with connect("corstone-300") as target:
+    with connect("corstone-300:model") as target:
         assert target.check(proto, x, activations=activations).sqnr_db > least_db
 
 
@@ -110,7 +110,7 @@ def test_values_far_beyond_the_output_grid_saturate(op, activations):
     x[:, 0] = -20 if op == "Softmax" else 1e-9
     proto = model(f"n = {op}(x) y = Slice(n, zero, one, one)", {"x": x}, zero=[0], one=[1])
     rolled = np.roll(x, 1, axis=1)
-    with connect("tosa-int") as reference, connect("corstone-300") as npu:
+    with connect("tosa-int") as reference, connect("corstone-300:model") as npu:
         [expected], [actual] = (
             target.run(proto, rolled, calibration=[[x]], activations=activations)
             for target in (reference, npu)

@@ -26,6 +26,6 @@ def test_random_graph(seed):
     model, inputs = random_graph(seed)
     with connect("tosa-fp") as target:
         assert target.check(model, *inputs).compared_with == ("ONNX Runtime",)
-    with connect("corstone-300") as target:
+    with connect("corstone-300:model") as target:
         for activations in ("int8", "int16"):
             assert target.check(model, *inputs, tolerance=EXACT, activations=activations).max_steps == 0

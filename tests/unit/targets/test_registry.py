@@ -31,7 +31,10 @@ def test_every_listed_platform_opens_under_its_name(platform):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ("corstone300", r"unknown target 'corstone300'; did you mean 'corstone-300'\?\n  targets: tosa-int"),
+        (
+            "corstone300",
+            r"unknown target 'corstone300'; did you mean 'corstone-300'\?\n  targets: corstone-300",
+        ),
         ("corstone-300-u85-256", "unknown target"),
         ("", "unknown target ''"),
         ("xyzzy", "unknown target 'xyzzy'\n  targets: "),

@@ -182,7 +182,7 @@ def test_a_dropped_node(monkeypatch):
     assert "blame: the pass 'fold_affine', a fault in hilt" in message
 
 
-@pytest.mark.parametrize("target", ["tosa-fp", "corstone-300"])
+@pytest.mark.parametrize("target", ["tosa-fp", "corstone-300:model"])
 def test_the_smallest_part_of_a_wrong_pass_fails_on_the_right_inputs(monkeypatch, target):
     faults.plant_in_pass(monkeypatch, "decompose", CONV)
     failure, _ = failing(resolve(target).open())

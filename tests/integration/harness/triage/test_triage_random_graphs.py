@@ -26,7 +26,7 @@ INNOCENT = {"quantization", "rounding"}
 @pytest.mark.parametrize("seed", SEEDS)
 def test_layers_run_one_by_one_give_the_outputs_of_the_whole(seed):
     (model, inputs), graphs = random_graph(seed), []
-    capabilities = resolve(("corstone-300", "tosa-int", "tosa-fp")[seed % 3]).capabilities
+    capabilities = resolve(("corstone-300:model", "tosa-int", "tosa-fp")[seed % 3]).capabilities
     job = prepare(model, inputs, None, capabilities, lambda step, graph: graphs.append(graph))
     whole = run_tosa(job.segment, job.device_inputs())
 
@@ -47,7 +47,7 @@ def test_limits_that_nothing_could_meet_blame_quantization_or_rounding(seed):
     model, inputs = random_graph(seed)
     for name, activations, tolerance, stages in [
         ("tosa-int", "int8", Tolerance(min_sqnr_db=200), INNOCENT),
-        ("corstone-300", "int16", Tolerance(min_sqnr_db=200), INNOCENT),
+        ("corstone-300:model", "int16", Tolerance(min_sqnr_db=200), INNOCENT),
         ("tosa-fp", "int8", Tolerance(rtol=0, atol=0), {"rounding"}),
     ]:
         try:

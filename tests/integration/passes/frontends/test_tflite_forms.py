@@ -23,7 +23,7 @@ X = RNG.normal(0, 8, SHAPE).astype(np.float32)
 
 @pytest.fixture
 def target():
-    with connect("corstone-300") as target:
+    with connect("corstone-300:model") as target:
         yield target
 
 

@@ -183,7 +183,6 @@ def test_errors_give_the_cure(tmp_path):
             "has 3 signatures ('encode', 'decode', 'score'), and a run or check covers one; name it",
         ),
         (path, "Decode", "has no signature 'Decode'; choose one of 'encode', 'decode', 'score'"),
-        (path, 1, "signature must be the name of one"),
         (conv(), "decode", "a ModelProto has no signatures, so there is no 'decode' to choose; leave out"),
     ]:
         with pytest.raises(ConfigError, match=re.escape(words)):

@@ -71,7 +71,7 @@ def test_no_activation_gets_a_scale_of_hilts_own(quantized):
             )
 
 
-@pytest.mark.parametrize("name", ["tosa-int", "corstone-300"])
+@pytest.mark.parametrize("name", ["tosa-int", "corstone-300:model"])
 def test_the_device_gives_the_models_own_integers(quantized, name):
     with connect(name) as target:
         result = target.check(quantized, X)

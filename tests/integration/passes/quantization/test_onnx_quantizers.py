@@ -64,7 +64,7 @@ def test_rounding_survives_the_folding_of_a_layer():
     checked_stages(model(body, {"x": x}, w=weight, s=0.5, z=np.int8(3)), [x])
 
 
-@pytest.mark.parametrize("target", ["tosa-fp", "tosa-int", "corstone-300"])
+@pytest.mark.parametrize("target", ["tosa-fp", "tosa-int", "corstone-300:model"])
 def test_a_half_is_rounded_before_the_zero_point_is_added(target):
     x = np.float32([0.5])
     proto = model("y = QuantizeLinear (x, s, z)", {"x": x}, s=1.0, z=np.uint8(1))
@@ -173,4 +173,4 @@ def test_what_onnx_runtimes_quantizer_writes(tmp_path, form, activations, per_ch
         assert {"QGemm", "QLinearAdd", "QLinearConcat", "QLinearConv", "QLinearSoftmax"} <= ops
     expected = load(path).run([x])
     assert sqnr_db(expected[1], connect("tosa-fp").check(path, x).outputs[1]) > 80
-    assert connect("corstone-300").check(path, x).sqnr_db > 30
+    assert connect("corstone-300:model").check(path, x).sqnr_db > 30

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::hilt.harness.WeakCheckWarning")
 BFLOAT16 = ir.DataType.BFLOAT16.numpy()
 REAL = np.float32([-300, -2.5, -0.5, 0.5, 1.5, 2.5, 300])
 UNSIGNED, SIGNED = np.uint8([0, 60, 128, 200, 255]), np.int8([-128, -1, 0, 5, 127])
-INTEGER_TARGETS = ["tosa-int", "corstone-300"]
+INTEGER_TARGETS = ["tosa-int", "corstone-300:model"]
 
 ODD_SHIFT = [
     ("quantize <is_negative_input = 1, Shift = 1.0>", REAL, np.uint8([0, 0, 0, 2, 2, 4, 255])),

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings("error::hilt.harness.WeakCheckWarning")
 
 @pytest.fixture
 def target():
-    with connect("corstone-300") as target:
+    with connect("corstone-300:model") as target:
         yield target
 
 
@@ -59,7 +59,9 @@ def test_second_run_goes_on_from_the_first(target, model):
     np.testing.assert_array_equal(outputs, micro(model, inputs))
 
 
-@pytest.mark.parametrize("name", ["corstone-300", "corstone-300-u55-32", "corstone-300-u65-512"])
+@pytest.mark.parametrize(
+    "name", ["corstone-300:model", "corstone-300-u55-32:model", "corstone-300-u65-512:model"]
+)
 def test_noise_suppressor(test_data, name):
     model = test_data / "models" / "dtln_lstm_int8" / "model.tflite"
     rng = np.random.default_rng(0)
@@ -109,7 +111,7 @@ def test_each_connection_has_its_own_state(target, model):
     inputs = frames(model, 2)
     expected = micro(model, inputs)
     np.testing.assert_array_equal(checked(target, model, inputs[:1]), expected[:1])
-    with connect("corstone-300") as other:
+    with connect("corstone-300:model") as other:
         np.testing.assert_array_equal(checked(other, model, inputs), expected)
     np.testing.assert_array_equal(checked(target, model, inputs[1:]), expected[1:])
 

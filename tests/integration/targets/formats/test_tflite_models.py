@@ -29,7 +29,7 @@ MODELS = {
 
 @pytest.fixture
 def target():
-    with connect("corstone-300") as target:
+    with connect("corstone-300:model") as target:
         yield target
 
 

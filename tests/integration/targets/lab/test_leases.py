@@ -24,8 +24,8 @@ from stand_ins.sshd import sshd
 
 HOLDER = """
 import sys
-from hilt.targets.lab.entries import BoardEntry
 from hilt.targets.lab.pool.waiting import first_free
+from hilt.targets.platforms.corstone.keys import BoardEntry
 with first_free([("theirs", BoardEntry.model_validate_json(sys.argv[1]))], "the nightly run"):
     print("held", flush=True)
     sys.stdin.read()

@@ -12,10 +12,10 @@ import pytest
 from campaigns.soak_witness import had_two_users, sessions, tickets
 from hilt.harness import ConfigError, DeviceError, Mismatch, connect
 from hilt.harness.cli import main
+from hilt.targets.ethosu import engine as ethosu_engine
 from hilt.targets.lab.file import read_lab
 from hilt.targets.lab.pool.roster import Roster
 from hilt.targets.lab.pool.waiting import first_free
-from hilt.targets.monitor import engine as corstone
 from hilt.targets.platforms.corstone.board.timing import Timing
 from hilt.targets.registry import resolve
 from stand_ins.board import BoardStandIn, write_lab
@@ -86,13 +86,13 @@ def test_a_result_names_the_board_that_was_free(boards, lab):
 
 
 def test_vela_runs_before_the_lease(lab, tmp_path, monkeypatch):
-    leases, compile_segment = [], corstone.compile_segment
+    leases, compile_segment = [], ethosu_engine.compile_segment
 
     def spy(*arguments):
         leases.append(len(tickets(tmp_path)))
         return compile_segment(*arguments)
 
-    monkeypatch.setattr(corstone, "compile_segment", spy)
+    monkeypatch.setattr(ethosu_engine, "compile_segment", spy)
     with connect("corstone-300", lab=lab) as target:
         target.check(conv(), sample())
         assert (leases, tickets(tmp_path)) == ([0, 1], [])  # the second call finds it compiled

@@ -11,7 +11,7 @@ import pytest
 
 from hilt.passes.base.cache import environment
 from hilt.passes.base.cache.encoding import decode, digest, encode
-from hilt.passes.base.program import Port, Quantization, Segment
+from hilt.passes.base.program import CompilerOptions, Port, Quantization, Segment
 from hilt.passes.graph.cache_key import describe
 from hilt.targets.ethosu.compiled import Compiled, Slot, Variable
 from hilt.targets.ethosu.npu import Npu
@@ -44,12 +44,12 @@ def stored(value, classes=()):
 
 def test_programs_and_streams_come_back_equal():
     program = Segment("tosa", b"\n\0\xff", (PORT,), (replace(PORT, quantization=None), PORT))
-    assert stored(program, (Segment, Port, Quantization)) == program
+    assert stored(program, (Segment, Port, Quantization, CompilerOptions)) == program
     slots = (None, Slot(0, 4)), (Slot(4, 2),), frozenset({0}), (Variable(Slot(8, 1), 128),)
     compiled = Compiled(Npu("u55", 128), b"stream", b"", 16, 0, *slots, estimated_cycles=np.int64(7))
     assert stored(compiled, (Compiled, Npu, Slot, Variable)) == compiled
     with pytest.raises(LookupError):
-        stored(program, (Segment, Port))
+        stored(program, (Segment, Port, CompilerOptions))
 
 
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.int64, np.float16, ml_dtypes.bfloat16])
@@ -115,7 +115,7 @@ def test_code_counts_by_content(sources):
 
 
 def test_all_three_folders_of_the_installed_code_count():
-    assert {"harness/job.py", "passes/pipeline.py", "targets/ethosu/vela/core.py"} < {
+    assert {"harness/deploy.py", "passes/pipeline.py", "targets/ethosu/vela/core.py"} < {
         *environment._source_files()
     }
 

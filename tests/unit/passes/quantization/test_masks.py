@@ -10,7 +10,7 @@ KEEP = np.tril(np.ones((5, 7), bool), 1)
 MASKS = [-np.inf, float(np.finfo(np.float32).min), -1e30, -1e9, -1e4]
 
 
-@pytest.fixture(params=["tosa-int", "corstone-300"])
+@pytest.fixture(params=["tosa-int", "corstone-300:model"])
 def target(request):
     with connect(request.param) as connected:
         yield connected

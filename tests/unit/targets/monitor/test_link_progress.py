@@ -7,7 +7,7 @@ import termios
 
 SCRIPT = """
 import os, sys
-from hilt.targets.platforms.corstone import progress
+from hilt.targets.monitor import progress
 os.open(sys.argv[1], os.O_RDWR)  # A session's first terminal becomes its own.
 progress._DELAY_S = 0
 with progress.progress_bar("board: sending", 1000) as advance:

@@ -56,7 +56,7 @@ def test_no_job_is_taken_for_the_one_before(running):
 def test_hang_is_reported_and_the_next_job_runs(running, monkeypatch):
     device, monitor = running
     job = copy_job(monitor, device.system)
-    model = own_process(b"qemu_npu")
+    model = own_process(b"npu_process")
     monitor.prepare_npu()
     os.kill(model, signal.SIGSTOP)
     try:

@@ -154,7 +154,7 @@ def test_refused_node_can_run_on_the_host(tmp_path):
 def test_tosa_file_is_refused(tmp_path, name):
     path = tmp_path / "relu.tosa"
     path.write_bytes(prepare(relu(), [X], None, Capabilities("tosa-fp", "fp")).segment.data)
-    with connect(name) as target, pytest.raises(UnsupportedModel, match="run it on gpu:vulkan"):
+    with connect(name) as target, pytest.raises(UnsupportedModel, match="run it on tosa-fp"):
         target.check(path, X)
 
 

@@ -87,7 +87,7 @@ def test_provider_that_cannot_start_is_named_though_onnx_runtime_retries(tmp_pat
     onnx.save(proto, tmp_path / "relu.onnx")
     script = f"""
 import json, sys
-sys.path.append({str(ROOT / "targets" / "remote")!r})
+sys.path.append({str(ROOT / "targets" / "lab" / "remote")!r})
 from agent import onnx_session
 onnx_session._PROVIDERS["OpenVINO"] = "BrokenProvider", ""
 onnx_session.onnxruntime.get_available_providers = lambda: ["BrokenProvider"]

@@ -10,7 +10,6 @@ import pytest
 
 from hilt.harness import Mismatch, connect
 from hilt.passes.base.errors import ConfigError, UnsupportedModel
-from hilt.passes.base.program import Segment
 from hilt.passes.base.storage import BOOL, INT8, INT32
 from hilt.passes.emit.tosa.writer import Writer
 from hilt.targets.errors import DeviceError
@@ -101,9 +100,11 @@ def test_refusal_names_the_node(tmp_path):
     assert [(each.node, each.op) for each in raised.value.refusals] == [("bytes", "SUB")]
 
 
-def test_quantized_tflite_is_refused():
+def test_quantized_tflite_is_refused(test_data):
     with pytest.raises(UnsupportedModel, match=r"quantized \.tflite"):
-        resolve("gpu").open().prepare(Segment("tflite", b"", (), ()))
+        connect("gpu:vulkan").run(
+            test_data / "models/hello_world_int8/model.tflite", np.zeros((1, 1), np.int8)
+        )
 
 
 def test_run_after_a_timeout_works(tmp_path, difference, monkeypatch):
