@@ -8,6 +8,7 @@ import numpy as np
 
 from hilt.passes.base.cache.results import Step, cached
 from hilt.passes.base.errors import LoweringError
+from hilt.passes.base.lru import Lru
 from hilt.passes.base.program import Array
 from hilt.passes.frontends.files import first_line
 from hilt.passes.graph.host import deserialized, open_graph, runner_for
@@ -22,6 +23,13 @@ FLOAT_GRAPH = "the graph after the float passes"
 
 _TOOLS = ("numpy", "onnx", "onnx-ir", "onnxruntime", "onnxruntime-gpu", "tosa-tools")
 _RUNNING, _EMISSION = Step("run a graph", _TOOLS), Step("check the emission", _TOOLS)
+_WORTH_CACHING = 1 << 16
+"""Bytes of a graph. A smaller one mostly runs in less time than its entry takes to write."""
+
+_WORTH_KEEPING = 1 << 20
+"""A larger one takes longer to run than to open, and its session holds its weights twice more."""
+
+_sessions = Lru[Callable[[Sequence[Array]], list[Array]]](most_values=4, most_bytes=16 << 20)
 
 
 def with_lowering(run: Run) -> Run:
@@ -57,10 +65,20 @@ def part_numbers(graph: bytes | None, outputs: int) -> Callable[[Sequence[Array]
 
 def _run(graph: bytes, lowering: Lowering) -> Sequence[Array]:
     try:
-        return cached(_RUNNING, lambda: (graph, lowering.inputs), lambda: open_graph(graph)(lowering.inputs))
+        if len(graph) < _WORTH_CACHING:
+            return _opened(graph)(lowering.inputs)
+        return cached(_RUNNING, lambda: (graph, lowering.inputs), lambda: _opened(graph)(lowering.inputs))
     except Exception as error:  # ONNX Runtime's errors have no common base
         lowering.require_valid_stages()
         raise LoweringError(f"ONNX Runtime cannot run the lowered graph: {first_line(error)}") from error
+
+
+def _opened(graph: bytes) -> Callable[[Sequence[Array]], list[Array]]:
+    """Kept for a deployment's next check. The passes have written out every loop."""
+    run = _sessions.get(graph) or open_graph(graph, may_loop=False)
+    if len(graph) < _WORTH_KEEPING:
+        _sessions.put(graph, run, 3 * len(graph))
+    return run
 
 
 def _differ(run: Run, graph: Sequence[Array]) -> bool:

@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
@@ -53,6 +54,11 @@ def start_worker(*modules: str) -> None:
             _worker = _worker or _Worker(modules)
 
 
+def modules_loaded() -> object:
+    """Changes whenever this process or the worker has imported something."""
+    return len(sys.modules), _worker.modules if _worker else None
+
+
 def with_log(message: str, descriptor: int = 2) -> str:
     """`message` and the end of what the tool has printed in this call. For functions that the worker runs."""
     size = os.fstat(descriptor).st_size
@@ -74,6 +80,7 @@ def stop_worker() -> None:
 
 class _Worker:
     def __init__(self, modules: Sequence[str] = ()) -> None:
+        self.modules = (0, 0)
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  (lives until `close`)
         self._connection, child_end = Pipe()
         with child_end:
@@ -106,6 +113,7 @@ class _Worker:
             deadline.start()
             self._connection.send((tool, import_path(), working_directory()))
             self._connection.send_bytes(call)
+            self.modules = self._connection.recv()
             return cast(tuple[bool, Any], self._connection.recv())
         except (EOFError, OSError):
             ending = f"did not finish in {timeout_s:g} s" if expired.is_set() else self._ending()

@@ -30,7 +30,9 @@ def serve(descriptor: str, *modules: str) -> None:
         while True:
             tool, sys.path[:], directory = connection.recv()
             os.chdir(directory)
-            connection.send_bytes(_answer(connection.recv_bytes(), tool))
+            answer = _answer(connection.recv_bytes(), tool)
+            connection.send((os.getpid(), len(sys.modules)))
+            connection.send_bytes(answer)
 
 
 def _answer(call: bytes, tool: str) -> bytes:

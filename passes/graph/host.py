@@ -97,7 +97,7 @@ def runner_for(model: ir.Model) -> Callable[[Sequence[Array]], Sequence[Any]]:
         return lambda arrays: list(evaluator.run(None, dict(zip(names, arrays, strict=True))))
 
 
-def open_graph(data: bytes) -> Callable[[Sequence[Array]], list[Array]]:
+def open_graph(data: bytes, *, may_loop: bool = True) -> Callable[[Sequence[Array]], list[Array]]:
     """A function that runs a serialized graph on the source's inputs, though its floats may be narrowed."""
     session = open_session(data)
 
@@ -106,7 +106,8 @@ def open_graph(data: bytes) -> Callable[[Sequence[Array]], list[Array]]:
             port.name: array.astype(np.float32, copy=False) if port.type == "tensor(float)" else array
             for port, array in zip(session.get_inputs(), inputs, strict=True)
         }
-        return [np.asarray(output) for output in run_session(session, None, feeds)]
+        outputs = run_session(session, None, feeds) if may_loop else session.run(None, feeds)
+        return list(map(np.asarray, outputs))
 
     return run
 

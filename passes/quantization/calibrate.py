@@ -9,10 +9,11 @@ import onnx_ir as ir
 
 from ..base.program import Array
 from ..graph.host import HostRunner, in_graph_types
-from .predicates import is_enormous
+from .predicates import LARGEST_QUANTIZED, is_enormous
 
 # A range is never cut below half of what was seen. That outer half is counted in this many bins.
 _TAIL_BINS = 32
+_LARGEST = float(np.float32(LARGEST_QUANTIZED))
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,10 @@ class _Tail:
         if magnitudes.size:
             width = extreme / 2 / _TAIL_BINS
             counts = np.bincount(np.rint((extreme - magnitudes.astype(np.float64)) / width).astype(np.intp))
-            self.magnitudes += (extreme - width * np.flatnonzero(counts)).tolist()
-            self.counts += counts[counts > 0].tolist()
+            for index, count in enumerate(counts.tolist()):
+                if count:
+                    self.magnitudes.append(extreme - width * index)
+                    self.counts.append(count)
 
     def cuts(self) -> tuple[Array, Array]:
         """Places to cut the tail, widest first, and the squared error that clipping there causes."""
@@ -62,7 +65,7 @@ class Statistics:
     def add(self, array: Array) -> "Statistics":
         least, greatest = float(array.min()), float(array.max())
         low, high = min(least, 0.0), max(greatest, 0.0)
-        if is_enormous(np.array([low, high])).any():
+        if not (-low <= _LARGEST and high <= _LARGEST):
             return self.add(np.where(is_enormous(array), 0, array))
         self.least, self.greatest = min(self.least, least), max(self.greatest, greatest)
         self._below.add(-array[array < low / 2], -low)

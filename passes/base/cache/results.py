@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeVar, cast
 
+from ..worker import modules_loaded
 from . import environment
 from .encoding import decode, digest, encode
 from .settings import is_off
@@ -17,6 +18,7 @@ _Result = TypeVar("_Result")
 
 _store: ContextVar[Store | None] = ContextVar("store", default=None)
 _watching_warnings = threading.Lock()
+_current_at: object = None
 
 
 @dataclass(frozen=True)
@@ -51,9 +53,17 @@ def cached(step: Step, arguments: Callable[[], object], make: Callable[[], _Resu
         with suppress(LookupError, TypeError, ValueError):
             return cast(_Result, decode(entry, step.classes))
     result, is_quiet = _watched(make)
-    if is_quiet and not environment.code_has_changed():
+    if is_quiet and _code_is_current():
         store.put(key, encode(result))
     return result
+
+
+def _code_is_current() -> bool:
+    """An edit reaches the running code only through an import, so files are looked at only after one."""
+    global _current_at
+    if (loaded := modules_loaded()) != _current_at and not environment.code_has_changed():
+        _current_at = loaded
+    return loaded == _current_at
 
 
 def _key(step: Step, arguments: Callable[[], object]) -> str | None:

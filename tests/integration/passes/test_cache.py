@@ -5,6 +5,7 @@ import sys
 import warnings
 from dataclasses import replace
 from itertools import cycle
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from hilt.passes.base.cache.settings import turned_off
 from hilt.passes.base.cache.store import Store
 from hilt.passes.base.capabilities import Capabilities
 from hilt.passes.base.lru import Lru
+from hilt.passes.base.worker import modules_loaded, run_isolated
 from hilt.passes.frontends.load import load
 from hilt.targets.ethosu import model_engine
 from hilt.targets.ethosu.npu import Npu
@@ -217,10 +219,22 @@ def test_code_machine_and_tools_count(steps_of, monkeypatch):
         assert steps_of(conv(), sample()) == steps
 
 
-def test_nothing_is_stored_once_the_code_has_changed(steps_of, folder, monkeypatch):
+def test_nothing_is_stored_once_changed_code_may_have_been_imported(steps_of, folder, monkeypatch):
+    steps_of(conv(), sample(1))
+    before = entries(folder)
     monkeypatch.setattr(environment, "code_has_changed", lambda: True)
+    monkeypatch.setitem(sys.modules, "imported_late", ModuleType("imported_late"))
     assert steps_of(conv(), sample()) == ALL
-    assert not entries(folder)
+    assert entries(folder) == before
+
+
+def test_an_import_in_the_worker_counts_too():
+    run_isolated(len, "", tool="a test")
+    before = modules_loaded()
+    run_isolated(len, "", tool="a test")
+    assert modules_loaded() == before
+    run_isolated(exec, "import this", tool="a test")
+    assert modules_loaded() != before
 
 
 def test_each_tflite_reference_has_its_own_outputs(steps_of, tmp_path, monkeypatch):
