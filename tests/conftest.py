@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from hilt.harness import records
+from hilt.targets.platforms import platforms
 
 NO_TEST_DATA = "HILT_TEST_DATA is not set"
 
@@ -16,6 +17,9 @@ os.environ["HILT_OUTAGE_TIMEOUT"] = "0"
 
 # A shell starts background jobs with SIGINT ignored, which tests of Ctrl-C and their children would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# They are loaded once, and pytester would forget their modules if one of its runs were the first to ask.
+platforms()
 
 
 @pytest.fixture(autouse=True)
