@@ -168,10 +168,10 @@ def test_three_line_test_passes_on_the_installed_package(origin, request, tmp_pa
     onnx.save(case.model, project / "model.onnx")
     (project / "test_model.py").write_text(USERS_TEST.format(shape=case.inputs[0].shape))
     (project / "conftest.py").write_text(USERS_CONFTEST)
-    output = run(python, "-m", "pytest", "--target=corstone-300", cwd=project)
+    output = run(python, "-m", "pytest", "--target=corstone-300:model", cwd=project)
 
     assert "1 passed" in output
-    assert "corstone-300:" in output
+    assert "corstone-300:model (" in output
     loaded = [line.removeprefix("loaded ") for line in output.splitlines() if line.startswith("loaded ")]
     assert loaded
     assert [path for path in loaded if not Path(path).is_relative_to(site_packages)] == []

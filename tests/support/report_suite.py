@@ -1,6 +1,7 @@
 """Source for a suite with one test of each outcome that a report tells apart."""
 
 import json
+from xml.etree import ElementTree
 
 MARKUP = "</script><img src=x onerror=document.title='hit'><!--<script>&amp;\u2028$style"
 
@@ -118,3 +119,13 @@ def by_name(report):
 
 def outcomes(report):
     return {name: each["outcome"] for name, each in by_name(report).items()}
+
+
+def properties(path):
+    """By test, those in a JUnit file. None may come twice."""
+    cases = {}
+    for case in ElementTree.parse(path).iter("testcase"):
+        pairs = [(each.get("name"), each.get("value")) for each in case.iter("property")]
+        cases[case.get("name")] = {name.removeprefix("hilt_"): value for name, value in pairs}
+        assert len(cases[case.get("name")]) == len(pairs)
+    return cases

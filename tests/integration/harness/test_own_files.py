@@ -31,7 +31,7 @@ def command(pytester, capsys, monkeypatch):
 
 @pytest.fixture
 def run(pytester, monkeypatch):
-    pytester.makepyfile(test_it="def test_it(hilt): hilt.check()")
+    pytester.makepyfile(test_it="from support.scripted_checks import check\ndef test_it(hilt): check(hilt)")
     return scripted_runner(pytester, monkeypatch)
 
 
@@ -135,14 +135,15 @@ def test_first_releases_baseline_holds_and_gains_the_checks_of_teardowns(pyteste
     unpack_stored(".")
     source = """
         import pytest
+        from support.scripted_checks import check
 
         @pytest.fixture
         def afterwards(hilt):
             yield
-            hilt.check(20)
+            check(hilt, 20)
 
-        def test_two(hilt): hilt.check(40, cycles={}); hilt.check(1e999)
-        def test_teardown(hilt, afterwards): hilt.check(30)
+        def test_two(hilt): check(hilt, 40, cycles={}); check(hilt, 1e999)
+        def test_teardown(hilt, afterwards): check(hilt, 30)
     """
     pytester.makepyfile(test_it=source.format(1100))
     run(BASELINE).assert_outcomes(passed=1, failed=1)

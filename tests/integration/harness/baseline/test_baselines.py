@@ -1,18 +1,21 @@
 """--hilt-baseline and the JUnit properties, as a user's pytest run shows them."""
 
 import tomllib
-from xml.etree import ElementTree
 
 import pytest
 
 from hilt.harness import connect
-from hilt.harness.triage.diagnosis import Layer
 from support.checkout import ROOT
-from support.report_suite import read_report
-from support.scripted_checks import outcomes, scripted_runner
+from support.report_suite import properties, read_report
+from support.scripted_checks import SIGNAL, outcomes, scripted_runner
 from support.small_models import conv, sample
 
 BASELINE, UPDATE, PRUNE = "--hilt-baseline=b.toml", "--hilt-update-baseline", "--hilt-prune-baseline"
+PRELUDE = """
+import pytest
+from support.scripted_checks import check
+from support.small_models import conv, sample
+"""
 
 
 @pytest.fixture
@@ -22,7 +25,7 @@ def run(pytester, monkeypatch):
 
 def write_tests(pytester, **bodies):
     lines = [f"def test_{name}(hilt, request): {body}" for name, body in bodies.items()]
-    pytester.makepyfile(test_it="\n".join(["import pytest", *lines]))
+    pytester.makepyfile(test_it="\n".join([PRELUDE, *lines]))
 
 
 def stored(pytester, engine="tosa-int"):
@@ -30,31 +33,22 @@ def stored(pytester, engine="tosa-int"):
     return {name.removeprefix("test_it.py::test_"): checks for name, checks in tests.items()}
 
 
-def properties(path):
-    cases = {}
-    for case in ElementTree.parse(path).iter("testcase"):
-        pairs = [(each.get("name"), each.get("value")) for each in case.iter("property")]
-        cases[case.get("name")] = {name.removeprefix("hilt_"): value for name, value in pairs}
-        assert len(cases[case.get("name")]) == len(pairs)
-    return cases
-
-
 def test_regression_fails_and_the_summary_says_what_was_not_compared(pytester, run):
     write_tests(
         pytester,
-        noisy="hilt.check(50); hilt.check(40)",
-        slow="hilt.check(cycles=1000)",
-        better="hilt.check(30)",
-        timed="hilt.check(estimated_cycles=10)",
+        noisy="check(hilt, 50); check(hilt, 40)",
+        slow="check(hilt, cycles=1000)",
+        better="check(hilt, 30)",
+        timed="check(hilt, estimated_cycles=10)",
     )
     run(BASELINE, UPDATE, "--target=corstone-300:model").assert_outcomes(passed=4)
     write_tests(
         pytester,
-        noisy="hilt.check(50); hilt.check(38)",
-        slow="hilt.check(cycles=1100)",
-        better="hilt.check(35)",
-        timed="hilt.check(cycles=9000)",
-        new="hilt.check()",
+        noisy="check(hilt, 50); check(hilt, 38)",
+        slow="check(hilt, cycles=1100)",
+        better="check(hilt, 35)",
+        timed="check(hilt, cycles=9000)",
+        new="check(hilt)",
     )
     result = run(BASELINE, "--target=corstone-300-u55-128:model")
     result.assert_outcomes(failed=2, passed=3)
@@ -76,7 +70,7 @@ def test_regression_fails_and_the_summary_says_what_was_not_compared(pytester, r
 
 
 def test_traceback_of_a_mismatch_still_ends_in_the_test(pytester, run):
-    write_tests(pytester, wrong="hilt.check(stage='device')")
+    write_tests(pytester, wrong="check(hilt, stage='device')")
     (report,) = outcomes(run(BASELINE, UPDATE)).values()
     assert "def test_wrong" in report.longreprtext
     assert "_pytest" not in report.longreprtext
@@ -84,16 +78,16 @@ def test_traceback_of_a_mismatch_still_ends_in_the_test(pytester, run):
 
 def test_update_takes_only_the_tests_that_passed(pytester, run):
     names = ["passes", "fails", "teardown", "xfails", "jitters", "left_out", "interrupts", "later"]
-    write_tests(pytester, **dict.fromkeys(names, "hilt.check(40, cycles=1000)"))
+    write_tests(pytester, **dict.fromkeys(names, "check(hilt, 40, cycles=1000)"))
     run(BASELINE, UPDATE, "--target=tosa-int,tosa-fp")
-    before, worse = stored(pytester), "hilt.check(25)"
+    before, worse = stored(pytester), "check(hilt, 25)"
     write_tests(
         pytester,
         passes=worse,
         fails=f"{worse}; assert False",
         teardown=f"{worse}; request.addfinalizer(lambda: 1 / 0)",
         xfails=f"{worse}; pytest.xfail()",
-        jitters="hilt.check(39.94, cycles=1004)",
+        jitters="check(hilt, 39.94, cycles=1004)",
         left_out=worse,
         interrupts=f"{worse}; raise KeyboardInterrupt",
         later=worse,
@@ -107,11 +101,11 @@ def test_update_takes_only_the_tests_that_passed(pytester, run):
 
 
 def test_prune_removes_only_tests_that_are_gone(pytester, run):
-    other = "def test_x(hilt): hilt.check()"
-    write_tests(pytester, **dict.fromkeys(["kept", "deselected", "renamed"], "hilt.check()"))
+    other = "from support.scripted_checks import check\ndef test_x(hilt): check(hilt)"
+    write_tests(pytester, **dict.fromkeys(["kept", "deselected", "renamed"], "check(hilt)"))
     pytester.makepyfile(test_deleted=other, test_skipped=other, test_elsewhere=other)
     run(BASELINE, UPDATE)
-    write_tests(pytester, kept="hilt.check(99)", deselected="hilt.check()")
+    write_tests(pytester, kept="check(hilt, 99)", deselected="check(hilt)")
     pytester.makepyfile(test_skipped="import pytest; pytest.importorskip('an_absent_extra')")
     (pytester.path / "test_deleted.py").unlink()
     run(BASELINE, "test_it.py::test_kept").stdout.fnmatch_lines(["*would remove: test_deleted.py::test_x"])
@@ -140,7 +134,7 @@ def test_bad_set_up_stops_the_run(pytester, run, text, args, cause):
 
 
 def test_file_that_breaks_during_the_run_is_kept_and_the_run_is_red(pytester, run):
-    write_tests(pytester, any="hilt.check(); (request.path.parent / 'b.toml').write_text('version = 9')")
+    write_tests(pytester, any="check(hilt); (request.path.parent / 'b.toml').write_text('version = 9')")
     result = run(BASELINE, UPDATE)
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     assert (pytester.path / "b.toml").read_text() == "version = 9"
@@ -150,26 +144,27 @@ def test_file_that_breaks_during_the_run_is_kept_and_the_run_is_red(pytester, ru
 def test_junit_properties(pytester, run):
     write_tests(
         pytester,
-        several="hilt.check(30, cycles=5, device='a'); hilt.check(1e999, steps=1, cycles=7, device='b')",
-        fails=f"from {Layer.__module__} import Layer; "
-        "hilt.check(9, stage='pass', pass_name='decompose', "
-        "layer=Layer('<a&b>', 'Conv'), estimated_cycles=3)",
+        several="check(hilt, 30, cycles=5, device='a'); check(hilt, 1e999, cycles=7, device='b')",
+        fails="check(hilt, stage='decompose', layer='<a&b>', estimated_cycles=3)",
         idle="assert False",
     )
     assert len(outcomes(run("--junitxml=j.xml"))) == 3
-    assert properties(pytester.path / "j.xml") == {
+    found, steps = properties(pytester.path / "j.xml"), str(round(SIGNAL / 10**1.5))
+    assert float(found["test_fails[tosa-int]"].pop("sqnr_db")) < 0
+    assert found == {
         "test_several[tosa-int]": {"engine": "tosa-int", "device": "a, b", "checks": "2"}
-        | {"max_steps": "1", "sqnr_db": "30.00", "cycles": "12"}
-        | {"check1_max_steps": "0", "check1_sqnr_db": "30.00", "check1_cycles": "5"}
-        | {"check2_max_steps": "1", "check2_sqnr_db": "inf", "check2_cycles": "7"},
-        "test_fails[tosa-int]": {"engine": "tosa-int", "checks": "1", "max_steps": "0", "sqnr_db": "9.00"}
+        | {"max_steps": steps, "sqnr_db": "30.00", "cycles": "12"}
+        | {"check1_max_steps": steps, "check1_sqnr_db": "30.00", "check1_cycles": "5"}
+        | {"check2_max_steps": "0", "check2_sqnr_db": "inf", "check2_cycles": "7"},
+        "test_fails[tosa-int]": {"engine": "tosa-int", "checks": "1", "max_steps": "0"}
         | {"estimated_cycles": "3", "stage": "pass", "pass": "decompose", "layer": "<a&b> (Conv)"},
         "test_idle[tosa-int]": {"engine": "tosa-int", "checks": "0"},
     }
 
 
 def test_junit_and_report_say_which_check_calibrated_on_its_inputs(pytester, run):
-    write_tests(pytester, both="hilt.check(); hilt.check(own=True)", held_out="hilt.check()")
+    held_out = "hilt.check(conv(), sample(), calibration=[1.1 * sample()])"
+    write_tests(pytester, both=f"{held_out}; hilt.check(conv(), sample())", held_out=held_out)
     run("--junitxml=j.xml", "--hilt-report=r")
     found = [
         {k: v for k, v in each.items() if "calib" in k}
@@ -236,17 +231,17 @@ def test_real_checks_under_xdist_with_a_worker_that_lacks_the_file(pytester, mon
 
 
 def test_fewer_checks_than_the_entry_fail_until_an_update(pytester, run):
-    later = "request.addfinalizer(lambda: hilt.check({}))"
-    two = "hilt.check(); hilt.check()"
+    later = "request.addfinalizer(lambda: check(hilt, {}))"
+    two = "check(hilt); check(hilt)"
     write_tests(
         pytester, fewer=two, none=two, plain=two, moved=two, teardown=later.format(40), lost=later.format(40)
     )
     run(BASELINE, UPDATE, "--target=tosa-int,tosa-fp")
     write_tests(
         pytester,
-        fewer="hilt.check()",
+        fewer="check(hilt)",
         none="pass",
-        moved=f"hilt.check(); {later.format(40)}",
+        moved=f"check(hilt); {later.format(40)}",
         teardown=later.format(30),
         lost="pass\ndef test_plain(): pass",
     )
@@ -265,26 +260,27 @@ def test_fewer_checks_than_the_entry_fail_until_an_update(pytester, run):
 def test_tests_that_did_not_run_to_their_end_are_not_short_of_checks(pytester, run):
     source = """
         import pytest
+        from support.scripted_checks import check
         LATER = {}
 
-        def test_deselected(hilt): hilt.check()
+        def test_deselected(hilt): check(hilt)
         def test_by_target(hilt):
-            if hilt.engine == "tosa-fp": hilt.check()
+            if hilt.engine == "tosa-fp": check(hilt)
 
         @pytest.mark.skipif(LATER, reason="")
-        def test_skipped(hilt): hilt.check()
+        def test_skipped(hilt): check(hilt)
 
         @pytest.mark.parametrize("stop", [pytest.skip, pytest.xfail])
         def test_stops(hilt, stop):
-            hilt.check()
+            check(hilt)
             if LATER: stop()
-            hilt.check()
+            check(hilt)
 
         def test_subtests(hilt, subtests):
             for sqnr_db in (50, 40, 30):
                 with subtests.test():
                     if LATER and sqnr_db == 40: pytest.skip()
-                    hilt.check(sqnr_db)
+                    check(hilt, sqnr_db)
     """
     pytester.makepyfile(test_it=source.format(False))
     run(BASELINE, UPDATE, "--target=tosa-int,tosa-fp")
@@ -297,12 +293,12 @@ def test_tests_that_did_not_run_to_their_end_are_not_short_of_checks(pytester, r
 
 
 def test_baseline_that_matches_no_check_fails_the_run(pytester, run):
-    write_tests(pytester, any="hilt.check()", figureless="hilt.check(None)")
+    write_tests(pytester, any="check(hilt)", figureless="check(hilt, None)")
     run(BASELINE, UPDATE)
     assert run(BASELINE, "-k", "figureless").ret == 0
     assert run(BASELINE, "--target=tosa-fp", "--hilt-report=r").ret == 1
     assert "NOTHING WAS COMPARED" in read_report(pytester.path / "r")["run"]["notes"][0]
-    for bodies in ({"any": "hilt.check(None, cycles=5)"}, {"renamed": "hilt.check()"}, {"renamed": "pass"}):
+    for bodies in ({"any": "check(hilt, None, cycles=5)"}, {"renamed": "check(hilt)"}, {"renamed": "pass"}):
         write_tests(pytester, **bodies)
         result = run(BASELINE)
         assert result.ret == 1

@@ -11,25 +11,26 @@ from support.scripted_checks import scripted_runner
 
 RERUNS = """
 import itertools, pytest
+from support.scripted_checks import check
 attempt = {name: itertools.count() for name in ("flaky", "teardown", "subtest")}
 
 def test_flaky(hilt):
     is_first = next(attempt["flaky"]) == 0
-    hilt.check(10 if is_first else 40)
-    hilt.check(stage="device" if is_first else None)
+    check(hilt, 10 if is_first else 40)
+    check(hilt, stage="device" if is_first else None)
 
 @pytest.fixture
 def stuck_once():
     yield
     assert next(attempt["teardown"])
 
-def test_teardown(hilt, stuck_once, request): hilt.check(20 * request.node.execution_count)
+def test_teardown(hilt, stuck_once, request): check(hilt, 20 * request.node.execution_count)
 
 def test_subtest(hilt, subtests):
-    with subtests.test(): hilt.check(stage=None if next(attempt["subtest"]) else "device")
+    with subtests.test(): check(hilt, stage=None if next(attempt["subtest"]) else "device")
 
-def test_wrong(hilt): hilt.check(); hilt.check(stage="device")
-def test_last(hilt): hilt.check()
+def test_wrong(hilt): check(hilt); check(hilt, stage="device")
+def test_last(hilt): check(hilt)
 """
 
 
@@ -98,11 +99,12 @@ def test_worker_that_crashed_leaves_one_result(pytester):
 def test_known_failure_in_a_subtest(pytester, run, stages, status, outcome):
     pytester.makepyfile(f"""
         import pytest
+        from support.scripted_checks import check
 
         @pytest.mark.hilt_xfail(stage="device", reason="old")
         def test_it(hilt, subtests):
             for stage in {stages}:
-                with subtests.test(): hilt.check(stage=stage)
+                with subtests.test(): check(hilt, stage=stage)
     """)
     result = run("--hilt-report=r")
     assert (result.ret, outcomes(read_report(Path("r")))) == (status, {"test_it": outcome})

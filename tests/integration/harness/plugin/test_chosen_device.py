@@ -26,7 +26,9 @@ def write_lab(folder, device="mps3-a"):
 def run(pytester, monkeypatch):
     """In a project with the tests in hw/."""
     pytester.makeini("[pytest]")
-    pytester.makepyfile(**{"hw/test_it": "def test_it(hilt): hilt.check()"})
+    pytester.makepyfile(
+        **{"hw/test_it": "from support.scripted_checks import check\ndef test_it(hilt): check(hilt)"}
+    )
     return scripted_runner(pytester, monkeypatch)
 
 

@@ -4,7 +4,8 @@ import pytest
 
 from hilt.harness import Mismatch
 from hilt.harness.target_patterns import matches, require_known
-from hilt.harness.triage.known_failure import PASSES, stage_of
+from hilt.harness.triage.known_failure import KnownFailure, stage_of
+from hilt.passes.pipeline import passes
 from hilt.targets.registry import TargetSpec, resolve
 from support.graphs import INT, stages
 from support.scripted_checks import LAB, outcomes, scripted_runner
@@ -13,6 +14,7 @@ from support.small_models import conv, sample
 PRELUDE = """
 import pytest
 from hilt.harness import DeviceError, UnsupportedModel
+from support.scripted_checks import check
 known, platforms = pytest.mark.hilt_xfail, pytest.mark.hilt_platforms
 def throw(error): raise error
 """
@@ -43,28 +45,32 @@ def assert_verdicts(result, cases):
 
 
 def test_known_failure_is_strict_about_the_stage(pytester, run):
-    bad_pass = "hilt.check(stage='pass', pass_name='decompose')"
+    bad_pass = "check(hilt, stage='decompose')"
     table = [
-        ("compiler", "hilt.check(stage='compiler')", "xfailed why [compiler]"),
-        ("compiler", "hilt.check(stage='device')", "failed failed at the stage 'device'"),
-        ("compiler", "hilt.check(stage='lowering')", "failed expects 'compiler' (why)"),
-        ("compiler", "hilt.check(stage='compiler-or-device')", "xfailed unconfirmed"),
-        ("compiler-or-device", "hilt.check(stage='device')", "xfailed why [compiler-or-device]"),
+        ("compiler", "check(hilt, stage='compiler')", "xfailed why [compiler]"),
+        ("compiler", "check(hilt, stage='device')", "failed failed at the stage 'device'"),
+        ("compiler", "check(hilt, stage='lowering')", "failed expects 'compiler' (why)"),
+        ("compiler", "check(hilt, stage='compiler-or-device')", "xfailed unconfirmed"),
+        ("compiler-or-device", "check(hilt, stage='device')", "xfailed why [compiler-or-device]"),
         ("lowering", bad_pass, "xfailed why [lowering]"),
         ("pass", bad_pass, "xfailed why [pass]"),
         ("Decompose", bad_pass, "xfailed why [decompose]"),
-        ("decompose", "hilt.check(stage='lowering')", "xfailed unconfirmed"),
+        ("decompose", "check(hilt, stage='lowering')", "xfailed unconfirmed"),
         ("fold_affine", bad_pass, "failed at the stage 'decompose'"),
         ("unsupported", "throw(UnsupportedModel('t', []))", "xfailed why"),
         ("lowering", "throw(UnsupportedModel('t', []))", "failed at the stage 'unsupported'"),
         ("device", "throw(DeviceError('unplugged'))", "failed failed with DeviceError"),
         ("device", "assert False", "failed failed with AssertionError"),
-        ("device", "hilt.check()", "failed [XPASS(strict)] passed on tosa-int"),
+        ("device", "check(hilt)", "failed [XPASS(strict)] passed on tosa-int"),
         ("device", "pytest.skip('absent')", "skipped absent"),
     ]
     cases = [(f"known(stage='{stage}', reason='why')", *rest) for stage, *rest in table] + [
-        ("known('gpu', stage='device', reason='why')", "hilt.check()", "passed"),
-        ("known('gpu', stage='device', reason='why')", "hilt.check(stage='device')", "failed scripted"),
+        ("known('gpu', stage='device', reason='why')", "check(hilt)", "passed"),
+        (
+            "known('gpu', stage='device', reason='why')",
+            "check(hilt, stage='device')",
+            "failed differs from the TOSA reference model",
+        ),
     ]
     write_tests(pytester, cases)
     assert_verdicts(run(), cases)
@@ -96,10 +102,10 @@ def test_wrong_marker_is_an_error_on_every_target(pytester, run):
 def test_in_a_pool_the_device_that_ran_decides(pytester, run):
     mark = "known('right', stage='device', reason='why')"
     cases = [
-        (mark, "hilt.check(stage='device', device='Right')", "xfailed"),
-        (mark, "hilt.check(stage='device', device='left')", "failed scripted"),
-        (mark, "hilt.check(device='left')", "passed"),
-        (mark, "hilt.check(device='Right')", "failed XPASS"),
+        (mark, "check(hilt, stage='device', device='Right')", "xfailed"),
+        (mark, "check(hilt, stage='device', device='left')", "failed differs from the TOSA reference model"),
+        (mark, "check(hilt, device='left')", "passed"),
+        (mark, "check(hilt, device='Right')", "failed XPASS"),
         ("platforms('right')", "pass", "skipped as a whole pool; use --target=Right"),
         ("platforms('right', 'left')", "pass", "passed"),
     ]
@@ -122,7 +128,7 @@ class TestIt:
         "import", "device", pytest.param("emission", marks=known(stage="emission", reason="param")),
         pytest.param("narrowed", marks=platforms("gpu")),
     ])
-    def test(self, hilt, stage): hilt.check(stage=stage)
+    def test(self, hilt, stage): check(hilt, stage=stage)
 
 def test_without_the_fixture(): pass
 """
@@ -160,4 +166,6 @@ def test_unwritten_output_of_run_is_the_device_s_or_the_compiler_s():
 
 
 def test_marker_knows_every_pass():
-    assert tuple(stages(conv(), [sample()], INT)) == PASSES
+    names = list(stages(conv(), [sample()], INT))
+    assert names == [each.name for each in passes()]
+    assert [name for name in names if not KnownFailure((), name, "why").covers(name)] == []

@@ -139,7 +139,7 @@ def test_runs(hilt): hilt.run(conv(), sample())
 def test_fails(hilt): hilt.check(conv(), sample(), tolerance=Tolerance(min_sqnr_db=90))
 """
     )
-    result = run("--target", "corstone-300,tosa-int", *options)
+    result = run("--target", "corstone-300:model,tosa-int", *options)
     result.assert_outcomes(passed=4, failed=2)
     result.stdout.fnmatch_lines(["hilt: corstone-300:model (*functional model*)", "hilt: tosa-int (*)"])
     result.stdout.fnmatch_lines(
@@ -165,8 +165,8 @@ def test_bad_input_and_crashes_fail_one_test_each_and_briefly(pytester, run):
         PRELUDE
         + """
 from pathlib import Path
-from hilt.targets import tosa_reference
-from hilt.targets.ethosu import compiler
+from hilt.targets.ethosu.vela import compiler
+from hilt.targets.formats.tosa import reference
 from hilt.passes.base.worker import run_isolated
 from support.worker_calls import abort_after_printing
 
@@ -193,7 +193,7 @@ def test_missing_extra(hilt, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     hilt.check("model.pt2", sample())
 
-@pytest.mark.parametrize("module", [compiler, tosa_reference])
+@pytest.mark.parametrize("module", [compiler, reference])
 def test_crash(hilt, monkeypatch, module):
     monkeypatch.setattr(module, "run_isolated", crash)
     hilt.check(conv(), sample())
@@ -201,7 +201,7 @@ def test_crash(hilt, monkeypatch, module):
 def test_after_all_that(hilt): hilt.check(conv(), sample())
 """
     )
-    result = run("--target=corstone-300")
+    result = run("--target=corstone-300:model")
     result.assert_outcomes(passed=1, failed=11)
     result.stdout.fnmatch_lines(
         [

@@ -27,10 +27,11 @@ import logging, warnings, pytest
 from hilt.harness import DeviceError, WeakCheckWarning
 from hilt.harness.plugin.targets import ROSTER
 from hilt.targets.lab.pool.roster import Incident
+from support.scripted_checks import check
 NAME = {NAME!a}
 
 def test_device(hilt, request):
-    hilt.check(device="summary " + NAME)
+    check(hilt, device="summary " + NAME)
     request.config.stash[ROSTER].report(Incident("retried", "a", "incident " + NAME))
     logging.getLogger("onnx_ir.serde").warning("library %s", NAME)
     raise DeviceError("message " + NAME)
@@ -46,7 +47,7 @@ def test_cause():
         raise ExceptionGroup("", [DeviceError("")]) from error
 
 @pytest.mark.hilt_xfail(stage="device", reason="reason " + NAME)
-def test_known(hilt): hilt.check(stage="device")
+def test_known(hilt): check(hilt, stage="device")
 """
 
 
@@ -125,11 +126,12 @@ def test_without_a_plugin_of_pytests_own(pytester, monkeypatch, plugin):
     pytester.makepyfile(
         test_it="""
         import pytest
-        def test_right(hilt): hilt.check()
-        def test_wrong(hilt): hilt.check(stage="device")
+        from support.scripted_checks import check
+        def test_right(hilt): check(hilt)
+        def test_wrong(hilt): check(hilt, stage="device")
 
         @pytest.mark.hilt_platforms("gpu")
-        def test_elsewhere(hilt): hilt.check()
+        def test_elsewhere(hilt): check(hilt)
         """
     )
     Path("empty.onnx").touch()

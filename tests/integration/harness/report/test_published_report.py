@@ -6,24 +6,21 @@ from pathlib import Path
 import pytest
 
 from hilt.harness import cli
-from hilt.harness.target import Target
-from support.bundles import TOO_STRICT, mismatch_of
 from support.report_suite import read_report
 from support.scripted_checks import scripted_runner
-from support.small_models import conv, sample
 
 
 @pytest.fixture
 def run(pytester, monkeypatch):
-    error = mismatch_of("tosa-int", conv(), sample(), tolerance=TOO_STRICT)
+    pytester.makepyfile(
+        test_it="""
+        from support.bundles import TOO_STRICT
+        from support.small_models import conv, sample
 
-    def check(self):
-        raise error
-
-    run = scripted_runner(pytester, monkeypatch)
-    monkeypatch.setattr(Target, "check", check)
-    pytester.makepyfile(test_it="def test_it(hilt): hilt.check()")
-    return run
+        def test_it(hilt): hilt.check(conv(), sample(), tolerance=TOO_STRICT)
+        """
+    )
+    return scripted_runner(pytester, monkeypatch)
 
 
 @pytest.mark.parametrize(
