@@ -1,5 +1,6 @@
 """What a run's figures mean for the baseline: the update, and the lines of the summary."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,12 @@ from .figures import Figures, Thresholds, has_improved, regressions, settled, wo
 from .file import Baseline
 
 _MAX_TESTS_SHOWN = 5
+_CONNECT = re.compile(r" \(connect( beside .+)?\)$")
+
+
+def owner(key: str) -> str:
+    """The test of an entry. Its checks through `connect` have a key of their own, so they move no others."""
+    return _CONNECT.sub("", key)
 
 
 @dataclass(frozen=True)
@@ -49,9 +56,10 @@ def updated(
     seen: dict[tuple[str, str], dict[int, list[Figures]]] = defaultdict(lambda: defaultdict(list))
     counts: dict[tuple[str, str], int] = defaultdict(int)
     for readings in runs:
+        made = Counter(each.test for each in readings)
         for each in readings:
             seen[each.engine, each.test][each.index].append(each.figures)
-            counts[each.engine, each.test] = max(counts[each.engine, each.test], len(readings))
+            counts[each.engine, each.test] = max(counts[each.engine, each.test], made[each.test])
     result = {
         engine: {
             test: checks

@@ -1,21 +1,20 @@
 """Holds each test to its entry of the baseline, in the process that runs it."""
 
+from collections import Counter
 from collections.abc import Generator
 from dataclasses import asdict, astuple, dataclass, field
+from itertools import count
 from typing import Any
 
 import pytest
 
-from hilt.targets.engine import DeviceSpec
-
 from ..baseline.figures import Thresholds, figures_of, regressions
 from ..baseline.file import Baseline
 from ..baseline.keys import engine_key, name_key
-from ..baseline.tally import Reading
+from ..baseline.tally import Reading, owner
 from ..errors import Regression
-from ..records import CheckRecord
 from ..text import counted, encodable
-from .records import TARGET, calls_of, has_returned, planned_target
+from .records import calls_of, has_returned, planned_target
 from .targets import targets_of
 
 
@@ -42,16 +41,20 @@ def _test_key(item: pytest.Item) -> str:
     return encodable(f"{item.parent.nodeid}::{name}" if item.parent else name)
 
 
-def _checks_of(item: pytest.Item) -> list[tuple[CheckRecord, DeviceSpec]]:
-    return [(record, devices[0]) for record, devices in calls_of(item) if record.outcome == "passed"]
+def _connect_key(item: pytest.Item) -> str:
+    target = planned_target(item)
+    return f"{_test_key(item)} (connect{f' beside {engine_key(target)}' if target else ''})"
 
 
 def _readings_of(item: pytest.Item) -> list[Reading]:
-    test = _test_key(item)
-    return [
-        Reading(engine_key(device), test, index, figures_of(check))
-        for index, (check, device) in enumerate(_checks_of(item))
-    ]
+    """A fixture that connects may be shared, and then checks with whichever test comes first or last."""
+    keys = [(_test_key(item), count()), (_connect_key(item), count())]
+    readings = []
+    for call in calls_of(item):
+        if call.record.outcome == "passed" and (call.is_in_body or not call.is_connected):
+            key, places = keys[call.is_connected]
+            readings.append(Reading(engine_key(call.devices[0]), key, next(places), figures_of(call.record)))
+    return readings
 
 
 class Judge:
@@ -79,7 +82,9 @@ class Judge:
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:  # its tests may well exist
             inside = f"{report.nodeid}::"
-            self.collected |= {t for tests in self.baseline.values() for t in tests if t.startswith(inside)}
+            self.collected |= {
+                owner(t) for tests in self.baseline.values() for t in tests if t.startswith(inside)
+            }
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if hasattr(session.config, "workeroutput"):
@@ -94,7 +99,7 @@ class Judge:
         """Reached only if the test raised nothing. A wrapper would be in the traceback of every failure."""
         attempt, readings = item.stash[_ATTEMPT], _readings_of(item)
         attempt.readings = readings[: attempt.in_step]
-        self._require_no_worse(attempt.readings, len(readings))
+        self._require_no_worse(readings, 0, attempt.in_step)
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> None:
@@ -103,17 +108,21 @@ class Judge:
         if not (attempt and attempt.has_passed):
             return
         readings, compared = _readings_of(item), len(attempt.readings)
-        entries = self._entries(item, readings)
-        short = {} if self.updating else {key: size for key, size in entries.items() if size > len(readings)}
-        attempt.unused = [] if readings else [(engine, _test_key(item)) for engine in entries]
+        made, entries = Counter(each.test for each in readings), self._entries(item, readings)
+        short = (
+            [] if self.updating else [(*key, size) for key, size in entries.items() if size > made[key[1]]]
+        )
+        attempt.unused = [(engine, key) for engine, key in entries if not made[key]]
         if short and attempt.in_step is not None:
             attempt.left_out = len(readings) - compared
             return
         attempt.readings = readings
         if short:
-            made = f"the test made {counted(len(readings), 'check')}, and its entry has {max(short.values())}"
-            raise self._regression(f"fewer checks than the baseline on {', '.join(short)}", [made])
-        self._require_no_worse(readings[compared:], len(readings))
+            engine, key, size = short[0]
+            checks = counted(made[key], "check") + " through `connect`" * (key != owner(key))
+            line = f"the test made {checks}, and its entry has {size}"
+            raise self._regression(f"fewer checks than the baseline on {engine}", [line])
+        self._require_no_worse(readings, compared)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
@@ -129,7 +138,7 @@ class Judge:
         if call.when == "call" and has_returned(item):
             attempt.has_passed = report.passed and not hasattr(report, "wasxfail")
         elif call.when == "call" and not report.passed and attempt.in_step is None:
-            attempt.in_step = len(_checks_of(item))
+            attempt.in_step = len(_readings_of(item))
         elif call.when == "teardown":
             if attempt.readings or attempt.unused or attempt.left_out:
                 report.__dict__["hilt_readings"] = [asdict(each) for each in attempt.readings]
@@ -137,25 +146,28 @@ class Judge:
             del item.stash[_ATTEMPT]
         return report
 
-    def _entries(self, item: pytest.Item, readings: list[Reading]) -> dict[str, int]:
-        """The length of the test's entry on each engine that ran it, or that would have."""
-        test = _test_key(item)
-        sizes = {engine: len(tests[test]) for engine, tests in self.baseline.items() if test in tests}
-        engines = {each.engine for each in readings}
-        if sizes and not engines:
-            targets = [item.stash[TARGET]] if TARGET in item.stash else targets_of(item.config)
-            engines = {engine_key(member) for target in targets for member in target.members}
-        return {engine: size for engine, size in sizes.items() if engine in engines}
+    def _entries(self, item: pytest.Item, readings: list[Reading]) -> dict[tuple[str, str], int]:
+        """By engine and key, the length of the test's entries on each engine that ran it, or would have."""
+        sizes: dict[tuple[str, str], int] = {}
+        for key in (_test_key(item), _connect_key(item)):
+            listed = [engine for engine, tests in self.baseline.items() if key in tests]
+            engines = {each.engine for each in readings if each.test == key}
+            if listed and not engines and key == owner(key):
+                targets = [target] if (target := planned_target(item)) else targets_of(item.config)
+                engines = {engine_key(member) for target in targets for member in target.members}
+            sizes |= {(e, key): len(self.baseline[e][key]) for e in listed if e in (engines or listed)}
+        return sizes
 
-    def _require_no_worse(self, readings: list[Reading], total: int) -> None:
-        lines = [
-            f"check {each.index + 1} of {total}: {line}" if total > 1 else line
-            for each in readings
+    def _require_no_worse(self, readings: list[Reading], start: int, stop: int | None = None) -> None:
+        worse = [
+            (each.engine, f"check {number} of {len(readings)}: {line}" if readings[1:] else line)
+            for number, each in enumerate(readings[start:stop], start + 1)
             for line in regressions(each.find_in(self.baseline), each.figures, self.thresholds)
         ]
-        if lines and not self.updating:
-            engines = ", ".join(dict.fromkeys(each.engine for each in readings))
-            raise self._regression(f"worse than the baseline on {engines}", lines)
+        if worse and not self.updating:
+            raise self._regression(
+                f"worse than the baseline on {', '.join(dict(worse))}", [e for _, e in worse]
+            )
 
     def _regression(self, title: str, lines: list[str]) -> Regression:
         cure = f"If that is intended, run again with --hilt-update-baseline, and commit {self.path}."

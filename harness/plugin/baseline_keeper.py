@@ -7,7 +7,7 @@ import pytest
 from hilt.passes.base.errors import ConfigError
 
 from ..baseline import file
-from ..baseline.tally import Reading, describe_comparison, describe_update, some_of, updated
+from ..baseline.tally import Reading, describe_comparison, describe_update, owner, some_of, updated
 from ..text import printable
 from .baseline_judge import Judge
 
@@ -66,6 +66,9 @@ class Keeper:
             )
         # A run whose tests of hilt's were all deselected or skipped had nothing to compare.
         is_all_gone = bool(gone) and all(tests.keys() <= gone for tests in judge.baseline.values())
+        # The fixture's checks tell if the file is for this --target. It may have none of `connect`'s yet.
+        has_connect = any(key != owner(key) for tests in judge.baseline.values() for key in tests)
+        readings = [each for each in readings if each.test == owner(each.test)] or readings * has_connect
         if (readings or is_all_gone) and not any(each.matches(judge.baseline) for each in readings):
             engines = ", ".join(judge.baseline) or "no engine"
             gaps.insert(0, verdict := f"NOTHING WAS COMPARED; the file has figures for: {engines}")
@@ -105,6 +108,7 @@ class Keeper:
         return {
             test
             for tests in self._judge.baseline.values()
-            for test in tests.keys() - collected
+            for test in tests
+            if owner(test) not in collected
             if _file_of(test) in whole or not (config.rootpath / _file_of(test)).exists()
         }

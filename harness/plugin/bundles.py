@@ -68,11 +68,13 @@ def pytest_runtest_makereport(
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     """Outermost, because only then is it known whether the failure was an expected one."""
     report = yield
-    if not (report.failed and call.excinfo and failure_of(error := call.excinfo.value)):
+    if not (report.failed and call.excinfo and (failure := failure_of(error := call.excinfo.value))):
         return report
     message = str(error)
     if path := _save(item, error):
-        report.__dict__["hilt_bundle"] = str(path)
+        report.__dict__.update(
+            hilt_bundle=str(path), hilt_lab=failure.target.device and str(failure.target.lab)
+        )
     if isinstance(report.longrepr, str):
         report.longrepr += str(error).removeprefix(message)
     else:

@@ -63,7 +63,7 @@ def pytest_runtest_makereport(
         item.stash[_BLAME] = {"stage": found.stage, "pass": found.pass_name or "", "layer": layer}
     # pytest reads them from the teardown's report, and from the call's too if both fail.
     properties = dict(
-        _properties(item.stash[TARGET].name, [record for record, _ in calls_of(item)])
+        _properties(item.stash[TARGET].name, [each.record for each in calls_of(item)])
     ) | item.stash.get(_BLAME, {})
     report.user_properties += [(f"hilt_{name}", value) for name, value in properties.items() if value]
     return report
@@ -71,12 +71,13 @@ def pytest_runtest_makereport(
 
 def _properties(target: str, records: Sequence[CheckRecord]) -> Iterator[tuple[str, str]]:
     """No name comes twice, since most readers of JUnit XML keep one value for each."""
-    yield "engine", ", ".join(dict.fromkeys(each.engine for each in records)) or target
+    yield "engine", ", ".join(engines := dict.fromkeys(each.engine for each in records)) or target
     yield "device", ", ".join(dict.fromkeys(each.device for each in records if each.device))
     checks = [each for each in records if each.outcome in ("passed", "mismatched")]
     yield "checks", str(len(checks))
     yield from _figures(checks)
     for number, check in enumerate(checks[:_MAX_CHECKS_LISTED] if len(checks) > 1 else (), 1):
+        yield f"check{number}_engine", check.engine if len(engines) > 1 else ""
         yield from ((f"check{number}_{name}", value) for name, value in _figures([check]))
 
 

@@ -1,6 +1,7 @@
 """`hilt_platforms`, for the targets that a test applies to, and `hilt_xfail`, for known failures."""
 
 from collections.abc import Generator, Sequence
+from itertools import product
 
 import pytest
 
@@ -20,6 +21,7 @@ _KNOWN = pytest.StashKey[list[KnownFailure]]()
 _CUT_SHORT = pytest.StashKey[list[str | None]]()
 """For each subtest that did not pass: the reason for a known failure, "" for a skip, or None."""
 
+_RAN_ON = "_hilt_devices"
 _DEVICES = pytest.StashKey[list[str]]()
 
 
@@ -51,11 +53,13 @@ def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[None]
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    if _KNOWN not in item.stash or TARGET not in item.stash or item.config.getoption("runxfail", False):
+    if call.excinfo and (calls := calls_of(item)):  # a shared fixture raises it again in later tests
+        vars(call.excinfo.value).setdefault(_RAN_ON, calls[-1].devices)
+    if _KNOWN not in item.stash or item.config.getoption("runxfail", False):
         return report
     if call.excinfo and report.failed and call.when != "teardown":
         _judge_failure(item, report, call.excinfo.value)
-    if call.when == "call" and has_returned(item) and report.passed:
+    if call.when == "call" and has_returned(item) and report.passed and TARGET in item.stash:
         _judge_pass(item, report)
     elif call.when == "call" and not report.passed:
         item.stash[_CUT_SHORT].append(getattr(report, "wasxfail", "" if report.skipped else None))
@@ -63,7 +67,7 @@ def pytest_runtest_makereport(
 
 
 def _judge_failure(item: pytest.Item, report: pytest.TestReport, error: BaseException) -> None:
-    devices = calls[-1][1] if (calls := calls_of(item)) else item.stash[TARGET].members
+    devices = vars(error).get(_RAN_ON, item.stash[TARGET].members if TARGET in item.stash else ())
     known = [each for each in item.stash[_KNOWN] if any(_applies(each.targets, one) for one in devices)]
     if not known:
         return
@@ -99,9 +103,10 @@ def _judge_pass(item: pytest.Item, report: pytest.TestReport) -> None:
                 "a subtest has a known failure",
             )
         return
-    target = item.stash[TARGET]
-    devices = [one for _, each in calls_of(item) for one in each] or target.members
-    for known in item.stash[_KNOWN]:
+    calls = calls_of(item)
+    targets = dict.fromkeys([item.stash[TARGET], *(each.target for each in calls)])
+    for known, target in product(item.stash[_KNOWN], targets):
+        devices = [one for each in calls if each.target == target for one in each.devices] or target.members
         if all(_applies(known.targets, device) for device in devices):
             report.outcome = "failed"
             report.longrepr = printable(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator, Sequence
 from dataclasses import asdict
 from functools import partial
+from typing import Literal, NamedTuple
 
 import pytest
 
@@ -16,18 +17,33 @@ from hilt.targets.registry import TargetSpec
 from .. import records
 from ..errors import failure_of
 from ..records import CheckRecord, Listener
+from ..report.results import describe_target
 from ..text import printable
 from ..triage import DEFAULT_SECONDS
 from .settings import add_number, number_setting
+from .targets import ROSTER
 from .tracebacks import hide_own_frames
+
+
+class Call(NamedTuple):
+    record: CheckRecord
+    target: TargetSpec
+    devices: Sequence[DeviceSpec]
+    """The one that ran it, or else all that may have."""
+
+    is_connected: bool
+    """Whether the target is one from `connect`, and not the fixture's."""
+
+    is_in_body: bool
+
 
 TARGET = pytest.StashKey[TargetSpec]()
 """On a test: the fixture's target, from before it is opened, or else the first that the test used."""
 
-_CALLS = pytest.StashKey[list[tuple[CheckRecord, Sequence[DeviceSpec]]]]()
-_UNREPORTED = pytest.StashKey[list[tuple[str, CheckRecord]]]()
+_CALLS = pytest.StashKey[list[Call]]()
+_UNREPORTED = pytest.StashKey[list[tuple[str, object, object]]]()
 _WATCHED = pytest.StashKey[dict[Engine, tuple[TargetSpec, Roster]]]()
-_HAS_RETURNED = pytest.StashKey[bool]()
+_PHASE = pytest.StashKey[Literal["setup", "body", "returned"]]()
 _TRIAGE_SECONDS = pytest.StashKey[float]()
 
 
@@ -48,20 +64,19 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object
         return (yield)
     finally:
         listeners.pop()
-        if _CALLS in item.stash:  # pytest keeps every item until the run ends
-            del item.stash[_CALLS]
+        calls_of(item).clear()  # pytest keeps every item until the run ends
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
     """A test may be run again."""
-    item.stash[_CALLS], item.stash[_HAS_RETURNED] = [], False
+    item.stash[_CALLS], item.stash[_PHASE] = [], "setup"
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_runtest_call(item: pytest.Item) -> None:
     """Reached only if the test raised nothing."""
-    item.stash[_HAS_RETURNED] = True
+    item.stash[_PHASE] = "returned"
 
 
 @pytest.hookimpl(wrapper=True)
@@ -71,6 +86,8 @@ def pytest_runtest_makereport(
     if call.excinfo and isinstance(call.excinfo.value, HiltError) and not item.config.getoption("fulltrace"):
         hide_own_frames(call.excinfo)
     report = yield
+    if call.when == "setup":
+        item.stash[_PHASE] = "body"
     if _WATCHED not in item.stash:
         return report
     failure, incidents = failure_of(call.excinfo.value) if call.excinfo else None, []
@@ -88,9 +105,7 @@ def pytest_runtest_makereport(
         properties = [(f"hilt_{incident.kind}", str(incident)) for incident in incidents]
         item.user_properties += properties
         report.user_properties += properties
-    if unreported := item.stash.get(_UNREPORTED, []):
-        report.__dict__["hilt_checks"] = [(where, asdict(record)) for where, record in unreported]
-        unreported.clear()
+    report.__dict__["hilt_checks"], item.stash[_UNREPORTED] = item.stash.get(_UNREPORTED, []), []
     if call.when == "teardown":
         del item.stash[_WATCHED]
     return report
@@ -105,18 +120,23 @@ def watch(item: pytest.Item, spec: TargetSpec, engine: Engine, roster: Roster) -
 def _hear(item: pytest.Item, spec: TargetSpec, engine: Engine, roster: Roster, record: CheckRecord) -> None:
     watch(item, spec, engine, roster)
     ran_on = engine.spec if spec.others else spec  # a pool goes by the member that has just run, if one has
-    item.stash.setdefault(_CALLS, []).append((record, spec.members if ran_on is spec else [ran_on]))
-    item.stash.setdefault(_UNREPORTED, []).append((f"{ran_on.name} ({ran_on.description})", record))
+    devices, is_connected = (
+        spec.members if ran_on is spec else [ran_on],
+        roster is not item.config.stash[ROSTER],
+    )
+    calls_of(item).append(Call(record, spec, devices, is_connected, item.stash.get(_PHASE, None) == "body"))
+    where, connected = f"{ran_on.name} ({ran_on.description})", is_connected and describe_target(spec)
+    item.stash.setdefault(_UNREPORTED, []).append((where, asdict(record), connected))
 
 
 def has_returned(item: pytest.Item) -> bool:
     """Until then, a call that is reported is a subtest's, or that of a test that raised."""
-    return item.stash.get(_HAS_RETURNED, False)
+    return item.stash.get(_PHASE, None) == "returned"
 
 
-def calls_of(item: pytest.Item) -> list[tuple[CheckRecord, Sequence[DeviceSpec]]]:
-    """Those of its fixtures too. Each has the device that ran it, or else all that may have."""
-    return item.stash.get(_CALLS, [])
+def calls_of(item: pytest.Item) -> list[Call]:
+    """Those of its fixtures too."""
+    return item.stash.setdefault(_CALLS, [])
 
 
 def planned_target(item: pytest.Item) -> TargetSpec | None:

@@ -34,18 +34,18 @@ class _Summary:
         """Of an attempt that failed and is run again, only what went wrong counts."""
         test = reports[0].nodeid
         records = [each for report in reports for each in getattr(report, "hilt_checks", ())]
-        for where, fields in records:
+        for where, fields, _ in records:
             if not is_replaced or fields["outcome"] in ("mismatched", "error"):
                 self._by_target[where].add(CheckRecord(**fields))
         for report in reports:
             self._incidents += [(test, Incident(**each)) for each in getattr(report, "hilt_incidents", ())]
-        if records:
+        if any(not connected for *_, connected in records):  # `connect` names its own target and lab file
             self._files.add(test.partition("::")[0])
         if records and is_replaced:
             self._reruns[test] += 1
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self._files:
+        if self._by_target or self._reruns:
             terminalreporter.section("hilt")
         for line, is_warning in self._lines(terminalreporter.config):
             terminalreporter.line(printable(line), yellow=is_warning)

@@ -19,7 +19,8 @@ function load() {
 }
 
 const { run, results } = load();
-const targets = [...new Set([...run.targets.map((each) => each.name), ...results.map((each) => each.target)])];
+const used = new Set(results.map((each) => each.target));
+const targets = [...new Set([...run.targets.map((each) => each.name), ...used])].filter((name) => used.has(name));
 const chosenOutcomes = new Set();
 const resultOf = new WeakMap();
 const body = byId("matrix").tBodies[0];

@@ -56,7 +56,7 @@ class Recorder:
 
     def pytest_sessionstart(self) -> None:
         for spec in self._find_targets():
-            self._targets[spec.requested] = {**describe_target(spec), "ran_on": []}
+            self._column(describe_target(spec))
         self._update()
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
@@ -91,13 +91,14 @@ class Recorder:
             place = self._rows.place(report.nodeid, getattr(report, "hilt_column", None))
             result = self._latest[worker] = Result(report.nodeid, *place)
         if target := getattr(report, "hilt_target", None):  # that of `connect` shows only once it is used
-            result.target = self._targets.setdefault(target["name"], {**target, "ran_on": []})["name"]
+            result.test, result.target = self._rows.place(result.id, target["name"])[0], self._column(target)
         self._starting -= Counter([report.nodeid])
         self._ended -= result.ended
         result.add(report, self._folder)
         self._ended += result.ended
-        ran_on = self._targets.get(result.target, {}).get("ran_on", [])
-        for _, record in getattr(report, "hilt_checks", ()):
+        for _, record, connected in getattr(report, "hilt_checks", ()):
+            column = self._column(connected) if connected else result.target
+            ran_on = self._targets.get(column, {}).get("ran_on", [])
             where = {"engine": record["engine"], "device": record["device"]}
             if record["outcome"] != "error" and where not in ran_on:
                 ran_on.append(where)
@@ -138,6 +139,12 @@ class Recorder:
             terminalreporter.line(printable(f"hilt: the report is incomplete: {self._write_error}"), red=True)
         else:
             terminalreporter.write_sep("-", printable(f"hilt report: {self._folder / PAGE_NAME}"))
+
+    def _column(self, target: dict[str, str], number: int = 1) -> str:
+        """Its name in the report. With another lab file, one name may stand for other devices."""
+        name = target["name"] + f" ({number})" * (number > 1)
+        known = self._targets.setdefault(name, {**target, "name": name, "ran_on": []})
+        return name if known["description"] == target["description"] else self._column(target, number + 1)
 
     def _take_over(self, test: str, worker: object) -> Result | None:
         """The result of a test whose worker crashed, and that `worker` runs again."""

@@ -75,7 +75,7 @@ class Result:
             self.checks, self.problems, self.warnings = [], [], []
             self._verdict, self._awaits_rerun = "unfinished", False
         self._awaits_rerun |= is_rerun(report)
-        self.checks += [record for _, record in getattr(report, "hilt_checks", ())]
+        self.checks += [record for _, record, _ in getattr(report, "hilt_checks", ())]
         self.incidents += [
             each | {"reason": excerpt(each["reason"])} for each in getattr(report, "hilt_incidents", ())
         ]
@@ -139,6 +139,8 @@ def _problem(report: pytest.TestReport | pytest.CollectReport, folder: Path) -> 
         problem["kind"] = "known"
     if bundle := getattr(report, "hilt_bundle", None):
         shown = Path(os.path.relpath(Path(bundle).resolve(), folder))
-        typed = f"./{shown}" if str(shown).startswith("-") else str(shown)
-        problem |= {"bundle": shown.as_posix(), "replay": shlex.join(["hilt", "replay", typed])}
+        words = ["hilt", "replay", f"./{shown}" if str(shown).startswith("-") else str(shown)]
+        if lab := getattr(report, "hilt_lab", None):
+            words.append(f"--lab={os.path.relpath(lab, folder)}")
+        problem |= {"bundle": shown.as_posix(), "replay": shlex.join(words)}
     return problem

@@ -55,7 +55,7 @@ _script = _Script()
 
 
 class Scripted(Engine):
-    """Goes before a real engine's class, which keeps its name, keys and capabilities, and compiles nothing."""
+    """Goes before a real engine's class, which keeps its name, keys and capabilities. Compiles nothing."""
 
     is_reference = runs_npu_model = False
 
