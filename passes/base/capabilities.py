@@ -4,6 +4,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 _LEVEL_8K = 8192
+_BOOLEAN_OPS = frozenset(
+    {"EQUAL", "GREATER", "GREATER_EQUAL", "REDUCE_ALL", "REDUCE_ANY", "SELECT"}
+    | {"LOGICAL_AND", "LOGICAL_NOT", "LOGICAL_OR", "LOGICAL_XOR"}
+)
 
 Precision = Literal["fp32", "tf32", "fp16", "bf16"]
 
@@ -71,4 +75,8 @@ class Capabilities:
 
     @property
     def has_booleans(self) -> bool:
-        return "SELECT" not in self.missing_ops
+        return not _BOOLEAN_OPS & self.missing_ops
+
+    def lacks(self, op: str) -> bool:
+        """Without one operator on booleans they are held in bytes, which the others do not take."""
+        return op in self.missing_ops or (op in _BOOLEAN_OPS and not self.has_booleans)

@@ -1,6 +1,6 @@
 """TOSA operators that a target lacks, built exactly from the integer arithmetic that it has.
 
-Such a target has no booleans either: they are bytes that hold 0 or 1.
+If it lacks one on booleans, those are bytes that hold 0 or 1.
 """
 
 import math
@@ -36,7 +36,7 @@ class EmulatingOps(Ops):
         form = _form_of(op, tensors, dtype, attributes)
         if op == "CAST" and not self.capabilities.has_booleans and BOOL in (tensors[0].dtype, dtype):
             return _cast_boolean(self, dtype, *tensors)
-        if op not in self.capabilities.missing_ops and form not in self.capabilities.missing_forms:
+        if not self.capabilities.lacks(op) and form not in self.capabilities.missing_forms:
             return super().emit(op, inputs, shape, dtype, attributes)
         if op not in _EMULATIONS:
             raise Refused(f"the target has no {op}")
@@ -61,12 +61,14 @@ def _form_of(op: str, inputs: Sequence[Tensor], dtype: DType, attributes: Sequen
     return f"{inputs[0].dtype} {op}"
 
 
-def _bytes(x: Tensor) -> Tensor:
-    return replace(x, dtype=INT8) if x.dtype == BOOL else x
+def _bytes(t: Ops, x: Tensor) -> Tensor:
+    if x.dtype != BOOL:
+        return x
+    return t.cast(x, INT8) if t.capabilities.has_booleans else replace(x, dtype=INT8)
 
 
 def _wide(t: Ops, x: Tensor) -> Tensor:
-    return t.cast(_bytes(x), INT32)
+    return t.cast(_bytes(t, x), INT32)
 
 
 def _narrow(t: Ops, x: Tensor, dtype: DType) -> Tensor:
@@ -80,7 +82,7 @@ def _is_positive(t: Ops, x: Tensor) -> Tensor:
 
 def _cast_boolean(t: Ops, dtype: DType, x: Tensor) -> Tensor:
     if dtype != BOOL:
-        return t.cast(_bytes(x), dtype)
+        return t.cast(_bytes(t, x), dtype)
     return _narrow(t, t.elementwise("MINIMUM", t.unary("ABS", _wide(t, x)), 1), BOOL)
 
 
@@ -114,7 +116,7 @@ def _select(t: Ops, dtype: DType, condition: Tensor, x: Tensor, y: Tensor) -> Te
 
 
 def _reduce_booleans(op: str, t: Ops, dtype: DType, x: Tensor, axis: int) -> Tensor:
-    return replace(t.reduce(op, _bytes(x), [axis]), dtype=BOOL)
+    return replace(t.reduce(op, _bytes(t, x), [axis]), dtype=BOOL)
 
 
 def _reduce_by_halves(op: str, t: Ops, dtype: DType, x: Tensor, axis: int, *_: Any) -> Tensor:
@@ -220,7 +222,7 @@ def _gather(t: Ops, dtype: DType, values: Tensor, indices: Tensor) -> Tensor:
     batch, size, width = values.shape
     count = indices.shape[1]
     one_hot = _bytes(
-        t.elementwise("EQUAL", t.reshape(indices, (batch, count, 1)), constant(range(size), INT32))
+        t, t.elementwise("EQUAL", t.reshape(indices, (batch, count, 1)), constant(range(size), INT32))
     )
     if dtype == INT32:
         columns = t.reshape(t.transpose(values, [0, 2, 1]), (batch, 1, width, size))
