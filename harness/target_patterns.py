@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from hilt.passes.base.errors import ConfigError
 from hilt.targets.engine import DeviceSpec
 from hilt.targets.platform import Platform
-from hilt.targets.platforms import platforms
+from hilt.targets.platforms import platforms, why_unusable
 
 from .text import did_you_mean
 
@@ -26,7 +26,7 @@ def require_known(pattern: str, lab_devices: Callable[[], Collection[str]]) -> N
     if any(_matches(wanted, each, engine) for each in platforms().values() for engine in each.engines):
         return
     devices = lab_devices()
-    if any(fnmatchcase(name.lower(), wanted) for name in devices):
+    if why_unusable(wanted.partition(":")[0]) or any(fnmatchcase(name.lower(), wanted) for name in devices):
         return
     engines = [f"{name}:{engine}" for name, each in platforms().items() for engine in each.engine_names]
     suggestion = did_you_mean(wanted, engines if ":" in wanted else [*platforms(), *_FAMILIES, *devices])

@@ -7,7 +7,10 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 _HOMES = {
+    "Array": "hilt.passes.base.program",
     "Capabilities": "hilt.passes.base.capabilities",
+    "ConfigError": "hilt.passes.base.errors",
+    "Connections": "hilt.targets.engine",
     "DeviceError": "hilt.targets.errors",
     "DeviceSpec": "hilt.targets.engine",
     "Engine": "hilt.targets.engine",
@@ -22,7 +25,10 @@ _HOMES = {
     "run_tosa": "hilt.targets.formats.tosa.reference",
 }
 __all__ = [
+    "Array",
     "Capabilities",
+    "ConfigError",
+    "Connections",
     "DeviceError",
     "DeviceSpec",
     "Engine",
@@ -39,10 +45,10 @@ __all__ = [
 
 if TYPE_CHECKING:
     from hilt.passes.base.capabilities import Capabilities
-    from hilt.passes.base.errors import Refusal, UnsupportedModel
-    from hilt.passes.base.program import Segment
+    from hilt.passes.base.errors import ConfigError, Refusal, UnsupportedModel
+    from hilt.passes.base.program import Array, Segment
 
-    from .engine import DeviceSpec, Engine, Execution, Fidelity
+    from .engine import Connections, DeviceSpec, Engine, Execution, Fidelity
     from .errors import DeviceError
     from .formats.tosa.reference import run_tosa
     from .lab.entries import Entry, SharedEntry

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from hilt.passes.base.errors import ConfigError
 
+from .errors import UnusablePlatform
 from .lab.redaction import Redactor
 from .platform import Platform
 
@@ -72,8 +73,10 @@ class DeviceSpec:
         where = self.platform.engines[self.engine]
         try:
             found: type[Engine] = resolve_name(where)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise ConfigError(
+            if not issubclass(found, Engine):
+                raise TypeError("it is no hilt.targets.Engine")
+        except (Exception, SystemExit) as error:  # another package's code may raise anything
+            raise UnusablePlatform(
                 f"the engine of {self.name}, {where}, cannot be imported ({error}); install its package again"
             ) from error
         return found
@@ -86,7 +89,12 @@ class DeviceSpec:
         """The lab file's entry, or one with all the defaults."""
         if isinstance(self.entry, kind):
             return self.entry
-        return kind.model_validate({"platform": self.platform.name, "engine": self.engine})
+        keys = {"platform": self.platform.name, "engine": self.engine}
+        if needed := [
+            key for key, each in kind.model_fields.items() if each.is_required() and key not in keys
+        ]:
+            raise ConfigError(f"{self.name} needs a device of the lab file, with {', '.join(needed)}")
+        return kind.model_validate(keys)
 
 
 @dataclass(frozen=True)
@@ -152,7 +160,12 @@ class Engine(ABC):
 
     @classmethod
     def entry_type(cls) -> type[Entry]:
-        found: type[Entry] = resolve_name(cls.lab_keys) if isinstance(cls.lab_keys, str) else cls.lab_keys
+        try:
+            found: type[Entry] = resolve_name(cls.lab_keys) if isinstance(cls.lab_keys, str) else cls.lab_keys
+        except (Exception, SystemExit) as error:
+            raise UnusablePlatform(
+                f"the lab keys {cls.lab_keys} cannot be imported ({error}); install their package again"
+            ) from error
         return found
 
     @property

@@ -1,6 +1,6 @@
 """Errors of devices and their tools. The plugin loads this file, so it imports nothing heavy."""
 
-from hilt.passes.base.errors import HiltError
+from hilt.passes.base.errors import ConfigError, HiltError
 
 _BLAMED = "_hilt_lab_fault"
 
@@ -11,6 +11,10 @@ class DeviceError(HiltError):
 
 class ProgramFault(DeviceError):
     """The device took a program, and faulted or hung while it ran it."""
+
+
+class UnusablePlatform(ConfigError):
+    """Its package is broken, which must stop only the runs that ask for it."""
 
 
 def blame_lab(interruption: BaseException, reason: str) -> None:

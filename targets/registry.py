@@ -12,7 +12,7 @@ from hilt.passes.base.errors import ConfigError
 
 from .engine import Connections, DeviceSpec, Engine
 from .platform import Platform
-from .platforms import platforms, unusable_platforms
+from .platforms import platforms, unusable_platforms, why_unusable
 
 if TYPE_CHECKING:
     from hilt.passes.base.capabilities import Capabilities
@@ -101,13 +101,16 @@ def _resolved(target: str, lab: Lab | None) -> TargetSpec:
             return TargetSpec(known[entry.platform], entry.engine, device, entry, requested=device)
 
     name, colon, engine = requested.partition(":")
+    canonical = known[name].canonical_name if name in known else name
+    if why := why_unusable(name) or (lab and lab.why_unusable(canonical)):
+        raise ConfigError(why)
     if name not in known:
         names = [*known, *devices]
         begun = [each for each in names if each.startswith(name)]
         close = get_close_matches(name, begun or names, n=1, cutoff=0.5)
         suggestion = "".join(f"; did you mean '{each}'?" for each in close)
         lines = [f"unknown target '{target}'{suggestion}", f"targets: {', '.join(names)}"]
-        raise ConfigError("\n  ".join([*lines, *unusable_platforms()]))
+        raise ConfigError("\n  ".join([*lines, *unusable_platforms().values()]))
     platform = known[name]
     if colon and engine not in platform.engine_names:
         cure = " or ".join(f"{name}:{each}" for each in platform.engine_names) or name

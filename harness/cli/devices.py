@@ -14,7 +14,9 @@ from hilt.targets.registry import TargetSpec, resolve
 
 def list_devices(lab: Lab) -> bool:
     """Print them, and say whether all that could be checked are healthy."""
-    healthy = True
+    healthy = not lab.unusable
+    for name, (platform, why) in lab.unusable.items():
+        print(f"{name} ({platform})\n  health: FAILED: {why}")
     for name in lab.devices:
         spec = resolve(name, lab)
         print(f"{name} ({spec.name})", flush=True)

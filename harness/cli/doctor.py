@@ -61,7 +61,7 @@ def examine(specs: Sequence[TargetSpec] | None, lab: "Lab | None") -> bool:
         healthy = False
         print(f"  FAILED: {error}")
     print(f"\nPlatforms: {', '.join(platforms())}")
-    for problem in unusable_platforms():
+    for problem in unusable_platforms().values():
         print(f"  FAILED: {problem}")
     return healthy and not unusable_platforms()
 

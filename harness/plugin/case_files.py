@@ -54,7 +54,7 @@ class CaseFile(pytest.Module):
                 yield item
 
     def _lab_devices(self) -> list[str]:
-        return list(lab.devices) if (lab := lab_of(self.config)) else []
+        return lab.names if (lab := lab_of(self.config)) else []
 
     def _items(self, name: str, function: Callable[..., None]) -> Iterator[CaseItem]:
         # Under a fixed name, since pytest gives a meaning to some names in a module, such as `pytestmark`.

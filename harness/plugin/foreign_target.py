@@ -6,7 +6,7 @@ from difflib import get_close_matches
 
 import pytest
 
-from hilt.targets.platforms import platforms
+from hilt.targets.platforms import platforms, why_unusable
 
 _MISSPELT = 0.8
 """How like a lab device's name another must be, to be refused rather than passed over."""
@@ -30,4 +30,6 @@ def is_meant_for_hilt(name: str, devices: Collection[str]) -> bool:
     """Such a name is run or refused, or the default would stand in for it."""
     base = name.lower().partition(":")[0]
     is_device = get_close_matches(base, [each.lower() for each in devices], n=1, cutoff=_MISSPELT)
-    return base in platforms() or base.startswith(("corstone", "tosa")) or bool(is_device)
+    return (
+        base in platforms() or base.startswith(("corstone", "tosa")) or bool(is_device or why_unusable(base))
+    )

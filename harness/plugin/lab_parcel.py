@@ -14,7 +14,7 @@ def pack_lab(lab: Lab | None) -> dict[str, Any] | None:
         return None
     # With the values of its variables: a worker on another machine has another environment.
     devices = {name: entry.plain() for name, entry in lab.devices.items()}
-    return {"path": str(lab.path), "devices": devices}
+    return {"path": str(lab.path), "devices": devices, "unusable": lab.unusable}
 
 
 def unpack_lab(parcel: dict[str, Any] | None) -> Lab | None:
@@ -26,4 +26,4 @@ def unpack_lab(parcel: dict[str, Any] | None) -> Lab | None:
         name: entry_type(keys["platform"], keys["engine"]).of(keys, variables)
         for name, (keys, variables) in parcel["devices"].items()
     }
-    return Lab(Path(parcel["path"]), devices)
+    return Lab(Path(parcel["path"]), devices, parcel["unusable"])

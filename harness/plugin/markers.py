@@ -150,7 +150,7 @@ def _known_failure(mark: pytest.Mark, config: pytest.Config) -> KnownFailure:
 def _patterns(mark: pytest.Mark, config: pytest.Config) -> tuple[str, ...]:
     def lab_devices() -> list[str]:
         if _DEVICES not in config.stash:
-            config.stash[_DEVICES] = list(lab.devices) if (lab := lab_of(config)) else []
+            config.stash[_DEVICES] = lab.names if (lab := lab_of(config)) else []
         return config.stash[_DEVICES]
 
     for pattern in mark.args:

@@ -179,7 +179,7 @@ def _borrowed(config: pytest.Config) -> list[str]:
     """hilt's names in another plugin's --target."""
     if not (names := config.stash.get(_FOREIGN, [])):
         return []
-    devices = lab.devices if (lab := lab_of(config)) else {}
+    devices = lab.names if (lab := lab_of(config)) else []
     return [name for name in names if is_meant_for_hilt(name, devices)]
 
 

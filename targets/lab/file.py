@@ -12,7 +12,8 @@ from pydantic_core import ErrorDetails
 from hilt.passes.base.errors import ConfigError
 
 from ..engine import DeviceSpec
-from ..platforms import platforms
+from ..errors import UnusablePlatform
+from ..platforms import platforms, why_unusable
 from .entries import Entry
 from .redaction import Redactor, with_parts, without_password
 from .toml_file import explain, read_toml
@@ -33,6 +34,20 @@ class Lab:
     devices: dict[str, Entry] = field(default_factory=dict)
     """By name, in the file's order."""
 
+    unusable: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """The devices whose package is broken, each with its platform and the reason."""
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.devices, *self.unusable]
+
+    def why_unusable(self, name: str) -> str | None:
+        """For such a device, and for its platform, where nothing else may stand in for it."""
+        found = (
+            why for device, (platform, why) in self.unusable.items() if name in (device.lower(), platform)
+        )
+        return next(found, None)
+
 
 class _Problem(Exception):
     """A key, and what is wrong with it."""
@@ -51,6 +66,7 @@ def entry_type(platform: str, engine: str) -> type[Entry]:
 def _read(path: Path) -> Lab:
     table, problems = read_toml(path, "lab file", VERSION, has_secrets=True), []
     devices: dict[str, Entry] = {}
+    unusable = {}
     listed = table.pop("devices", {})
     problems += [f"{key}: unknown key; a device is a table such as [devices.mps3-a]" for key in table]
     if not isinstance(listed, dict):
@@ -59,13 +75,16 @@ def _read(path: Path) -> Lab:
         try:
             _check_name(name, devices)
             devices[name] = _entry(keys, path.parent)
+        except UnusablePlatform as error:
+            platform = expanded(keys["platform"]).strip().lower()
+            unusable[name] = getattr(platforms().get(platform), "canonical_name", platform), str(error)
         except _Problem as problem:
             problems += [f"devices.{name}{each}" for each in problem.args]
     if not listed and not problems:  # or a file that was cut short would put the model in a board's place
         problems.append("it lists no device; add a table such as [devices.mps3-a], or remove the file")
     if problems:
         raise ConfigError("\n".join(f"{path}: {problem}" for problem in problems))
-    return Lab(path, devices)
+    return Lab(path, devices, unusable)
 
 
 def _check_name(name: str, earlier: dict[str, Entry]) -> None:
@@ -107,6 +126,8 @@ def _variables(keys: dict[str, Any], written: dict[str, Any]) -> dict[str, str]:
 
 def _validated(keys: dict[str, Any], written: dict[str, Any], folder: Path) -> Entry:
     """A problem quotes a value as it is written."""
+    if why := why_unusable(str(keys.get("platform")).strip().lower()):
+        raise UnusablePlatform(why)
     names = [name for name, each in platforms().items() if each.engine_names]
     platform = platforms()[_choice(keys, written, "platform", names)]
     engine = _choice(keys, written, "engine", platform.engine_names)
