@@ -13,7 +13,7 @@ from hilt.harness import DeviceError, Mismatch, Tolerance
 from hilt.harness.cli import main
 from hilt.passes.base.capabilities import Capabilities
 from hilt.targets.lab.remote.agent import cuda_driver, onnx_session
-from hilt.targets.lab.remote.agent.float_runtime import Failure
+from hilt.targets.lab.remote.agent.runtime_failure import Failure
 from hilt.targets.platforms.gpu.cuda_program import describe
 from stand_ins.board import write_lab
 from support.checkout import ROOT
@@ -87,7 +87,7 @@ def test_provider_that_cannot_start_is_named_though_onnx_runtime_retries(tmp_pat
     onnx.save(proto, tmp_path / "relu.onnx")
     script = f"""
 import json, sys
-sys.path.append({str(ROOT / "targets" / "remote")!r})
+sys.path.append({str(ROOT / "targets" / "lab" / "remote")!r})
 from agent import onnx_session
 onnx_session._PROVIDERS["OpenVINO"] = "BrokenProvider", ""
 onnx_session.onnxruntime.get_available_providers = lambda: ["BrokenProvider"]
