@@ -16,21 +16,20 @@ SUITE = """
 import os, pytest
 from hilt.fixtures import zoo
 from hilt.harness import Mismatch, connect
-from hilt.harness.records import Activity
-from hilt.harness.plugin.fixture import ACTIVITIES
+from hilt.harness.records import CheckRecord
 
 CASE = zoo.build("ds_cnn")
 with connect("tosa-int") as target:
     result = target.check(CASE.model, *CASE.inputs, calibration=CASE.calibration)
     with pytest.raises(Mismatch) as caught:
         target.check(CASE.model, 3 * CASE.inputs[0], calibration=CASE.calibration)
-PASS = Activity(result.engine, "passed", result.compared_with, None, result.sqnr_db)
+PASS = CheckRecord(result.engine, "passed", result.compared_with, None, result.sqnr_db)
 
 @pytest.mark.parametrize("index", range(int(os.environ["RESULTS"]) // 2))
-def test_it(hilt, request, index):
+def test_it(hilt, index):
     if index % 10 == 0:
         raise caught.value.with_traceback(None)
-    request.node.stash[ACTIVITIES].append((hilt.engine, PASS))
+    hilt.session.record(PASS)
 """
 CONFTEST = """
 import time

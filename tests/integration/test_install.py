@@ -20,6 +20,7 @@ from support.bundles import TOO_STRICT, mismatch_of
 from support.checkout import PACKAGES, ROOT
 
 EXTRAS = ("torch", "functorch", "onnxscript", "tflite_micro", "ai_edge_litert", "ziglang")
+EXAMPLE_FILES = {"examples/hilt-acme/pyproject.toml", "examples/hilt-acme/hilt_acme.py"}
 
 USERS_TEST = """\
 import numpy as np
@@ -49,7 +50,7 @@ def run(*command, cwd, status=0):
 def source(tmp_path_factory):
     """A copy of the work tree, as a build litters the folder that it runs in."""
     copy = tmp_path_factory.mktemp("source")
-    for folder in PACKAGES:
+    for folder in (*PACKAGES, "examples"):
         shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("__pycache__"))
     for file in ("pyproject.toml", "MANIFEST.in", "README.md", ".gitignore"):
         shutil.copy(ROOT / file, copy)
@@ -90,7 +91,7 @@ def git_url(source):
 def test_sdist_holds_every_file_of_the_package(dist, package_files):
     (path,) = dist.glob("*.tar.gz")
     with tarfile.open(path) as archive:
-        assert package_files <= {name.partition("/")[2] for name in archive.getnames()}
+        assert package_files | EXAMPLE_FILES <= {name.partition("/")[2] for name in archive.getnames()}
 
 
 def test_wheel_holds_every_file_under_hilt_and_nothing_else(wheel, package_files):
