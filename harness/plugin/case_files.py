@@ -14,7 +14,7 @@ from hilt.passes.base.errors import ConfigError, HiltError
 from ..options import options_in
 from ..tolerance import Tolerance
 from .bundles import SEEDS
-from .targets import lab_of
+from .targets import device_names
 
 if TYPE_CHECKING:
     from ..case_files.schema import Case
@@ -44,7 +44,7 @@ class CaseFile(pytest.Module):
         from ..case_files.reader import read_cases
 
         try:
-            cases = read_cases(self.path, self._lab_devices)
+            cases = read_cases(self.path, lambda: device_names(self.config))
         except ConfigError as error:
             raise self.CollectError(str(error)) from None
         for name, case in cases.items():
@@ -52,9 +52,6 @@ class CaseFile(pytest.Module):
                 if not case.inputs:
                     item.stash[SEEDS] = {"case": case.seed}
                 yield item
-
-    def _lab_devices(self) -> list[str]:
-        return lab.names if (lab := lab_of(self.config)) else []
 
     def _items(self, name: str, function: Callable[..., None]) -> Iterator[CaseItem]:
         # Under a fixed name, since pytest gives a meaning to some names in a module, such as `pytestmark`.

@@ -12,7 +12,7 @@ from ..target_patterns import matches, require_known
 from ..text import printable
 from ..triage.known_failure import KnownFailure, stage_of
 from .records import TARGET, calls_of, has_returned, planned_target
-from .targets import lab_of, targets_of
+from .targets import device_names, targets_of
 
 _PLATFORMS = "hilt_platforms(*targets)"
 _XFAIL = "hilt_xfail(*targets, stage, reason)"
@@ -22,7 +22,6 @@ _CUT_SHORT = pytest.StashKey[list[str | None]]()
 """For each subtest that did not pass: the reason for a known failure, "" for a skip, or None."""
 
 _RAN_ON = "_hilt_devices"
-_DEVICES = pytest.StashKey[list[str]]()
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -97,11 +96,8 @@ def _judge_pass(item: pytest.Item, report: pytest.TestReport) -> None:
     """In a pool, a test may pass because one of its checks went to a device that lacks the fault."""
     if subtests := item.stash[_CUT_SHORT]:
         if None not in subtests and (reason := next(filter(None, subtests), None)):
-            report.outcome, report.wasxfail, report.longrepr = (
-                "skipped",
-                reason,
-                "a subtest has a known failure",
-            )
+            report.outcome, report.wasxfail = "skipped", reason
+            report.longrepr = "a subtest has a known failure"
         return
     calls = calls_of(item)
     targets = dict.fromkeys([item.stash[TARGET], *(each.target for each in calls)])
@@ -148,13 +144,8 @@ def _known_failure(mark: pytest.Mark, config: pytest.Config) -> KnownFailure:
 
 
 def _patterns(mark: pytest.Mark, config: pytest.Config) -> tuple[str, ...]:
-    def lab_devices() -> list[str]:
-        if _DEVICES not in config.stash:
-            config.stash[_DEVICES] = lab.names if (lab := lab_of(config)) else []
-        return config.stash[_DEVICES]
-
     for pattern in mark.args:
         if not isinstance(pattern, str):
             raise ConfigError(f"{mark.name} takes each target as a string of its own, not {pattern!r}")
-        require_known(pattern, lab_devices)
+        require_known(pattern, lambda: device_names(config))
     return mark.args

@@ -31,10 +31,9 @@ class Call(NamedTuple):
     devices: Sequence[DeviceSpec]
     """The one that ran it, or else all that may have."""
 
+    is_in_body: bool
     is_connected: bool
     """Whether the target is one from `connect`, and not the fixture's."""
-
-    is_in_body: bool
 
 
 TARGET = pytest.StashKey[TargetSpec]()
@@ -120,11 +119,9 @@ def watch(item: pytest.Item, spec: TargetSpec, engine: Engine, roster: Roster) -
 def _hear(item: pytest.Item, spec: TargetSpec, engine: Engine, roster: Roster, record: CheckRecord) -> None:
     watch(item, spec, engine, roster)
     ran_on = engine.spec if spec.others else spec  # a pool goes by the member that has just run, if one has
-    devices, is_connected = (
-        spec.members if ran_on is spec else [ran_on],
-        roster is not item.config.stash[ROSTER],
-    )
-    calls_of(item).append(Call(record, spec, devices, is_connected, item.stash.get(_PHASE, None) == "body"))
+    devices = spec.members if ran_on is spec else [ran_on]
+    is_connected = roster is not item.config.stash[ROSTER]
+    calls_of(item).append(Call(record, spec, devices, item.stash.get(_PHASE, None) == "body", is_connected))
     where, connected = f"{ran_on.name} ({ran_on.description})", is_connected and describe_target(spec)
     item.stash.setdefault(_UNREPORTED, []).append((where, asdict(record), connected))
 

@@ -13,12 +13,12 @@ import pytest
 from hilt.passes.base.errors import ConfigError
 from hilt.targets.engine import Connections
 from hilt.targets.lab.discovery import DEFAULT_NAME, find_lab, lab_files
+from hilt.targets.lab.parcel import pack_lab, unpack_lab
 from hilt.targets.lab.pool.roster import Roster
 from hilt.targets.registry import DEFAULT_TARGET, TargetSpec, resolve_all
 
 from ..text import printable
 from .foreign_target import given_names, is_meant_for_hilt
-from .lab_parcel import pack_lab, unpack_lab
 from .settings import add_setting, option_group, path_setting, usage_error
 
 if TYPE_CHECKING:
@@ -156,13 +156,16 @@ def _from_controller(config: pytest.Config) -> dict[str, Any]:
 
 
 def lab_of(config: pytest.Config) -> Lab | None:
-    if not (parcel := _from_controller(config)):
-        if _LAB not in config.stash:
-            config.stash[_LAB] = find_lab(path_setting(config, "hilt_lab"), *_lab_folders(config))
-        return config.stash[_LAB]
-    if "problem" in parcel:
+    if "problem" in (parcel := _from_controller(config)):
         raise ConfigError(parcel["problem"])
-    return unpack_lab(parcel["lab"])
+    if _LAB not in config.stash:
+        named = path_setting(config, "hilt_lab")
+        config.stash[_LAB] = unpack_lab(parcel["lab"]) if parcel else find_lab(named, *_lab_folders(config))
+    return config.stash[_LAB]
+
+
+def device_names(config: pytest.Config) -> list[str]:
+    return lab.names if (lab := lab_of(config)) else []
 
 
 def _lab_folders(config: pytest.Config) -> list[Path]:
@@ -177,10 +180,7 @@ def _target_names(config: pytest.Config) -> list[str]:
 
 def _borrowed(config: pytest.Config) -> list[str]:
     """hilt's names in another plugin's --target."""
-    if not (names := config.stash.get(_FOREIGN, [])):
-        return []
-    devices = lab.names if (lab := lab_of(config)) else []
-    return [name for name in names if is_meant_for_hilt(name, devices)]
+    return [name for name in config.stash.get(_FOREIGN, []) if is_meant_for_hilt(name, device_names(config))]
 
 
 def _resolve_targets(config: pytest.Config) -> list[TargetSpec]:

@@ -164,7 +164,7 @@ def test_other(hilt): check_on(MODEL, 21); check(hilt, 51); check_on("tosa-fp", 
 def test_alone(): check_on("corstone-300-u55-128:model", {})
 """
 WITHOUT_CONNECT = """\
-# Figures that hilt holds tests to. --hilt-update-baseline rewrites them.
+# Figures that hilt holds tests to. --hilt-update-baseline rewrites this file, comments included.
 version = 1
 
 ["tosa-int"]
@@ -303,6 +303,7 @@ def test_it():
     command = "hilt replay hilt-out/test_it.zip --lab rigs/rack.toml"
     run("--hilt-report=r").stdout.fnmatch_lines([f"E *replay: {command}"])
     (problem,) = read_report(Path("r"))["results"][0]["problems"]
+    assert problem["replay"] == "hilt replay ../hilt-out/test_it.zip --lab=../rigs/rack.toml"
     for folder, line in ((".", command), ("r", problem["replay"])):
         monkeypatch.chdir(folder)
         capsys.readouterr()

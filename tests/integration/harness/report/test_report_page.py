@@ -24,6 +24,14 @@ from support.browser import chromium, is_installed, set_screen
 
 pytestmark = pytest.mark.skipif(not is_installed(), reason="needs chromium and chromedriver")
 TARGETS = ["tosa-int", "corstone-300:model"]
+CONNECTS = """
+from hilt.harness import connect
+from support.small_models import conv, sample
+
+def test_it():
+    for name in ("corstone-300:model", "tosa-fp"):
+        with connect(name) as target: target.check(conv(), sample())
+"""
 
 
 class Page:
@@ -53,13 +61,8 @@ class Page:
             self.browser.switch_to.active_element.send_keys(key)
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    suite = tmp_path_factory.mktemp("suite")
-    (suite / "test_it.py").write_text(EVERY_OUTCOME)
+def run_suite(suite, *options, status):
     environment = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
-    raw_ids = "disable_test_id_escaping_and_forfeit_all_rights_to_community_support=true"
-    options = ["--hilt-report=a #1 report", f"--target={','.join(TARGETS)}", "-o", raw_ids]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", *options],
         cwd=suite,
@@ -68,7 +71,15 @@ def folder(tmp_path_factory):
         timeout=300,
         check=False,
     )
-    assert done.returncode == 1, done.stdout + done.stderr
+    assert done.returncode == status, done.stdout + done.stderr
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    suite = tmp_path_factory.mktemp("suite")
+    (suite / "test_it.py").write_text(EVERY_OUTCOME)
+    raw_ids = "disable_test_id_escaping_and_forfeit_all_rights_to_community_support=true"
+    run_suite(suite, "--hilt-report=a #1 report", f"--target={','.join(TARGETS)}", "-o", raw_ids, status=1)
     return suite / "a #1 report"
 
 
@@ -92,6 +103,18 @@ def test_page(page, folder, subtests):
         page.open(folder)
         with subtests.test(check.__name__):
             check(page, folder)
+    with subtests.test("connect"):
+        column_of_connect(page, folder.parent / "connect")
+
+
+def column_of_connect(page, suite):
+    """tosa-int, the default, runs nothing, and tosa-fp has no result of its own."""
+    suite.mkdir()
+    (suite / "test_it.py").write_text(CONNECTS)
+    run_suite(suite, "--hilt-report=r", status=0)
+    page.open(suite / "r")
+    assert page.each("#matrix thead th", "each.firstChild.data") == ["Test", "corstone-300:model"]
+    assert page.each("#matrix tbody button", "each.dataset.outcome") == ["passed"]
 
 
 def matrix(page, folder):

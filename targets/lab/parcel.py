@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hilt.targets.lab.file import Lab
+    from .file import Lab
 
 
 def pack_lab(lab: Lab | None) -> dict[str, Any] | None:
@@ -20,7 +20,7 @@ def pack_lab(lab: Lab | None) -> dict[str, Any] | None:
 def unpack_lab(parcel: dict[str, Any] | None) -> Lab | None:
     if parcel is None:
         return None
-    from hilt.targets.lab.file import Lab, entry_type
+    from .file import Lab, entry_type
 
     devices = {
         name: entry_type(keys["platform"], keys["engine"]).of(keys, variables)
