@@ -32,7 +32,8 @@ class Target:
         self._name, self._held = spec.name, ExitStack()
         if roster is None:
             self._held.callback((roster := Roster()).close)
-        self.session = Session(spec, spec.open(connections, roster), roster, self._explain)
+        self._engine = spec.open(connections, roster)
+        self.session = Session(spec, self._engine, roster, self._explain)
         self._held.callback(self.session.close)
         self.triage_seconds: float | None = None
         """Default: pytest's setting, or a minute."""
@@ -40,7 +41,7 @@ class Target:
     @property
     def engine(self) -> str:
         """The name of what runs the models, such as "corstone-300:model"."""
-        return self.session.engine.name
+        return self._engine.name
 
     def deploy(self, model: Any, *inputs: Any, **options: Unpack[Options]) -> Deployment:
         """Lower and compile the model as it is now, for inputs like these. Touches no device."""
