@@ -22,11 +22,13 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 platforms()
 
 
-@pytest.fixture(autouse=True)
-def _unrecorded(request, monkeypatch):
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_runtest_protocol(item):
     """Tests of hilt connect to hundreds of broken devices, which do not belong in this run's summary."""
-    if "hilt" not in request.fixturenames:
-        monkeypatch.setattr(records, "listeners", [])
+    with pytest.MonkeyPatch.context() as patch:
+        if "hilt" not in getattr(item, "fixturenames", ()):
+            patch.setattr(records, "listeners", [])
+        return (yield)
 
 
 @pytest.fixture
