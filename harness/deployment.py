@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -114,7 +115,7 @@ class Deployment:
                 continue
             else:
                 lowering = split.lowerings[index].with_inputs(arrays) if split else whole
-                verdict = judge(self._run_on_device(segment, arrays, lowering))
+                verdict = judge(self._run_on_device(segment, arrays, lowering, judge is not _without_answers))
                 if verdict.failed or not split:
                     return verdict
                 runs.append(verdict.run)
@@ -123,11 +124,15 @@ class Deployment:
             index += 1
         return Verdict(replace(joined(program, runs, tensors), lowering=whole), Tolerance(), kinds=())
 
-    def _run_on_device(self, segment: Segment, inputs: Sequence[Array], lowering: Lowering | None) -> Run:
+    def _run_on_device(
+        self, segment: Segment, inputs: Sequence[Array], lowering: Lowering | None, compared: bool
+    ) -> Run:
         stored = [port.to_device(inputs[port.position]) for port in segment.inputs]
         if lowering:
             lowering.require_exact_integers()
-        return replace(self._session.run(segment, stored), lowering=lowering, is_segment=bool(self._split))
+        with lowering.running_graphs_meanwhile() if lowering and compared else nullcontext():
+            run = self._session.run(segment, stored)
+        return replace(run, lowering=lowering, is_segment=bool(self._split))
 
 
 def _without_answers(run: Run) -> Verdict:

@@ -2,8 +2,9 @@
 
 import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,13 @@ from .base.cache.results import Step, cached
 from .base.capabilities import Capabilities
 from .base.errors import InputError, LoweringError, UnsupportedModel
 from .base.program import Array, CompilerOptions, Port, Quantization, Segment
+from .base.worker import while_waiting
+from .frontends.files import first_line
 from .frontends.inputs import conform_calibration
 from .frontends.source import GraphSource
 from .graph.cache_key import describe
 from .graph.helpers import folded_inputs
+from .graph.sessions import run_lowered
 from .graph.validity import check_dividends, may_overflow_division
 
 Observer = Callable[[str, ir.Model], None]
@@ -45,6 +49,10 @@ class Lowering:
 
     graphs: KeptGraphs = field(default_factory=KeptGraphs)
     """Empty until the passes have run."""
+
+    _outputs: dict[bytes, Sequence[Array]] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     @classmethod
     def of(
@@ -140,6 +148,19 @@ class Lowering:
                         f"{right[lost][0]:.3g}, since float64 is computed in float32; use smaller values"
                     )
 
+    def run_graph(self, graph: bytes) -> Sequence[Array]:
+        """The outputs of one of its graphs."""
+        try:
+            return self._outputs[graph] if graph in self._outputs else self._remember(graph)
+        except Exception as error:  # ONNX Runtime's errors have no common base
+            self.require_valid_stages()
+            raise LoweringError(f"ONNX Runtime cannot run the lowered graph: {first_line(error)}") from error
+
+    def running_graphs_meanwhile(self) -> AbstractContextManager[None]:
+        """Around a device's run, so that a check finds their outputs ready."""
+        graphs = filter(None, (self.graphs.quantized, self.graphs.in_float))
+        return while_waiting(*(partial(self._remember, graph) for graph in graphs))
+
     def run_source(self, ports: Sequence[Port]) -> list[Array]:
         """The untouched model's outputs, one for each port."""
         outputs = self.source.run(self.inputs)
@@ -148,6 +169,10 @@ class Lowering:
                 f"{self.source.name} has {len(outputs)} outputs, but its program {len(ports)}"
             )
         return [outputs[port.position] for port in ports]
+
+    def _remember(self, graph: bytes) -> Sequence[Array]:
+        outputs = self._outputs[graph] = run_lowered(graph, self.inputs)
+        return outputs
 
     def _cached(self, graph: ir.Model) -> tuple[Segment, KeptGraphs]:
         return cached(_LOWERING, lambda: self._read_by_passes(graph), lambda: self.lower(graph))

@@ -7,11 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from hilt.passes.base.cache.results import Step, cached
-from hilt.passes.base.errors import LoweringError
-from hilt.passes.base.lru import Lru
 from hilt.passes.base.program import Array
-from hilt.passes.frontends.files import first_line
 from hilt.passes.graph.host import deserialized, open_graph, runner_for
+from hilt.passes.graph.sessions import GRAPH_TOOLS
 from hilt.passes.lowering import Lowering
 from hilt.targets.formats.tosa.reference import run_tosa
 
@@ -21,15 +19,7 @@ from .run import Answer, Run
 
 FLOAT_GRAPH = "the graph after the float passes"
 
-_TOOLS = ("numpy", "onnx", "onnx-ir", "onnxruntime", "onnxruntime-gpu", "tosa-tools")
-_RUNNING, _EMISSION = Step("run a graph", _TOOLS), Step("check the emission", _TOOLS)
-_WORTH_CACHING = 1 << 16
-"""Bytes of a graph. A smaller one mostly runs in less time than its entry takes to write."""
-
-_WORTH_KEEPING = 1 << 20
-"""A larger one takes longer to run than to open, and its session holds its weights twice more."""
-
-_sessions = Lru[Callable[[Sequence[Array]], list[Array]]](most_values=4, most_bytes=16 << 20)
+_EMISSION = Step("check the emission", GRAPH_TOOLS)
 
 
 def with_lowering(run: Run) -> Run:
@@ -46,10 +36,10 @@ def with_lowering(run: Run) -> Run:
             outputs = runner_for(deserialized(graphs.canonical))(lowering.inputs)
             run = replace(run, float_graph=Answer(FLOAT_GRAPH, list(map(np.asarray, outputs))))
     elif graphs.in_float:
-        run = replace(run, float_graph=Answer(FLOAT_GRAPH, _run(graphs.in_float, lowering)))
+        run = replace(run, float_graph=Answer(FLOAT_GRAPH, lowering.run_graph(graphs.in_float)))
     elif run.precision != "fp32" and run.reference:  # which is that graph, in fp32
         run = replace(run, float_graph=Answer(FLOAT_GRAPH, run.reference.outputs))
-    if (quantized := graphs.quantized) and _differ(run, _run(quantized, lowering)):
+    if (quantized := graphs.quantized) and _differ(run, lowering.run_graph(quantized)):
         key = run.segment, quantized, lowering.inputs, run.deployed
         if fault := cached(_EMISSION, lambda: key, lambda: _emission_fault(run, quantized, lowering)):
             run = replace(run, quantized_graph=Answer("its quantized graph", *fault))
@@ -61,24 +51,6 @@ def part_numbers(graph: bytes | None, outputs: int) -> Callable[[Sequence[Array]
         with suppress(Exception):  # it may need a node for which ONNX Runtime lacks a kernel
             return open_graph(graph)
     return lambda inputs: [None] * outputs
-
-
-def _run(graph: bytes, lowering: Lowering) -> Sequence[Array]:
-    try:
-        if len(graph) < _WORTH_CACHING:
-            return _opened(graph)(lowering.inputs)
-        return cached(_RUNNING, lambda: (graph, lowering.inputs), lambda: _opened(graph)(lowering.inputs))
-    except Exception as error:  # ONNX Runtime's errors have no common base
-        lowering.require_valid_stages()
-        raise LoweringError(f"ONNX Runtime cannot run the lowered graph: {first_line(error)}") from error
-
-
-def _opened(graph: bytes) -> Callable[[Sequence[Array]], list[Array]]:
-    """Kept for a deployment's next check. The passes have written out every loop."""
-    run = _sessions.get(graph) or open_graph(graph, may_loop=False)
-    if len(graph) < _WORTH_KEEPING:
-        _sessions.put(graph, run, 3 * len(graph))
-    return run
 
 
 def _differ(run: Run, graph: Sequence[Array]) -> bool:
@@ -95,7 +67,7 @@ def _emission_fault(run: Run, quantized: bytes, lowering: Lowering) -> tuple[Seq
     fault, outputs = first_misemitted(cutter, deployed_values(cutter, run_tosa))
     if fault:
         layer = Layer(*cutter.units[fault.layer].sources[0])
-        return _run(quantized, lowering), f"in {layer}: {fault.how}"
+        return lowering.run_graph(quantized), f"in {layer}: {fault.how}"
     return (
         (outputs, "its layers are right, and its outputs are not theirs") if _differ(run, outputs) else None
     )

@@ -8,8 +8,9 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from multiprocessing import Pipe
 from typing import Any, TypeVar, cast
 
@@ -21,6 +22,8 @@ _Result = TypeVar("_Result")
 _LOG_TAIL_BYTES = 4000
 _LOG_TAIL_LINES = 25
 _EXIT_WAIT_S = 5
+
+_chores: ContextVar[list[Callable[[], object]]] = ContextVar("chores")
 
 
 def run_isolated(function: Callable[..., _Result], *args: Any, tool: str, timeout_s: float = 600) -> _Result:
@@ -52,6 +55,19 @@ def start_worker(*modules: str) -> None:
     if _worker is None:
         with _lock:
             _worker = _worker or _Worker(modules)
+
+
+@contextmanager
+def while_waiting(*chores: Callable[[], object]) -> Iterator[None]:
+    """Work that this thread does while its next call keeps the worker busy, and which calls no worker.
+
+    It is only a head start: a chore may be left undone, and its errors are dropped.
+    """
+    token = _chores.set(list(chores))
+    try:
+        yield
+    finally:
+        _chores.reset(token)
 
 
 def modules_loaded() -> object:
@@ -113,6 +129,10 @@ class _Worker:
             deadline.start()
             self._connection.send((tool, import_path(), working_directory()))
             self._connection.send_bytes(call)
+            chores = _chores.get(None)
+            while chores:
+                with suppress(Exception):
+                    chores.pop()()
             self.modules = self._connection.recv()
             return cast(tuple[bool, Any], self._connection.recv())
         except (EOFError, OSError):

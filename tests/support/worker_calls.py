@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import time
 from pathlib import Path
 
 
@@ -18,6 +19,12 @@ def hang_holding_the_gil(pid_file):
     print_natively("about to hang")
     Path(pid_file).write_text(f"{os.getpid()}\n")
     ctypes.PyDLL(None).sleep(60)
+
+
+def read_once_written(path):
+    while not Path(path).exists():
+        time.sleep(0.01)
+    return Path(path).name
 
 
 def threads_that_blas_starts():

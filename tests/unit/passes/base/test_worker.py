@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from hilt.passes.base.errors import ToolError
-from hilt.passes.base.worker import run_isolated, stop_worker
+from hilt.passes.base.worker import run_isolated, stop_worker, while_waiting
 from support import worker_calls
 
 TESTS = str(Path(worker_calls.__file__).parents[1])
@@ -39,6 +39,14 @@ def is_running(pid):
 
 def test_calls_share_one_other_process():
     assert call(os.getpid) == call(os.getpid) != os.getpid()
+
+
+def test_chores_are_done_once_during_a_call_and_cannot_fail_it(tmp_path):
+    done = []
+    with while_waiting((tmp_path / "signal").touch, lambda: 1 / 0, lambda: done.append(1)):
+        assert call(worker_calls.read_once_written, tmp_path / "signal", timeout_s=10) == "signal"
+        call(os.getpid)
+    assert done == [1]
 
 
 def test_large_values_cross_both_ways():
