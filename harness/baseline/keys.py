@@ -4,7 +4,16 @@ from hilt.targets.engine import DeviceSpec
 
 from ..node_ids import without_target
 
-_SETTINGS = ("system_config", "memory_mode", "count_cycles", "profile", "precision", "tf32", "provider")
+_SETTINGS: tuple[str, ...] = (
+    "system_config",
+    "memory_mode",
+    "count_cycles",
+    "profile",
+    "precision",
+    "tf32",
+    "provider",
+)
+_SETTINGS += ("sram_bytes", "compiler_flags")
 """The keys of a lab device that change its figures, as its provider's options may too."""
 
 
@@ -13,7 +22,9 @@ def engine_key(device: DeviceSpec) -> str:
     platform = device.platform.canonical_name
     keys = device.entry.model_dump(exclude_defaults=True) if device.entry else {}
     name = f"{platform}:{device.engine}" if device.engine else platform
-    settings = [(key, keys[key]) for key in _SETTINGS if key in keys]
+    settings = [
+        (key, ",".join(x) if isinstance(x := keys[key], list) else x) for key in _SETTINGS if key in keys
+    ]
     settings += sorted(keys.get("provider_options", {}).items())
     return " ".join([name, *(f"{key}={value}" for key, value in settings)])
 

@@ -81,6 +81,9 @@ class ToleranceRecord(Record):
 class VelaRecord(Record):
     system_config: str
     memory_mode: str
+    sram_bytes: int | None = Field(default=None, gt=0, lt=2**63)
+    compiler_flags: list[str] | None = None
+    compiler_files: dict[str, str] | None = None
 
 
 class TargetRecord(Record):

@@ -76,7 +76,7 @@ def _recorded(path: Path, manifest: Manifest) -> Iterator[str]:
 def _changes(manifest: Manifest, spec: TargetSpec) -> Iterator[str]:
     """What differs from the recording, and so may explain another verdict."""
     recorded = manifest.target.vela
-    for vela in dict.fromkeys(filter(None, map(vela_of, spec.members))):
+    for vela in {repr(each): each for each in map(vela_of, spec.members) if each}.values():
         then = "as recorded" if vela == recorded else f"recorded: {_settings(recorded)}"
         yield f"  Vela settings: {_settings(vela)} ({then})"
     precision = next(iter(manifest.trials.values())).precision
@@ -94,7 +94,10 @@ def _changes(manifest: Manifest, spec: TargetSpec) -> Iterator[str]:
 
 
 def _settings(vela: VelaRecord | None) -> str:
-    return f"{vela.system_config}, {vela.memory_mode}" if vela else "none"
+    if vela is None:
+        return "none"
+    sram = [f"{vela.sram_bytes:,} bytes of SRAM"] if vela.sram_bytes else []
+    return ", ".join([vela.system_config, vela.memory_mode, *sram, *(vela.compiler_flags or ())])
 
 
 def _outcome(verdict: Verdict) -> str:

@@ -20,7 +20,7 @@ def describe_target(failure: Failure) -> TargetRecord:
 
 
 def vela_of(spec: DeviceSpec) -> VelaRecord | None:
-    settings = spec.create().settings
+    settings = {**spec.create().settings, "compiler_files": getattr(spec.entry, "compiler_files", None)}
     return VelaRecord.model_validate(settings) if "memory_mode" in settings else None
 
 

@@ -1,11 +1,15 @@
 """A program as an Ethos-U driver takes it. Every Ethos-U engine runs this."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from .npu import Npu
 
 CONSTANTS, ARENA, FAST_ARENA = 0, 1, 2
 """Region numbers, which are also the indexes of the NPU's base pointers."""
+
+MemoryMode = Literal["Sram_Only", "Shared_Sram", "Dedicated_Sram"]
+"""Vela's three ways to spread a program over memories. Any mode of a configuration file is one of them."""
 
 FILL = 0xA5
 """What an arena holds before a run. Zeros, or the last run's bytes, could pass for a result."""
@@ -57,6 +61,8 @@ class Compiled:
     """Outputs that are just an input's bytes, so that the stream need not write them."""
 
     variables: tuple[Variable, ...] = ()
+
+    memory_mode: MemoryMode = "Shared_Sram"
 
     estimated_cycles: int | None = None
     """Vela's estimate. This and the memory figures are unknown for a model that came compiled."""

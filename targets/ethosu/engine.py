@@ -1,7 +1,6 @@
 """What all engines with an Ethos-U share: Vela compiles for them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from hilt.passes.base.program import CompilerOptions, Segment
@@ -10,13 +9,14 @@ from ..engine import Connections, DeviceSpec, Engine
 from .compiled import Compiled, State
 from .platform import EthosUPlatform
 from .vela.capabilities import capabilities_of
-from .vela.compiler import compile_segment
-from .vela.settings import VelaSettings, default_settings
+from .vela.compiler import compile_segment, require_valid
+from .vela.flags import with_files_read
+from .vela.settings import VelaSettings, device_settings
 
 
 class EthosUEngine(Engine):
     worker_modules = (
-        "hilt.targets.formats.tosa.reference",
+        "hilt.targets.formats.tosa.format",
         "tosa_tools.tosa_reference_model",
         "hilt.targets.ethosu.vela.refusals",
         "hilt.targets.ethosu.model",
@@ -28,31 +28,36 @@ class EthosUEngine(Engine):
         assert isinstance(platform, EthosUPlatform)
         self.npu = platform.npu
         self.capabilities = capabilities_of(self.npu, self.name)
-        default = replace(
-            default_settings(self.npu), sram_bytes=platform.sram_bytes, ddr_bytes=platform.ddr_bytes
-        )
-        self.vela = VelaSettings(
-            **{key: getattr(spec.entry, key, None) or x for key, x in vars(default).items()}
-        )
+        self._keys = vars(spec.entry) if spec.entry else {}
+        self.vela = device_settings(platform, self._keys)
         self._states: dict[object, State] = {}
         """Kept here, since other programs overwrite a device's arena, and a crash replaces the worker."""
 
     @property
     def settings(self) -> Mapping[str, Any]:
-        return {"system_config": self.vela.system_config, "memory_mode": self.vela.memory_mode}
+        chosen = {key: self._keys[key] for key in ("sram_bytes", "compiler_flags") if self._keys.get(key)}
+        return {"system_config": self.vela.system_config, "memory_mode": self.vela.memory_mode, **chosen}
 
     @property
     def layout(self) -> object:
         return self.vela
 
     def compiler_options(self, sram_bytes: int | None, flags: Sequence[str]) -> CompilerOptions:
-        return CompilerOptions(sram_bytes, tuple(flags))
+        options = CompilerOptions(sram_bytes, *with_files_read(flags, self.npu))
+        settings = self.settings_with(options)
+        if flags:  # before a model is lowered in vain
+            require_valid(self.npu, settings)
+        return options
+
+    def settings_with(self, options: CompilerOptions) -> VelaSettings:
+        """Raises a ConfigError for options that this engine cannot follow."""
+        return self.vela.with_options(options, self.npu)
 
     def prepare(self, segment: Segment) -> Mapping[str, float]:
         return self.compile(segment).metrics
 
     def compile(self, segment: Segment) -> Compiled:
-        return compile_segment(segment, self.npu, self.name, self.vela)
+        return compile_segment(segment, self.npu, self.name, self.settings_with(segment.compiler))
 
     def close(self) -> None:
         self._states.clear()

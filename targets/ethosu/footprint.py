@@ -19,6 +19,11 @@ _MEMORIES = {
     "Shared_Sram": (DDR, SRAM, DDR),
     "Dedicated_Sram": (DDR, DDR, SRAM),
 }
+_CURES = {
+    SRAM: "Use a smaller model or input, raise `sram_bytes` if your chip has more, or choose another mode "
+    "with `memory_mode` in the lab file or --memory-mode in `compiler_flags`.",
+    DDR: "Use a smaller model or input.",
+}
 
 
 @dataclass(frozen=True)
@@ -46,20 +51,15 @@ class Footprint:
                     f"in memory mode {self.memory_mode} it needs {self.used(memory):,} bytes of {memory} "
                     f"({listed}), and the system has {size:,}"
                 )
-                cure = cure or "Use a smaller model or input, or set another `memory_mode` in the lab file."
+                cure = cure or _CURES[memory]
                 raise UnsupportedModel(target, [Refusal("memory", "the whole model", reason)], cure)
 
 
-def footprint_of(compiled: Compiled, memory_mode: str) -> Footprint:
+def footprint_of(compiled: Compiled) -> Footprint:
     program = aligned(len(parse_payload(compiled.payload).stream)) + len(compiled.constants)
     sizes = program, compiled.arena_size, compiled.fast_arena_size
-    parts = map(Part, ("program", "arena", "fast arena"), _MEMORIES[base_mode(memory_mode)], sizes)
-    return Footprint(memory_mode, tuple(parts))
-
-
-def base_mode(memory_mode: str) -> str:
-    """Without the size that some modes have in their name."""
-    return next(name for name in _MEMORIES if memory_mode.startswith(name))
+    parts = map(Part, ("program", "arena", "fast arena"), _MEMORIES[compiled.memory_mode], sizes)
+    return Footprint(compiled.memory_mode, tuple(parts))
 
 
 def aligned(size: int) -> int:

@@ -1,7 +1,8 @@
 """What hilt needs to know of a deployable format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from hilt.passes.base.capabilities import Capabilities
 from hilt.passes.base.errors import Refusal, UnsupportedModel
@@ -9,6 +10,16 @@ from hilt.passes.base.program import Array, Segment
 from hilt.passes.cutting import Cutter
 
 from .reference import Reference
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One operator of a file, to be tried on a compiler by itself."""
+
+    op: str
+    node: str
+    graphs: Sequence[bytes]
+    """Files that hold little else. If a compiler takes any one of them, it takes the operator."""
 
 
 class Format(ABC):
@@ -24,6 +35,9 @@ class Format(ABC):
 
     is_compiled = False
     """Whether the device's compiler has had it already."""
+
+    keeps_variables = False
+    """Whether hilt and its reference carry its variable tensors from one run to the next."""
 
     @abstractmethod
     def describe(self, is_quantized: bool) -> str:
@@ -55,6 +69,18 @@ class Format(ABC):
 
     def has_state(self, segment: Segment) -> bool:
         return False
+
+    def unkept_variables(self, data: bytes) -> list[str]:
+        """Those that the file writes, but hilt does not keep. Like the next two, for the worker process."""
+        return []
+
+    def pieces(self, data: bytes) -> Iterable[Piece]:
+        """For a format whose compilers do not say which operator they refuse."""
+        return ()
+
+    def with_outputs_copied(self, data: bytes) -> bytes:
+        """With a copy for each output that is also an input, if its compilers may need that."""
+        return data
 
     def part_numbers(self, segment: Segment) -> Sequence[Array | None] | None:
         """For each output, the part that each of its values is joined from, if the file tells."""

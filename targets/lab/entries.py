@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -59,6 +60,10 @@ class Entry(BaseModel):
         masked = with_parts((each, MASK) for each in options if each.lower() not in ("true", "false"))
         has_commands = any(isinstance(value, list) for value in vars(self).values())
         return Redactor(masked | self._variables, hides_frames=has_commands)
+
+    def with_files_read(self, platform: Platform, folder: Path) -> Self:
+        """With what it needs of the files that its keys name. A ConfigError says "key: reason"."""
+        return self
 
     def problem(self, platform: Platform) -> str | None:
         """What is wrong with a key on this platform, as "key: reason"."""

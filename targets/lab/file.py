@@ -23,7 +23,8 @@ VERSION = 1
 # It is typed on command lines, in lists with commas, and must not look like PLATFORM:ENGINE.
 _DEVICE_NAME = re.compile(r"\w[\w.-]*")
 _PATH_KEYS = ("executable", "drive")
-_CHOICE_KEYS = ("platform", "engine", "memory_mode", "system_config", "profile", "precision", "provider")
+_CHOICE_KEYS: tuple[str, ...] = ("platform", "engine", "profile", "precision", "provider")
+_CHOICE_KEYS += ("memory_mode", "system_config", "compiler_flags")
 """Their values are hilt's or Vela's own names, and results must give them."""
 
 
@@ -120,9 +121,16 @@ def _validated(keys: dict[str, Any], written: dict[str, Any], folder: Path) -> E
         entry = kind.model_validate(keys)
     except ValidationError as error:
         raise _Problem(*(_explain(each, kind, written) for each in error.errors())) from None
-    if problem := entry.problem(platform):
+    try:
+        entry = entry.with_files_read(platform, folder)
+        problem = entry.problem(platform)
+    except ConfigError as error:
+        problem = str(error)
+    if problem:
         key = problem.partition(":")[0]
-        raise _Problem("." + problem.replace(f"'{getattr(entry, key)}'", f"'{written[key]}'", 1))
+        problem = problem.replace(f"'{getattr(entry, key)}'", f"'{written[key]}'", 1)
+        values = [(os.environ[name], f"${{{name}}}") for name in names_in(written[key])]
+        raise _Problem("." + Redactor(with_parts(values))(problem))
     return entry
 
 
@@ -136,6 +144,8 @@ def _choice(keys: dict[str, Any], written: dict[str, Any], key: str, choices: li
 
 def _explain(error: ErrorDetails, kind: type[Entry], written: dict[str, Any]) -> str:
     key = "".join(f".{part}" for part in error["loc"][:2])
+    if error["type"] == "list_type" and key == ".compiler_flags":
+        return f'{key}: must be a list such as ["--optimise=Size"]'
     if error["type"] == "list_type":
         return f'{key}: must be a list such as ["program", "argument"]; no shell reads it'
     value = written.get(str(error["loc"][0]))
@@ -143,4 +153,5 @@ def _explain(error: ErrorDetails, kind: type[Entry], written: dict[str, Any]) ->
         isinstance(value, str) and error["type"] == "dict_type"
     )
     error["input"] = value
-    return f"{key}: {explain(error, 'this engine', kind.model_fields, quotes_value=not may_be_secret)}"
+    keys = [name for name, each in kind.model_fields.items() if each.repr]
+    return f"{key}: {explain(error, 'this engine', keys, quotes_value=not may_be_secret)}"

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from hilt.passes.base.errors import ConfigError
-from hilt.passes.base.program import Array, Segment
+from hilt.passes.base.program import Array, CompilerOptions, Segment
 
 from ..engine import Connections, DeviceSpec, Engine, Execution, require_inputs
 from ..errors import DeviceError
@@ -16,10 +16,11 @@ from ..ethosu.compiled import FILL, Compiled, Slot, State
 from ..ethosu.engine import EthosUEngine
 from ..ethosu.model_engine import ModelEngine
 from ..ethosu.payload import npu_of, parse_payload
+from ..ethosu.vela.settings import VelaSettings
 from .connection import Connection
 from .device import Device
 from .firmware.build import build_firmware, require_compiler
-from .keys import FirmwareEntry
+from .keys import FirmwareEntry, sram_problem
 from .monitor import Monitor, Restarted
 from .placement import Placement, place
 
@@ -60,6 +61,12 @@ class FirmwareEngine(EthosUEngine):
     def require_tools(self) -> None:
         require_compiler()
 
+    def settings_with(self, options: CompilerOptions) -> VelaSettings:
+        settings = super().settings_with(options)
+        if problem := sram_problem(settings.sram_bytes, self.spec.platform):
+            raise ConfigError(problem)
+        return settings
+
     def prepare(self, segment: Segment) -> Mapping[str, float]:
         figures = super().prepare(segment)
         build_firmware(self._connection.device.system)
@@ -85,7 +92,7 @@ class FirmwareEngine(EthosUEngine):
     def run(self, segment: Segment, inputs: Sequence[Array]) -> Execution:
         device = self._connection.device
         compiled = self.compile(segment)
-        placement = place(compiled, self.vela.memory_mode, device.system, self.name)
+        placement = place(compiled, device.system, self.name)
         require_inputs(segment, inputs)
         state = self._states.get(segment.identity, {})
         contents = [(v.slot, state.get(v.slot, bytes([v.fill]) * v.slot.size)) for v in compiled.variables]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ..ethosu.compiled import Compiled
-from ..ethosu.footprint import DDR, SRAM, aligned, base_mode, footprint_of
+from ..ethosu.footprint import DDR, SRAM, aligned, footprint_of
 from ..ethosu.payload import parse_payload
 from .monitor import NpuJob
 from .system import System
@@ -27,8 +27,8 @@ class Placement:
     job: NpuJob
 
 
-def place(compiled: Compiled, memory_mode: str, system: System, target: str) -> Placement:
-    footprint = footprint_of(compiled, memory_mode)
+def place(compiled: Compiled, system: System, target: str) -> Placement:
+    footprint = footprint_of(compiled)
     footprint.require_room(system.sram.size, system.ddr.size, target)
     free, addresses = {SRAM: system.sram.base, DDR: system.ddr.base}, []
     for part in footprint.parts:
@@ -37,7 +37,7 @@ def place(compiled: Compiled, memory_mode: str, system: System, target: str) -> 
 
     image_address, arena_address, fast_arena_address = addresses
     stream = parse_payload(compiled.payload).stream
-    stream_selector, selectors = _SELECTORS[base_mode(memory_mode)]
+    stream_selector, selectors = _SELECTORS[compiled.memory_mode]
     job = NpuJob(
         stream_address=image_address,
         stream_size=len(stream),

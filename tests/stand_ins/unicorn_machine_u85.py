@@ -13,10 +13,10 @@ from pathlib import Path
 
 import numpy as np
 
+from hilt.passes.frontends.tflite.model import read_model
 from hilt.targets.ethosu.model.memory import Access
 from hilt.targets.ethosu.npu import Npu
 from hilt.targets.ethosu.payload import StreamError, parse_payload
-from hilt.targets.ethosu.vela.tflite_file import read_main_subgraph
 from hilt.targets.formats.tosa.reference import run_tosa
 from support.targets import model_of
 
@@ -25,7 +25,7 @@ PROGRAMS = "HILT_U85_PROGRAMS"
 
 
 def pytest_configure():
-    from hilt.targets.monitor import engine
+    from hilt.targets.ethosu import engine
 
     def recording(program, *arguments, compile_segment=engine.compile_segment):
         compiled = compile_segment(program, *arguments)
@@ -86,9 +86,9 @@ def _replay_golden_vector(stream, memory):
 
 @cache
 def _vector(folder):
-    graph = read_main_subgraph((folder / "model.tflite").read_bytes())
+    graph = read_model(path := folder / "model.tflite", path.read_bytes()).main
     (operator,) = graph.operators
-    payload, constants = (graph.tensors[index].data for index in operator.inputs[:2])
-    source, result = (graph.tensors[index].offset for index in (*graph.inputs, *graph.outputs))
+    payload, constants = (bytes(graph.tensors[index].data) for index in operator.inputs[:2])
+    source, result = (graph.tensors[index].arena_offset for index in (*graph.inputs, *graph.outputs))
     reads = {"constants": (0, 0, constants), "input": (1, source, (folder / "input.bin").read_bytes())}
     return parse_payload(payload).stream, reads, (result, (folder / "expected.bin").read_bytes())

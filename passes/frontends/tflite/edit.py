@@ -10,16 +10,13 @@ import numpy as np
 from ethosu.vela.tflite.Model import Model
 
 from ..flatbuffer import items
-from .model import names_subgraphs, options_reader
+from .model import MEMORY_PLAN, PLAN_HEADER_WORDS, names_subgraphs, options_reader
 
 # Places in the vtables of SubGraph, Model, Operator and Buffer.
 _INPUTS, _OUTPUTS, _OPERATORS = 6, 8, 10
 _SUBGRAPHS, _SIGNATURE_DEFS = 8, 18
 _BUILTIN_OPTIONS, _BUILTIN_OPTIONS_2 = 12, 28
 _DATA = 4
-
-_PLAN_HEADER_WORDS = 3
-"""Vela's memory plan has a version and the counts of subgraphs and tensors, then each tensor's offset."""
 
 
 def keep_part(data: bytes, inputs: Sequence[int], outputs: Sequence[int], operators: Sequence[int]) -> bytes:
@@ -45,7 +42,7 @@ def keep_subgraphs(data: bytes, numbers: Sequence[int]) -> bytes:
             options = _renumbered(reader, places)
             _append(edited, operator, slot, options, start=struct.unpack_from("<I", options)[0])
     for entry in items(root, "Metadata"):
-        if entry.Name() == b"OfflineMemoryAllocation":
+        if entry.Name() == MEMORY_PLAN:
             buffer = root.Buffers(entry.Buffer())
             plan = _plan_of(root, buffer.DataAsNumpy().view("<i4"), numbers)
             _append(edited, buffer, _DATA, struct.pack(f"<{len(plan) + 1}i", 4 * len(plan), *plan))
@@ -75,7 +72,7 @@ def _renumbered(reader: Any, places: Mapping[int, int]) -> bytes:
 
 def _plan_of(root: Any, words: Any, numbers: Sequence[int]) -> list[int]:
     ends = np.cumsum([graph.TensorsLength() for graph in items(root, "Subgraphs")])
-    by_subgraph = np.split(words[_PLAN_HEADER_WORDS:], ends)
+    by_subgraph = np.split(words[PLAN_HEADER_WORDS:], ends)
     offsets = [int(offset) for number in numbers for offset in by_subgraph[number]]
     return [int(words[0]), len(numbers), len(offsets), *offsets]
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from importlib import import_module
@@ -21,6 +22,12 @@ from ..flatbuffer import items, reading, text
 
 ABSENT = -1
 """The index of an optional operand that is left out."""
+
+NPU_OPERATOR = "ethos-u"
+
+MEMORY_PLAN = b"OfflineMemoryAllocation"
+PLAN_HEADER_WORDS = 3
+"""That metadata has a version and the counts of subgraphs and tensors, then each tensor's offset."""
 
 
 def _names(enumeration: type) -> dict[int, str]:
@@ -56,6 +63,14 @@ class Tensor:
     is_variable: bool
     is_packed: bool
     """Stored sparsely, or quantized in blocks."""
+
+    arena_offset: int | None
+    """Its place in the arena, if a compiler has planned one."""
+
+    @property
+    def nbytes(self) -> int:
+        bits = int("".join(filter(str.isdigit, self.type)) or 8)
+        return (math.prod(self.shape) * bits + 7) // 8
 
     @property
     def is_float(self) -> bool:
@@ -114,18 +129,17 @@ class TfliteModel:
 
     @property
     def is_compiled(self) -> bool:
-        return any(operator.op == "ethos-u" for operator in self.main.operators)
+        return any(operator.op == NPU_OPERATOR for operator in self.main.operators)
 
 
 def read_model(path: Path, data: bytes) -> TfliteModel:
     with reading(path, data) as buffer:
         model = Model.GetRootAs(buffer, 0)
         model.Description()
-        for entry in items(model, "Metadata"):
-            entry.Name()
         buffers = [_buffer(each, data) for each in items(model, "Buffers")] or [None]
         codes = [_code(code) for code in items(model, "OperatorCodes")]
-        subgraphs = [_subgraph(graph, buffers, codes) for graph in items(model, "Subgraphs")]
+        offsets = _arena_offsets(model, buffers)
+        subgraphs = [_subgraph(graph, buffers, codes, offsets) for graph in items(model, "Subgraphs")]
         signatures = {
             text(each.SignatureKey()): each.SubgraphIndex() for each in items(model, "SignatureDefs")
         }
@@ -147,6 +161,13 @@ def _buffer(buffer: Any, data: bytes) -> memoryview | None:
     return memoryview(buffer.DataAsNumpy()) if buffer.DataLength() else None
 
 
+def _arena_offsets(model: Any, buffers: list[memoryview | None]) -> Iterator[int | None]:
+    """For each tensor of each subgraph in turn."""
+    plans = [buffers[entry.Buffer()] for entry in items(model, "Metadata") if entry.Name() == MEMORY_PLAN]
+    words = np.frombuffer(plans[0] or b"", "<i4")[PLAN_HEADER_WORDS:].tolist() if plans else []
+    return (offset if offset >= 0 else None for offset in words)
+
+
 def _code(code: Any) -> tuple[str, bool]:
     code.Version()
     # Old files fill only the deprecated field, and new ones saturate it.
@@ -156,9 +177,14 @@ def _code(code: Any) -> tuple[str, bool]:
     return _OPS.get(builtin, f"builtin operator {builtin}"), False
 
 
-def _subgraph(graph: Any, buffers: list[memoryview | None], codes: list[tuple[str, bool]]) -> Subgraph:
+def _subgraph(
+    graph: Any, buffers: list[memoryview | None], codes: list[tuple[str, bool]], offsets: Iterator[int | None]
+) -> Subgraph:
     graph.Name()
-    tensors = [_tensor(tensor, index, buffers) for index, tensor in enumerate(items(graph, "Tensors"))]
+    tensors = [
+        _tensor(tensor, index, buffers, next(offsets, None))
+        for index, tensor in enumerate(items(graph, "Tensors"))
+    ]
 
     def indices(holder: Any, field: str, lowest: int = 0) -> tuple[int, ...]:
         found = _vector(holder, field)
@@ -176,7 +202,7 @@ def _subgraph(graph: Any, buffers: list[memoryview | None], codes: list[tuple[st
     return Subgraph(tensors, operators, indices(graph, "Inputs"), indices(graph, "Outputs"))
 
 
-def _tensor(tensor: Any, index: int, buffers: list[memoryview | None]) -> Tensor:
+def _tensor(tensor: Any, index: int, buffers: list[memoryview | None], offset: int | None) -> Tensor:
     shape, parameters = _vector(tensor, "Shape"), tensor.Quantization()
     if min(shape, default=0) < 0:
         raise ValueError(shape)
@@ -192,6 +218,7 @@ def _tensor(tensor: Any, index: int, buffers: list[memoryview | None]) -> Tensor
         quantized_axis=parameters.QuantizedDimension() if parameters and len(shape) > 1 else 0,
         is_variable=tensor.IsVariable(),
         is_packed=bool(tensor.Sparsity() or (parameters and parameters.DetailsType())),
+        arena_offset=offset,
     )
 
 

@@ -49,7 +49,7 @@ class TosaFile:
         return [name for name in written if name in tensors and self._block.getTensorByName(name).is_variable]
 
     def pieces(self) -> Iterator[tuple[Operator, list[bytes]]]:
-        """Each operator with graphs that hold just it: alone, and with a RESCALE that Vela might fuse."""
+        """Each operator with graphs that hold just it: alone, and with a RESCALE that a compiler may fuse."""
         constants = {op.outputs[0]: op for op in self.operators if op.op in _CONSTANTS}
         rescales = {op.inputs[0]: op for op in self.operators if op.op == "RESCALE"}
         writers = {name: op for op in self.operators for name in op.outputs}
@@ -117,7 +117,7 @@ def _fields(attributes: Any) -> list[Any]:
 
 
 def copy_passed_through(data: bytes) -> bytes:
-    """Vela refuses an output that is also an input, so put an IDENTITY between them."""
+    """With an IDENTITY before each output that is also an input."""
     graph = TosaFile(data)
     copies = {name: f"{name}#copy" for name in graph.outputs if name in graph.inputs}
     if not copies:

@@ -1,26 +1,35 @@
 """Turns a program into what the NPU's driver takes, by running Vela or reading what Vela wrote."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING
+from functools import lru_cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, TypeVar
 
 from hilt.passes.base.cache.results import Step, cached
-from hilt.passes.base.errors import InputError, Refusal, ToolError, UnsupportedModel
+from hilt.passes.base.errors import ConfigError, InputError, Refusal, ToolError, UnsupportedModel
 from hilt.passes.base.lru import Lru
 from hilt.passes.base.program import Port, Segment
 from hilt.passes.base.worker import run_isolated
 
+from ...formats import format_of
 from ..compiled import Compiled, Slot, Variable
 from ..footprint import SRAM, footprint_of
 from ..npu import Npu
 from ..payload import parse_payload
 from .settings import VelaSettings, default_settings, vela_ini
+from .workarounds import passed_through
 
 if TYPE_CHECKING:
-    from .tflite_file import Subgraph, Tensor
+    from hilt.passes.frontends.tflite.model import Tensor
 
+    from .core import Vela
+
+_Result = TypeVar("_Result")
 
 _COMPILING = Step("compile", ("ethos-u-vela", "tosa-tools", "flatbuffers"), (Compiled, Npu, Slot, Variable))
 
@@ -36,52 +45,87 @@ _recent = Lru[Compiled](most_values=8, most_bytes=64 << 20)
 def compile_segment(
     segment: Segment, npu: Npu, target: str, settings: VelaSettings | None = None
 ) -> Compiled:
-    """Refuses what does not fit, in the name of `target`. The last few results are kept in memory too."""
-    settings = settings or default_settings(npu)
+    """Refuses what does not fit, in the name of `target`. The last few results are kept in memory too.
+
+    `settings` have the segment's options in them.
+    """
+    settings = settings or default_settings(npu).with_options(segment.compiler, npu)
+    if segment.compiler.flags and format_of(segment).is_compiled:
+        raise ConfigError(
+            "this model is already compiled by Vela, so `compiler_flags` cannot change it; leave them out, "
+            "or pass the model from before Vela"
+        )
     key = segment, npu, settings
     compiled = _recent.get(key) or cached(
         _COMPILING,
         lambda: (*key, vela_ini()),
-        lambda: run_isolated(_compile, segment, npu, target, settings, tool="Vela"),
+        lambda: _with_vela(npu, settings, partial(_compile, segment, target, settings)),
     )
     _recent.put(key, compiled, len(segment.data) + len(compiled.payload) + len(compiled.constants))
     return compiled
 
 
-def _compile(segment: Segment, npu: Npu, target: str, settings: VelaSettings) -> Compiled:
-    """Runs in the worker, which alone loads Vela."""
-    from hilt.passes.frontends.tosa import file as tosa_file
+@lru_cache(maxsize=32)
+def require_valid(npu: Npu, settings: VelaSettings) -> None:
+    """Raise a ConfigError with Vela's complaint, if it has one about the settings."""
+    _with_vela(npu, settings, bool)
 
-    data, cure = segment.data, None
-    if segment.format == "tosa":
-        # Vela puts a variable with a first value in flash, and the reference model keeps none between runs.
-        _refuse_state(target, tosa_file.TosaFile(data).written_variables())
-        data = tosa_file.copy_passed_through(data)
-    if segment.format == "vela":
-        compiled = _read_compiled(segment, npu, target)
+
+def _with_vela(npu: Npu, settings: VelaSettings, work: Callable[[Vela], _Result]) -> _Result:
+    """This process owns the folder, so that a crash of the worker leaves nothing behind."""
+    try:
+        with TemporaryDirectory(prefix="hilt-vela-") as folder:
+            result: _Result = run_isolated(_in_worker, npu, settings, Path(folder), work, tool="Vela")
+            return result
+    except OSError as error:
+        raise ToolError(
+            f"Vela cannot keep its temporary files ({error}); make room, or set TMPDIR to another folder"
+        ) from error
+
+
+def _in_worker(npu: Npu, settings: VelaSettings, folder: Path, work: Callable[[Vela], _Result]) -> _Result:
+    from .core import Vela  # which only the worker loads
+
+    return work(Vela(npu, settings, folder))
+
+
+def _compile(segment: Segment, target: str, settings: VelaSettings, vela: Vela) -> Compiled:
+    form, cure = format_of(segment), None
+    if form.is_compiled:
+        compiled = _extract(segment.data, "", segment, vela, target, "the Vela that compiled this model")
         cure = (
-            f"Compile it with --memory-mode {settings.memory_mode} and an --arena-cache-size of at most "
-            f"{settings.sram_bytes}, or set the `memory_mode` that it was compiled for in the lab file."
+            f"Compile it with --memory-mode {vela.mode_name} and an --arena-cache-size of at most "
+            f"{settings.sram_limit}, raise `sram_bytes` if your chip has more, or set the `memory_mode` "
+            "that it was compiled for in the lab file."
         )
     else:
-        compiled = _fitted(partial(_run_vela, data, segment, npu, target, settings), settings)
+        # Vela puts such a variable in flash if it has a first value.
+        _refuse_state(target, form.unkept_variables(segment.data))
+        compile_within = partial(_run_vela, passed_through.copied(segment), segment, vela, target)
+        if settings.fixes_arena_size:
+            compiled = compile_within(None)
+            cure = (
+                "Lower --arena-cache-size in `compiler_flags`, or leave it out so that hilt finds one that "
+                "fits, or raise `sram_bytes` if your chip has more."
+            )
+        else:
+            compiled = _fitted(compile_within, settings.sram_limit)
     if segment.compiler.must_fit:
-        footprint = footprint_of(compiled, settings.memory_mode)
-        footprint.require_room(settings.sram_bytes, settings.ddr_bytes, target, cure)
+        footprint_of(compiled).require_room(settings.sram_limit, settings.ddr_bytes, target, cure)
     return compiled
 
 
-def _fitted(compile_within: Callable[[int], Compiled], settings: VelaSettings) -> Compiled:
-    """The fastest that fits the SRAM, or else the smallest.
+def _fitted(compile_within: Callable[[int], Compiled], sram_bytes: int) -> Compiled:
+    """The fastest that fits the SRAM, or else the smallest, which a limit of 0 asks for.
 
     Outside the dedicated modes, Vela takes its limit as an aim that it may miss. It does not count the
     program, which Sram_Only puts in SRAM too, and which grows as the arena shrinks.
     """
 
     def excess(compiled: Compiled) -> int:
-        return footprint_of(compiled, settings.memory_mode).used(SRAM) - settings.sram_bytes
+        return footprint_of(compiled).used(SRAM) - sram_bytes
 
-    limit = settings.sram_bytes
+    limit = sram_bytes
     tried = [compile_within(limit)]
     while excess(tried[-1]) > 0 and limit:
         limit = max(0, min(limit, tried[-1].arena_size) - (excess(tried[-1]) << len(tried) - 1))
@@ -92,33 +136,17 @@ def _fitted(compile_within: Callable[[int], Compiled], settings: VelaSettings) -
     return min(tried, key=excess)
 
 
-def _read_compiled(segment: Segment, npu: Npu, target: str) -> Compiled:
+def _run_vela(data: bytes, segment: Segment, vela: Vela, target: str, arena_limit: int | None) -> Compiled:
     from . import refusals
-    from .tflite_file import read_main_subgraph
-
-    graph = read_main_subgraph(segment.data)
-    if refused := refusals.left_on_cpu(graph, log=""):
-        raise UnsupportedModel(target, refused)
-    return _extract(graph, segment, npu, target, "the Vela that compiled this model")
-
-
-def _run_vela(
-    data: bytes, segment: Segment, npu: Npu, target: str, settings: VelaSettings, arena_limit: int
-) -> Compiled:
-    from . import core as vela
-    from . import refusals
-    from .tflite_file import read_main_subgraph
+    from .core import VERSION, Rejected
 
     try:
-        output = vela.run_vela(data, segment.format, npu, settings, arena_limit)
-    except vela.Rejected as rejection:
-        refused = refusals.of_tosa(data, npu, settings) if segment.format == "tosa" else []
-        whole = Refusal("graph", "the whole model", f"Vela {vela.VERSION}: {rejection}")
+        output = vela.compile_for_size(data) if arena_limit == 0 else vela.compile(data, arena_limit)
+    except Rejected as rejection:
+        refused = refusals.of_pieces(format_of(segment).pieces(data), vela)
+        whole = Refusal("graph", "the whole model", f"Vela {VERSION}: {rejection}")
         raise UnsupportedModel(target, refused or [whole]) from None
-    graph = read_main_subgraph(output.model)
-    if refused := refusals.left_on_cpu(graph, output.log):
-        raise UnsupportedModel(target, refused)
-    compiled = _extract(graph, segment, npu, target, f"Vela {vela.VERSION}")
+    compiled = _extract(output.model, output.log, segment, vela, target, f"Vela {VERSION}")
     return replace(compiled, estimated_cycles=output.cycles, sram_bytes=output.sram_bytes)
 
 
@@ -128,8 +156,15 @@ def _refuse_state(target: str, names: list[str]) -> None:
         raise UnsupportedModel(target, [Refusal("variable", name, reason) for name in names])
 
 
-def _extract(graph: "Subgraph", segment: Segment, npu: Npu, target: str, compiler: str) -> Compiled:
+def _extract(model: bytes, log: str, segment: Segment, vela: Vela, target: str, compiler: str) -> Compiled:
     """Vela's TFLite output keeps the source's inputs and outputs in order, even unused and repeated ones."""
+    from hilt.passes.frontends.tflite.model import read_model
+
+    from .refusals import left_on_cpu
+
+    graph, npu = read_model(Path("model_vela.tflite"), model).main, vela.npu
+    if refused := left_on_cpu(graph, log):
+        raise UnsupportedModel(target, refused)
     if len(graph.operators) != 1:
         reason = f"{compiler} made {len(graph.operators)} NPU programs of it, and hilt runs exactly one"
         raise UnsupportedModel(target, [Refusal("graph", "the whole model", reason)])
@@ -137,7 +172,8 @@ def _extract(graph: "Subgraph", segment: Segment, npu: Npu, target: str, compile
     if len(operator.inputs) < _FIXED_OPERANDS:
         raise InputError("the model's ethos-u operator lacks its operands; compile the model again")
     payload, constants, arena, fast_arena = (graph.tensors[i] for i in operator.inputs[:_FIXED_OPERANDS])
-    built_for = parse_payload(payload.data).npu or npu
+    stream, weights = (bytes(each.data or b"") for each in (payload, constants))
+    built_for = parse_payload(stream).npu or npu
     if built_for != npu:
         system = "corstone-320" if built_for.family == "u85" else "corstone-300"
         raise InputError(
@@ -145,18 +181,19 @@ def _extract(graph: "Subgraph", segment: Segment, npu: Npu, target: str, compile
             f"--target={system}-{built_for.family}-{built_for.macs}, or the model from before Vela"
         )
     state = [graph.tensors[i] for i in operator.inputs[_FIXED_OPERANDS:] if i not in graph.inputs]
-    _refuse_state(target, [each.name for each in state if segment.format == "tosa" or each.fill is None])
+    keeps_state = format_of(segment).keeps_variables
+    _refuse_state(target, [each.name for each in state if not (keeps_state and each.is_variable)])
 
-    def place(role: str, name: str, tensor: "Tensor") -> Slot:
-        offset = -1 if tensor.offset is None else tensor.offset - (arena.offset or 0)
-        if not 0 <= offset <= arena.size - tensor.size:
+    def place(role: str, name: str, tensor: Tensor) -> Slot:
+        offset = -1 if tensor.arena_offset is None else tensor.arena_offset - (arena.arena_offset or 0)
+        if not 0 <= offset <= arena.nbytes - tensor.nbytes:
             raise ToolError(f"{compiler} placed {role} '{name}' outside the NPU's arena")
-        return Slot(offset, tensor.size)
+        return Slot(offset, tensor.nbytes)
 
-    def slot(role: str, port: Port, tensor: "Tensor") -> Slot:
+    def slot(role: str, port: Port, tensor: Tensor) -> Slot:
         size = math.prod(port.shape) * port.device_dtype.itemsize
-        if tensor.size != size:
-            raise ToolError(f"{compiler} gave {role} '{port.name}' {tensor.size} bytes instead of {size}")
+        if tensor.nbytes != size:
+            raise ToolError(f"{compiler} gave {role} '{port.name}' {tensor.nbytes} bytes instead of {size}")
         return place(role, port.name, tensor)
 
     if (len(graph.inputs), len(graph.outputs)) != (len(segment.inputs), len(segment.outputs)):
@@ -167,12 +204,12 @@ def _extract(graph: "Subgraph", segment: Segment, npu: Npu, target: str, compile
     needed = {*operator.inputs, *graph.outputs}
     return Compiled(
         npu,
-        payload.data,
-        constants.data,
-        arena.size,
-        0 if fast_arena is arena else fast_arena.size,
+        stream,
+        weights,
+        arena.nbytes,
+        0 if fast_arena is arena else fast_arena.nbytes,
         inputs=tuple(
-            slot("input", port, tensor) if i in needed and tensor.offset is not None else None
+            slot("input", port, tensor) if i in needed and tensor.arena_offset is not None else None
             for port, i in zip(segment.inputs, graph.inputs, strict=True)
             for tensor in [graph.tensors[i]]
         ),
@@ -181,6 +218,12 @@ def _extract(graph: "Subgraph", segment: Segment, npu: Npu, target: str, compile
             for port, i in zip(segment.outputs, graph.outputs, strict=True)
         ),
         aliased_outputs=frozenset(n for n, i in enumerate(graph.outputs) if i in graph.inputs),
-        variables=tuple(Variable(place("variable", each.name, each), each.fill or 0) for each in state),
-        flash_bytes=len(payload.data) + len(constants.data),
+        variables=tuple(Variable(place("variable", each.name, each), _fill(each)) for each in state),
+        memory_mode=vela.memory_mode,
+        flash_bytes=len(stream) + len(weights),
     )
+
+
+def _fill(variable: Tensor) -> int:
+    """The byte that TFLite Micro fills it with before the first run."""
+    return variable.zero_points[0] & 0xFF if variable.type == "int8" else 0

@@ -1,19 +1,29 @@
-"""Calls Vela's compiler core. It can abort, so only the worker process imports this file."""
+"""Runs Vela through its own command line. It can abort, so only the worker process imports this file."""
 
+import configparser
+import csv
+import io
 import os
 import re
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
-from functools import cache
+from pathlib import Path
 
-from ethosu import regor
-from ethosu.vela import __version__
+from ethosu.vela import __version__, vela
+from ethosu.vela.errors import VelaError
 
 from hilt.passes.base.errors import ConfigError
 
+from ..compiled import MemoryMode
 from ..npu import Npu
-from .settings import VelaSettings, parsed_vela_ini, vela_ini
+from .settings import VelaSettings, default_settings, vela_ini
 
 VERSION: str = __version__
+
+_LARGEST_SIZE = 1 << 32
+"""That Vela takes for every NPU."""
+
+_CURE = "`vela --help` lists the flags; each word is an item of its own, and hilt gives Vela the network"
 
 
 class Rejected(Exception):
@@ -30,48 +40,114 @@ class VelaOutput:
     log: str
 
 
-def run_vela(
-    data: bytes, model_format: str, npu: Npu, settings: VelaSettings, arena_limit: int | None = None
-) -> VelaOutput:
-    """Compile as the `vela` command does with `--config Arm/vela.ini` and `--arena-cache-size`.
+class Vela:
+    """The `vela` command for one NPU and its settings. Making one raises a ConfigError if they are wrong."""
 
-    `arena_limit` lowers that size from what the settings allow, and 0 stands for `--optimise Size`.
-    """
-    limit = min(_sram_limit(settings), arena_limit or settings.sram_bytes)
-    strategy = "Size" if arena_limit == 0 else "Performance"
-    cores = 2 if npu == Npu("u65", 512) else 1
-    system = (
-        f"[architecture]\nmacs={npu.macs // cores}\ncores={cores}\n"
-        f"[vela]\nsystem_config_name={settings.system_config}\nmemory_mode_name={settings.memory_mode}\n"
-    )
-    options = (
-        "[compiler]\noutput_format=TFLite\ncop_format=COP1\n"
-        f"[scheduler]\noptimize={strategy}\narena_size_limit={limit}\n"
-        "cpu_tensor_alignment=16\ntensor_allocator=HillClimb\n"
-        "[graph]\nsoftmax_int16_neg_exp_range=10.0\n"
-    )
-    # Vela prints its reasons, and the worker's stdout is a file.
-    log_start = os.fstat(1).st_size
-    try:
-        result = regor.compile(
-            f"Ethos{npu.family.upper()}", data, model_format.upper(), system + vela_ini(), options, True
-        )
-    except (RuntimeError, ValueError) as error:
-        raise Rejected(re.sub(r"^Compilation failed: ", "", str(error)).strip()) from None
-    log = os.pread(1, os.fstat(1).st_size - log_start, log_start).decode(errors="replace")
-    report = result.perf_report
-    sram = sum(memory.peakUsage for name, memory in report.memories.items() if name.lower() == "sram")
-    return VelaOutput(result.model, report.totalCycles, sram, log)
+    def __init__(self, npu: Npu, settings: VelaSettings, folder: Path) -> None:
+        """Its files go in `folder`, which is empty, and which the caller removes."""
+        self.npu, self._network, self._output = npu, folder / "model", folder / "output"
+        configs = [
+            _config_flag(folder / f"{number}.ini", text) for number, text in enumerate(settings.configs)
+        ]
+        self._flags = [
+            f"--output-dir={self._output}",
+            f"--accelerator-config={npu.name}",
+            f"--system-config={settings.system_config}",
+            f"--memory-mode={settings.memory_mode}",
+            *settings.flags,
+            *configs,
+        ]
+        # Arm's file only fills in for missing sections, or its keys would leak into a user's of one name.
+        report = None
+        with suppress(ConfigError):
+            report = self._dry_run() if configs else None
+        if report is None:
+            self._flags.insert(0, _config_flag(folder / "arm.ini", vela_ini()))
+            report = self._dry_run()
+
+        self.memory_mode = _memory_mode(report)
+        self.mode_name = _field(r"Memory Mode \((.*)\):", report)
+        size = int(_field(r" +arena_cache_size = (\d+) .*", report))
+        if not settings.fixes_arena_size:
+            # The size in the default mode is only a default, but one in a chosen mode is a limit.
+            is_default = self.mode_name == default_settings(npu).memory_mode and not configs
+            size = min(_LARGEST_SIZE if is_default and settings.sram_bytes else size, settings.sram_limit)
+        self._arena_size = size
+        if npu.family == "u55" and self.memory_mode == "Dedicated_Sram":
+            raise ConfigError(
+                f"compiler_flags: the memory mode {self.mode_name} puts the arena in DRAM, where the "
+                f"{npu.name} cannot write; choose a mode such as Shared_Sram"
+            )
+        if "/" in (system := _field(r"System Configuration \((.*)\):", report)):
+            raise ConfigError(f"compiler_flags: Vela names a file after the system {system}; drop its '/'")
+
+    def compile(self, data: bytes, arena_limit: int | None = None) -> VelaOutput:
+        """`arena_limit` lowers the size that the settings give."""
+        size = self._arena_size if arena_limit is None else min(arena_limit, self._arena_size)
+        return self._run(data, [*self._flags, f"--arena-cache-size={size}"])
+
+    def compile_for_size(self, data: bytes) -> VelaOutput:
+        """Unless the flags choose how to optimise."""
+        return self._run(data, ["--optimise=Size", *self._flags, f"--arena-cache-size={self._arena_size}"])
+
+    def _run(self, data: bytes, flags: list[str]) -> VelaOutput:
+        self._network.write_bytes(data)
+        # Vela prints its reasons, and the worker's stdout is a file.
+        log_start = os.fstat(1).st_size
+        try:
+            vela.main([str(self._network), *flags])
+        except (RuntimeError, ValueError) as error:
+            if str(error) == "Invalid System Config":
+                raise ConfigError(
+                    f"compiler_flags: Vela's core says '{error}'; in the file after --config, write "
+                    "key=value, give each port's memory its keys, and put a section after what it inherits"
+                ) from None
+            raise Rejected(re.sub(r"^Compilation failed: ", "", str(error)).strip()) from None
+        log = os.pread(1, os.fstat(1).st_size - log_start, log_start).decode(errors="replace")
+
+        (summary,) = self._output.glob("model_summary_*.csv")
+        (figures,) = csv.DictReader(summary.read_text().splitlines())
+        sram_kib = float(figures["sram_memory_used"])
+        if self.memory_mode == "Sram_Only":  # where Vela reports the constants as on-chip flash
+            sram_kib += float(figures["on_chip_flash_memory_used"])
+        model = (self._output / "model_vela.tflite").read_bytes()
+        return VelaOutput(model, int(figures["cycles_total"]), round(sram_kib * 1024), log)
+
+    def _dry_run(self) -> str:
+        """What Vela makes of the flags. It checks and prints them before it opens the network."""
+        printed = io.StringIO()
+        try:
+            with redirect_stdout(printed), redirect_stderr(printed), suppress(FileNotFoundError):
+                vela.main([str(self._network), "--verbose-config", *self._flags])
+        except SystemExit:
+            complaint = printed.getvalue().rpartition("vela: error: ")[2].strip()
+            raise ConfigError(f"compiler_flags: Vela says: {complaint}; {_CURE}") from None
+        except VelaError as error:
+            raise ConfigError(
+                f"compiler_flags: Vela says: {error.data.removeprefix('Error: ')}; "
+                "`vela --list-configs Arm/vela.ini` lists its sections, and --config adds yours"
+            ) from None
+        except (configparser.Error, KeyError, ValueError, RecursionError) as error:
+            said = f"{error} is no name that it knows" if isinstance(error, KeyError) else str(error)
+            said = re.sub(r"'[^']*/(\d+)\.ini'", lambda found: f"--config {int(found[1]) + 1}", said)
+            raise ConfigError(
+                f"compiler_flags: Vela says: {' '.join(said.split())}; check the flags' values and any "
+                "file after --config, letter case included (as in --optimise=Size)"
+            ) from None
+        return printed.getvalue()
 
 
-@cache
-def _sram_limit(settings: VelaSettings) -> int:
-    """Also checks that Vela knows the settings."""
-    config = parsed_vela_ini()
-    for kind, name in (("System_Config", settings.system_config), ("Memory_Mode", settings.memory_mode)):
-        if f"{kind}.{name}" not in config:
-            known = [section.partition(".")[2] for section in config if section.startswith(kind)]
-            raise ConfigError(f"Vela has no {kind} '{name}'; choose one of {', '.join(known)}")
-    return config.getint(
-        f"Memory_Mode.{settings.memory_mode}", "arena_cache_size", fallback=settings.sram_bytes
-    )
+def _config_flag(path: Path, text: str) -> str:
+    path.write_text(f"{text}\n", encoding="utf-8", errors="replace")  # Vela joins files with nothing between
+    return f"--config={path}"
+
+
+def _field(line: str, report: str) -> str:
+    return str(re.findall(f"^{line}$", report, re.MULTILINE)[-1])
+
+
+def _memory_mode(report: str) -> MemoryMode:
+    if _field(r" +feature_map_storage_mem_area = (\w+)", report) != "Sram":
+        return "Dedicated_Sram"
+    # A system may have real on-chip flash too.
+    return "Sram_Only" if "Changing const_mem_area from Sram" in report else "Shared_Sram"

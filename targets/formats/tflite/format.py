@@ -18,6 +18,7 @@ from .reference import LITERT, LITERT_FOR_UINT8, TFLITE_MICRO, tflite_reference
 
 class _Tflite(Format):
     name, title, suffix = "tflite", "quantized TFLite", "tflite"
+    keeps_variables = True
 
     def describe(self, is_quantized: bool) -> str:
         return "a quantized .tflite"

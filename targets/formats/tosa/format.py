@@ -1,13 +1,13 @@
 """The record of TOSA."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from hilt.passes.base.capabilities import Capabilities
 from hilt.passes.base.errors import Refusal, UnsupportedModel
 from hilt.passes.base.program import Array, Segment
 from hilt.passes.cutting import Cutter
 
-from ..format import Format
+from ..format import Format, Piece
 from ..reference import Reference
 from .reference import TOOL, run_tosa
 
@@ -42,6 +42,21 @@ class _Tosa(Format):
         from .cutter import TosaCutter
 
         return TosaCutter(segment, inputs)
+
+    def unkept_variables(self, data: bytes) -> list[str]:
+        from hilt.passes.frontends.tosa.file import TosaFile
+
+        return TosaFile(data).written_variables()
+
+    def pieces(self, data: bytes) -> Iterator[Piece]:
+        from hilt.passes.frontends.tosa.file import TosaFile
+
+        return (Piece(operator.op, operator.node, graphs) for operator, graphs in TosaFile(data).pieces())
+
+    def with_outputs_copied(self, data: bytes) -> bytes:
+        from hilt.passes.frontends.tosa.file import copy_passed_through
+
+        return copy_passed_through(data)
 
 
 TOSA = _Tosa()

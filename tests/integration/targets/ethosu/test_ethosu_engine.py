@@ -151,7 +151,7 @@ def test_output_of_another_size_names_the_compiler():
 def test_unknown_memory_mode():
     b = Builder()
     program = b.segment(b.clamp(b.input((7, 9)), 0, 9))
-    with pytest.raises(ConfigError, match=r"no Memory_Mode 'Big'.*Shared_Sram"):
+    with pytest.raises(ConfigError, match=r"Section Memory_Mode.Big not found.*--list-configs"):
         compile_segment(program, NPU, "test", VelaSettings("Ethos_U55_High_End_Embedded", "Big"))
 
 

@@ -11,7 +11,7 @@ from onnx import helper
 
 from hilt.harness import UnsupportedModel, connect
 from hilt.harness.cli import main
-from hilt.targets.ethosu.vela import settings
+from hilt.targets.ethosu import engine
 from hilt.targets.ethosu.vela.compiler import compile_segment
 from hilt.targets.lab.file import read_lab
 from hilt.targets.registry import resolve
@@ -71,8 +71,8 @@ def test_every_engine_refuses_with_the_same_numbers(tmp_path, kind):
     lab, refusals = read_lab(write_lab(tmp_path / "lab.toml", devices)), set()
     program = lowered(resolve("model", lab), *too_large(kind, tmp_path))
     for name in devices:
-        with closing(resolve(name, lab).open()) as engine, pytest.raises(UnsupportedModel) as raised:
-            engine.prepare(program)
+        with closing(resolve(name, lab).open()) as opened, pytest.raises(UnsupportedModel) as raised:
+            opened.prepare(program)
         assert raised.match(r"needs [24],[48]00,000 bytes of SRAM .* has 2,097,152")
         refusals.add(raised.value.refusals)
     assert len(refusals) == 1
@@ -116,9 +116,9 @@ def test_weights_that_exceed_the_ddr_are_refused():
 
 
 def test_a_bundle_from_a_model_without_limits_still_replays(tmp_path, monkeypatch, capsys):
-    bundle = str(tmp_path / "b.zip")
+    bundle, usual = str(tmp_path / "b.zip"), resolve("corstone-300:model").create().vela
     mismatch_of("corstone-300:model", *widening(8), tolerance=TOO_STRICT).save_bundle(bundle)
-    monkeypatch.setitem(settings._DEFAULTS, "u55", replace(settings._DEFAULTS["u55"], sram_bytes=64))
+    monkeypatch.setattr(engine, "device_settings", lambda *_: replace(usual, platform_sram_bytes=64))
     assert main(["replay", bundle]) == 1
     assert "outputs: the same as recorded" in capsys.readouterr().out
     main(["replay", bundle, "--target=corstone-300:model"])

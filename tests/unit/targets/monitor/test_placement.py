@@ -1,4 +1,5 @@
 import struct
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -17,8 +18,10 @@ def payload(config=0x10003008, identifier=0x10066001):
     return b"COP1" + struct.pack("<IIII", 1, config, identifier, 2 | 1 << 16) + STOP
 
 
-def compiled(constants=1001, arena=3003, fast_arena=505):
-    return Compiled(Npu("u65", 256), payload(), b"\7" * constants, arena, fast_arena, (), ())
+def compiled(constants=1001, arena=3003, fast_arena=505, mode="Shared_Sram"):
+    return Compiled(
+        Npu("u65", 256), payload(), b"\7" * constants, arena, fast_arena, (), (), memory_mode=mode
+    )
 
 
 def bank_of(address):
@@ -32,11 +35,11 @@ def bank_of(address):
     [
         ("Sram_Only", ["SRAM", "SRAM"], 1, [1, 0]),
         ("Shared_Sram", ["DDR", "SRAM"], 2, [3, 0]),
-        ("Dedicated_Sram_384KB", ["DDR", "DDR", "SRAM"], 2, [3, 2, 1]),
+        ("Dedicated_Sram", ["DDR", "DDR", "SRAM"], 2, [3, 2, 1]),
     ],
 )
 def test_each_mode_has_its_banks_and_ports(mode, banks, qconfig, selectors):
-    placement = place(compiled(), mode, CORSTONE_300, "target")
+    placement = place(compiled(mode=mode), CORSTONE_300, "target")
     job = placement.job
     assert [bank_of(base) for base in job.bases[: len(banks)]] == banks
     assert (bank_of(job.stream_address), job.qconfig) == (banks[0], qconfig)
@@ -49,12 +52,12 @@ def test_each_mode_has_its_banks_and_ports(mode, banks, qconfig, selectors):
 
 def test_what_does_not_fit_is_refused_with_the_numbers():
     model = compiled(constants=1_000_000, arena=1_500_000)
-    place(model, "Shared_Sram", CORSTONE_300, "target")
+    place(model, CORSTONE_300, "target")
     numbers = (
         r"needs 2,500,096 bytes of SRAM \(program 1,000,064, arena 1,500,000\), and the system has 2,097,152"
     )
     with pytest.raises(UnsupportedModel, match=numbers):
-        place(model, "Sram_Only", CORSTONE_300, "target")
+        place(replace(model, memory_mode="Sram_Only"), CORSTONE_300, "target")
 
 
 @pytest.mark.parametrize(
