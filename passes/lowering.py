@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from .analysis.kept_graphs import KeptGraphs
+from .base.cache.environment import package_code
 from .base.cache.results import Step, cached
 from .base.capabilities import Capabilities
 from .base.errors import InputError, LoweringError, UnsupportedModel
@@ -160,7 +161,8 @@ class Lowering:
         inputs = [x if x.ndim <= 1 or x.dtype == np.float64 else (x.dtype, x.shape) for x in self.inputs]
         samples = self.samples if self.capabilities.profile == "int" else None
         capabilities = replace(self.capabilities, target="", other_formats=frozenset())
-        return describe(graph), inputs, samples, capabilities, sorted(self.options.items())
+        emitter = package_code(capabilities.ops.partition(":")[0])
+        return describe(graph), inputs, samples, capabilities, emitter, sorted(self.options.items())
 
 
 @contextmanager

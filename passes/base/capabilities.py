@@ -26,9 +26,6 @@ class WindowLimits:
     depth_multiplier: bool = True
     """Whether a depthwise convolution may have several outputs for each input channel."""
 
-    pads_in_parts: bool = True
-    """Whether an op keeps its padding when the compiler splits it up: by batch, size or dilation."""
-
     transposed: bool = True
     """Whether to use TRANSPOSE_CONV2D, rather than one plain convolution for each phase of the stride."""
 
@@ -49,8 +46,8 @@ class Capabilities:
 
     windows: WindowLimits = WindowLimits()
 
-    needs_fences: bool = False
-    """Whether its compiler must be kept from folding slices and concatenations into their neighbours."""
+    ops: str = "hilt.passes.emit.tosa.emulation:EmulatingOps"
+    """The "module:Class" that emits its TOSA. A subclass can steer around the faults of a compiler."""
 
     format: Literal["tosa", "onnx"] = "tosa"
     """With "onnx", a target of the profile "fp" runs the graph after the float passes, and gets no TOSA."""

@@ -5,7 +5,8 @@ import platform
 import time
 from functools import cache
 from importlib.metadata import PackageNotFoundError, distribution
-from itertools import takewhile
+from importlib.util import find_spec
+from itertools import accumulate, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,21 @@ def code_has_changed() -> bool:
         return any(_LOADED_AT < os.stat(f"{_ROOT}/{name}").st_mtime <= now for name in _source_files())  # noqa: PTH116
     except OSError:
         return True
+
+
+def package_code(module: str) -> str | None:
+    """As `code`, for the whole package of a module outside hilt. Raises an OSError if it cannot be told."""
+    if module.startswith(tuple(f"hilt.{folder}." for folder in _FOLDERS)):
+        return None
+    names = accumulate(module.split("."), lambda parent, name: f"{parent}.{name}")
+    try:  # A namespace package has no origin, and may be shared with others.
+        origin = next(Path(spec.origin) for spec in map(find_spec, names) if spec and spec.origin)
+    except (ImportError, StopIteration):
+        raise OSError(f"{module} has no source") from None
+    paths = sorted(origin.parent.rglob("[!.]*.py")) if origin.stem == "__init__" else [origin]
+    if any(_LOADED_AT < path.stat().st_mtime <= time.time() for path in [origin, *paths]):
+        raise OSError(f"{module} was edited, perhaps after it was loaded")
+    return digest([(path.relative_to(origin.parent).as_posix(), path.read_bytes()) for path in paths])
 
 
 @cache

@@ -5,12 +5,13 @@ together with the float ops that lead to it from the DequantizeLinears before it
 """
 
 from dataclasses import replace
+from pkgutil import resolve_name
 
 import numpy as np
 import onnx_ir as ir
 
 from hilt.passes.base.capabilities import Capabilities
-from hilt.passes.base.errors import Refusal, Refused, UnsupportedModel
+from hilt.passes.base.errors import ConfigError, Refusal, Refused, UnsupportedModel
 from hilt.passes.base.program import Port, Segment, Signature
 from hilt.passes.base.storage import INT8, INT32, DType, Grid
 from hilt.passes.graph.helpers import (
@@ -27,9 +28,8 @@ from hilt.passes.quantization.given import grid_of, quantization_of
 from hilt.passes.quantization.tables import table_ending_at
 
 from . import plain, quantized
-from .emulation import EmulatingOps
-from .fences import FencedOps
 from .fixed_point import centred, on_grid, requantize, rescale
+from .ops import Ops
 from .tables import tabulate
 from .tensor import Tensor, storage_type
 from .writer import Writer
@@ -67,11 +67,22 @@ def lowered_with_their_quantizer(graph: ir.Graph) -> set[ir.Node]:
     return deferred
 
 
+def _ops_type(capabilities: Capabilities) -> type[Ops]:
+    try:
+        found: type[Ops] = resolve_name(capabilities.ops)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ConfigError(
+            f"what emits TOSA for {capabilities.target}, {capabilities.ops}, cannot be imported ({error}); "
+            "install its package again"
+        ) from error
+    return found
+
+
 class _Emitter:
     def __init__(self, graph: ir.Graph, capabilities: Capabilities) -> None:
         self.writer = Writer(has_booleans=capabilities.has_booleans)
         self.refusals: list[Refusal] = []
-        self._ops = (FencedOps if capabilities.needs_fences else EmulatingOps)(self.writer, capabilities)
+        self._ops = _ops_type(capabilities)(self.writer, capabilities)
         self._is_quantized = capabilities.profile == "int"
         self._deferred = lowered_with_their_quantizer(graph) if self._is_quantized else set()
         self._tensors: dict[ir.Value, Tensor] = {}
@@ -157,7 +168,7 @@ class _Emitter:
             return quantized.clamp(self._ops, node, self._on_grid(operands(node)[0], grid))
         if op_name(node) not in quantized.LOWERINGS:
             raise Refused("it has no integer form")
-        return quantized.LOWERINGS[op_name(node)](self._ops, node, grid, *self._inputs(node))
+        return self._ops.lower(quantized.LOWERINGS[op_name(node)], node, grid, *self._inputs(node))
 
     def _inputs(self, node: ir.Node) -> list[Tensor]:
         return [self._tensor(value) for value in operands(node)]

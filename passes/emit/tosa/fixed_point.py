@@ -63,21 +63,12 @@ def centred(t: Ops, x: Tensor, factor: int = 1) -> Tensor:
     return rescale(t, x, factor, INT32)
 
 
-def widened(t: Ops, x: Tensor) -> Tensor:
-    """`centred`, for an operator whose other input needs all 32 bits, so that it cannot take a RESCALE in.
-
-    An Ethos-U runs a lone RESCALE to 32 bits as two passes, and this product as one shorter pass.
-    """
-    return t.elementwise("MUL", centred(t, x), centred(t, constant(np.ones((1,) * x.rank), x.dtype)))
-
-
 def common_scale(t: Ops, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, float]:
     """Both in 32 bits, counting in steps of the same scale, with room to add them.
 
-    The factors are whole, so nothing is rounded. The larger is the shift that is built into an Ethos-U's
-    adder: Vela 5.2 also fuses other unequal factors into the adder, but then miscompiles them.
+    The factors are whole, so nothing is rounded. TOSA's RESCALE of int16 allows none above 2**14.
     """
-    steps = 2**19 if x.dtype == y.dtype == INT8 else 2**14
+    steps = t.int8_sum_factor if x.dtype == y.dtype == INT8 else 2**14
     coarser = max(x.scale, y.scale)
     factors = [round(steps * each.scale / coarser) for each in (x, y)]
     if factors[0] == factors[1]:

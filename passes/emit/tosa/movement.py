@@ -45,17 +45,8 @@ def slice_(t: Ops, node: ir.Node, x: Tensor, *_: Tensor) -> Tensor:
     for axis, step in zip(axes, steps, strict=True):
         x = _every_nth(t, x, axis, abs(step))
         if step < 0:
-            x = _reversed(t, x, axis)
+            x = t.reverse(x, axis)
     return x
-
-
-def _reversed(t: Ops, x: Tensor, axis: int) -> Tensor:
-    """Vela takes a REVERSE along the width, and miscompiles one of 32 bits."""
-    outer, size, inner = around(x.shape, axis)
-    if x.dtype == INT32 and t.capabilities.profile == "int":
-        return t.concat([t.slice_axis(x, axis, start, 1) for start in reversed(range(size))], axis)
-    rows = t.reshape(x, (1, outer, size, inner))
-    return t.reshape(t.move("REVERSE", [rows], rows.shape, 2), x.shape)
 
 
 def _every_nth(t: Ops, x: Tensor, axis: int, step: int) -> Tensor:

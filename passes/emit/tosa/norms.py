@@ -10,7 +10,7 @@ from hilt.passes.graph.helpers import attribute
 
 from .fixed_point import centred
 from .ops import Ops
-from .reciprocals import LONGEST_SHIFT, packed, reciprocal_root, scale_rows
+from .reciprocals import reciprocal_root, scale_rows
 from .tensor import Tensor
 
 
@@ -46,8 +46,9 @@ def normalize_integers(t: Ops, node: ir.Node, grid: Grid, x: Tensor) -> Tensor:
     # The sum counts in units of 2**-spare squared steps, which fills 30 bits at most.
     spare = 30 - math.ceil(math.log2(max(largest + epsilon, floor)))
 
-    squares = t.elementwise("MUL", centred(t, x), centred(t, x), shift=min(max(-spare, 0), LONGEST_SHIFT))
-    total = packed(t, t.reduce("REDUCE_SUM", squares, [x.rank - 1]))
+    shift = min(max(-spare, 0), t.longest_product_shift)
+    squares = t.elementwise("MUL", centred(t, x), centred(t, x), shift=shift)
+    total = t.row_figures(t.reduce("REDUCE_SUM", squares, [x.rank - 1]))
     if spare > 0:
         total = t.elementwise("LOGICAL_LEFT_SHIFT", total, spare)
     if offset := round(math.ldexp(epsilon, spare)):

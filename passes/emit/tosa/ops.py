@@ -1,15 +1,15 @@
 """TOSA's operators as functions of tensors: they work out shapes, and skip what would do nothing."""
 
-import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
 from hilt.passes.base.capabilities import Capabilities
-from hilt.passes.base.storage import BOOL, INT8, INT32, DType
+from hilt.passes.base.storage import BOOL, INT8, INT32, DType, Grid
 
 from .tensor import Tensor, constant
 from .writer import PROPAGATE_NAN, Writer
@@ -23,16 +23,17 @@ def around(shape: Sequence[int], axis: int) -> tuple[int, int, int]:
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 
 
-def _merged_axes(shapes: Sequence[Sequence[int]]) -> list[list[int]]:
-    """The shapes with neighbouring axes as one wherever they broadcast alike."""
-    columns = [column for column in zip(*shapes, strict=True) if max(column) > 1] or [(1,) * len(shapes)]
-    runs = itertools.groupby(columns, key=lambda column: [size > 1 for size in column])
-    merged = [[math.prod(sizes) for sizes in zip(*run, strict=True)] for _, run in runs]
-    return [list(shape) for shape in zip(*merged, strict=True)]
-
-
 class Ops:
-    """Operators that only move values keep their input's quantization; the others return bare numbers."""
+    """Operators that only move values keep their input's quantization; the others return bare numbers.
+
+    Each method emits the plain form. A platform's subclass, which `Capabilities.ops` names, may emit another.
+    """
+
+    longest_product_shift = 62
+    """The most that a MUL is made to shift its result by."""
+
+    int8_sum_factor = 2**21
+    """What the coarser of two int8 operands is multiplied by for a sum. A RESCALE of them allows no more."""
 
     def __init__(self, writer: Writer, capabilities: Capabilities) -> None:
         self._writer = writer
@@ -59,6 +60,10 @@ class Ops:
     ) -> Tensor:
         return self._writer.add_operator(op, inputs, shape, dtype, attributes)
 
+    def lower(self, lowering: Callable[..., Tensor], node: ir.Node, grid: Grid, *inputs: Tensor) -> Tensor:
+        """The output on `grid` of a float node whose inputs are quantized. `lowering` is the usual one."""
+        return lowering(self, node, grid, *inputs)
+
     def as_output(self, x: Tensor) -> Tensor:
         return x
 
@@ -83,6 +88,14 @@ class Ops:
     def operands(self, x: Tensor, y: Tensor) -> list[Tensor]:
         """Quantized tensors, ready to be broadcast against each other."""
         return self.same_rank(x, y)
+
+    def wide_operand(self, x: Tensor, narrow: DType) -> Tensor:
+        """`x` has just been widened from `narrow`, to be multiplied by a tensor that needs all 32 bits."""
+        return x
+
+    def row_figures(self, x: Tensor) -> Tensor:
+        """One value for each row of a tensor, in whichever shape suits the arithmetic on them."""
+        return x
 
     def transpose(self, x: Tensor, permutation: Sequence[int]) -> Tensor:
         shape = tuple(x.shape[axis] for axis in permutation)
@@ -109,6 +122,17 @@ class Ops:
         fill = self.reshape(fill or constant(x.zero_point, x.dtype), [1])
         return self.move("PAD", [x, [amount for pair in amounts for amount in pair], fill], shape)
 
+    def pad_for_windows(self, x: Tensor, pads: Sequence[tuple[int, int]], fill: Tensor | None) -> Tensor:
+        """Pads the spatial axes of a channels-last tensor, perhaps with more at their ends."""
+        return self.pad(x, [(0, 0), *pads, (0, 0)], fill)
+
+    def loses_padding(self, x: Tensor, dilations: Sequence[int]) -> bool:
+        """Whether a convolution or pool of `x` needs a PAD in place of its own top and left padding."""
+        return False
+
+    def reverse(self, x: Tensor, axis: int) -> Tensor:
+        return self.move("REVERSE", [x], x.shape, axis)
+
     def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
         shape = list(parts[0].shape)
         shape[axis] = sum(part.shape[axis] for part in parts)
@@ -130,10 +154,6 @@ class Ops:
         tensors = [item if isinstance(item, Tensor) else constant(item, like.dtype) for item in inputs]
         tensors = self.same_rank(*tensors)
         shape = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
-        if len(shape) > 4 and len((views := _merged_axes([x.shape for x in tensors]))[0]) < len(shape):
-            # Vela misreads broadcasts among more than four axes.
-            viewed = [self.reshape(x, view) for x, view in zip(tensors, views, strict=True)]
-            return self.reshape(self.elementwise(op, *viewed, shift=shift), shape)
         if op == "MUL":
             dtype = INT32 if like.dtype.kind == "i" else like.dtype
             return self.emit(op, [*tensors, constant([shift], INT8)], shape, dtype)

@@ -24,17 +24,15 @@ from .fixed_point import (
     to_grid,
 )
 from .ops import Ops
-from .reciprocals import packed, reciprocal, scale_rows
+from .reciprocals import reciprocal, scale_rows
 from .tables import table16
 from .tensor import Tensor, constant, storage_type
-from .twin_layers import told_apart
 
 Lowering = Callable[..., Tensor]
 """`lowering(ops, node, grid, *inputs)` returns the node's output on `grid`."""
 
 # exp(-12) is below half a step of the 16-bit table.
 _SOFTMAX_SPAN = 12.0
-_LONGEST_KERNEL_SIDE = 64
 
 
 def _selecting(t: Ops, node: ir.Node, grid: Grid, *inputs: Tensor) -> Tensor:
@@ -107,18 +105,9 @@ def _sum(is_mean: bool, t: Ops, node: ir.Node, grid: Grid, x: Tensor, _: Tensor)
     axes = integers_of(operands(node)[1])
     count = math.prod(x.shape[axis] for axis in axes)
     scale = x.scale / count if is_mean else x.scale
-    outer, inner = math.prod(x.shape[: axes[0]]), math.prod(x.shape[axes[-1] + 1 :])
-    adjacent = outer * count * inner == math.prod(x.shape)
-    height = max(side for side in range(1, math.isqrt(count) + 1) if count % side == 0)
-    if adjacent and inner > 1 and count // height <= _LONGEST_KERNEL_SIDE:
-        # An NPU sums only along the last axis; a depthwise convolution spares it two transposes.
-        kernel = (height, count // height)
-        boxes = t.reshape(x, (outer, *kernel, inner))
-        sums = windows.box_sums(t, boxes, kernel, (1, 1), [[0] * 4, [1, 1], [1, 1]])
-    else:
-        # Give up as many low bits as it takes for the sum to fit 32.
-        dropped = 2 ** max((count << 8 * x.dtype.itemsize).bit_length() - 31, 0)
-        sums, scale = t.reduce("REDUCE_SUM", rescale(t, x, 1 / dropped, INT32), axes), scale * dropped
+    # Give up as many low bits as it takes for the sum to fit 32.
+    dropped = 2 ** max((count << 8 * x.dtype.itemsize).bit_length() - 31, 0)
+    sums, scale = t.reduce("REDUCE_SUM", rescale(t, x, 1 / dropped, INT32), axes), scale * dropped
     return t.reshape(to_grid(t, sums, scale, grid), shape_of(node.outputs[0]))
 
 
@@ -133,7 +122,7 @@ def _softmax(t: Ops, node: ir.Node, grid: Grid, x: Tensor) -> Tensor:
     indices = rescale(t, below_max, min(x.scale / step, 2**13), INT16)
     powers = table16(t, indices, lambda stored: 32767 * np.exp(np.minimum(stored, 0) * step))
     total = t.reduce("REDUCE_SUM", centred(t, powers), axes)
-    return scale_rows(t, powers, reciprocal(t, packed(t, total)), total.shape, 1.0, grid, bits=30)
+    return scale_rows(t, powers, reciprocal(t, t.row_figures(total)), total.shape, 1.0, grid, bits=30)
 
 
 def _cast(t: Ops, node: ir.Node, grid: Grid, x: Tensor) -> Tensor:
@@ -156,9 +145,9 @@ LOWERINGS: dict[str, Lowering] = {
     "hilt.Normalize": norms.normalize_integers,
     "Sub": partial(_add, "SUB"),
     "hilt.AveragePool": _average_pool,
-    "hilt.Conv": told_apart(partial(_layer, windows.conv)),
-    "hilt.ConvTranspose": told_apart(partial(_layer, windows.conv_transpose)),
-    "hilt.Linear": told_apart(partial(_layer, windows.linear)),
+    "hilt.Conv": partial(_layer, windows.conv),
+    "hilt.ConvTranspose": partial(_layer, windows.conv_transpose),
+    "hilt.Linear": partial(_layer, windows.linear),
 }
 
 

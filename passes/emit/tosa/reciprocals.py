@@ -11,14 +11,12 @@ import numpy as np
 
 from hilt.passes.base.storage import INT16, Grid
 
-from .fixed_point import rescale, to_grid, widened
+from .fixed_point import centred, rescale, to_grid
 from .ops import Ops
 from .tables import Function, table16
 from .tensor import Tensor
 
-LONGEST_SHIFT = 31
-"""Of a product. Vela rounds one twice if it is shifted further."""
-
+_LONGEST_RIGHT_SHIFT = 31
 _LARGEST_GAIN = 32767**2
 
 
@@ -35,11 +33,6 @@ class Reciprocal:
     """The largest exponent. The least is 0."""
 
     scale: float
-
-
-def packed(t: Ops, x: Tensor) -> Tensor:
-    """`x` as one row. An Ethos-U pads the last axis to 16, so a column takes it 16 times as long."""
-    return t.reshape(x, (1, math.prod(x.shape)))
 
 
 def reciprocal(t: Ops, x: Tensor) -> Reciprocal:
@@ -78,15 +71,16 @@ def scale_rows(
     # The factors fill 30 bits at the largest exponent, and the products are then too large by this shift.
     excess = -power - by.top
     # What the product cannot shift off, the factor has to spare.
-    early = min(max(excess - LONGEST_SHIFT, 0), LONGEST_SHIFT - by.top)
+    early = min(max(excess - t.longest_product_shift, 0), _LONGEST_RIGHT_SHIFT - by.top)
     amount = t.elementwise("SUB", by.top + early, by.exponent)
     factor = t.shift_right(_mantissas(t, by, fraction * _LARGEST_GAIN), amount, rounded=True)
 
     # The product must fit 32 bits, however fine the grid. A shift of 16 is enough for any int16.
     safe = min(bits - by.top - early, 16)
-    shift = min(max(excess - early, safe, 0), LONGEST_SHIFT)
-    product = t.elementwise("MUL", widened(t, x), t.reshape(factor, shape), shift=shift)
-    # Mostly nothing is left to shift, and an Ethos-U then does the RESCALE within the product.
+    shift = min(max(excess - early, safe, 0), t.longest_product_shift)
+    steps = t.wide_operand(centred(t, x), x.dtype)
+    product = t.elementwise("MUL", steps, t.reshape(factor, shape), shift=shift)
+    # Mostly nothing is left to shift, so that the result is rounded only once.
     left = min(shift + early - excess, 16)
     if bits - by.top - excess >= -1:
         # A grid can be so fine, such as that of one rare class, that the RESCALE would be undefined.

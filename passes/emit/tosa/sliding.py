@@ -10,8 +10,6 @@ from hilt.passes.base.capabilities import WindowLimits
 from .ops import Ops, around
 from .tensor import Tensor
 
-_LONGEST_AXIS = 2**16
-
 
 @dataclass(frozen=True)
 class Slide:
@@ -59,18 +57,11 @@ def fitted(
     pads = [(slide.before, slide.after(size)) for slide, size in zip(slides, x.shape[1:], strict=False)]
     most = [min(slide.reach - 1, t.capabilities.windows.padding) for slide in slides]
     too_much = any(max(pair) > limit for pair, limit in zip(pads, most, strict=True))
-    if too_much or (any(slide.before for slide in slides) and _loses_padding(t, x, slides)):
-        # A spare row, which the SLICE takes off again, keeps a compiler from folding the PAD back in.
-        (top, bottom), *others = pads
-        x, pads = t.pad(x, [(0, 0), (top, bottom + 1), *others, (0, 0)], fill), [(0, 0)] * len(slides)
+    dilations = [slide.dilation for slide in slides]
+    if too_much or (any(slide.before for slide in slides) and t.loses_padding(x, dilations)):
+        x, pads = t.pad_for_windows(x, pads, fill), [(0, 0)] * len(slides)
     sizes = [slide.span - sum(pair) for slide, pair in zip(slides, pads, strict=True)]
     return t.slice(x, [0] * x.rank, (x.shape[0], *sizes, x.shape[-1])), [*itertools.chain(*pads)]
-
-
-def _loses_padding(t: Ops, x: Tensor, slides: Sequence[Slide]) -> bool:
-    """Vela 5.2 drops the top and left padding of an op that it splits up, if a SLICE feeds that op."""
-    is_split = x.shape[0] > 1 or max(x.shape) > _LONGEST_AXIS or any(slide.dilation > 2 for slide in slides)
-    return is_split and not t.capabilities.windows.pads_in_parts
 
 
 def repeated_channels(t: Ops, x: Tensor, times: int) -> Tensor:

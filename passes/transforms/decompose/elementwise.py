@@ -51,7 +51,7 @@ def _mean(b: Builder, node: ir.Node, *inputs: ir.Value) -> ir.Value:
 
 
 def _prelu(b: Builder, node: ir.Node, x: ir.Value, slope: ir.Value) -> ir.Value:
-    """With one slope it is a table. With several it avoids Where, which an NPU lacks."""
+    """With one slope it is a table. With several it is arithmetic, which needs no booleans."""
     known = constant_of(slope)
     if is_float(x) and known is not None and known.min() == known.max():
         return b("Where", b("Greater", 0, x), b("Mul", x, known.min()), x)

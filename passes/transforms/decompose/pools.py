@@ -105,7 +105,7 @@ def _lp_pool(b: Builder, node: ir.Node, x: ir.Value) -> ir.Value:
 
 
 def _padded_average_pool(b: Builder, node: ir.Node, x: ir.Value) -> ir.Value | None:
-    """As a convolution it can change the scale, and is free of Vela's limits on padded pools."""
+    """As a convolution it can round to the output's own scale, which AVG_POOL2D cannot."""
     axes = axes_of(node, x, tuple(attribute(node, "kernel_shape")))
     return _average_by_convolution(b, node, x, axes) if any(attribute(node, "pads")) else None
 

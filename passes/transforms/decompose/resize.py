@@ -1,4 +1,4 @@
-"""Resize, one axis at a time. Vela refuses TOSA's RESIZE, which also lacks most of ONNX's modes.
+"""Resize, one axis at a time. TOSA's RESIZE is for two axes, and lacks most of ONNX's modes.
 
 Nearest neighbours are repeats or slices. Linear enlargement by whole factors is those repeats, smoothed by a
 depthwise convolution. Any other interpolation is a product with a constant matrix.

@@ -1,9 +1,13 @@
-"""The TOSA operators that Vela cannot place on an NPU in any form, and the windows that it can."""
+"""The TOSA operators that Vela cannot place on an NPU in any form, and the windows that it can.
+
+All of it is true of Vela 5.2.0.
+"""
 
 from hilt.passes.base.capabilities import Capabilities, WindowLimits
 
 from ..npu import Npu
 
+_OPS = "hilt.targets.ethosu.vela.workarounds.by_npu"
 _FILES = frozenset({"tflite", "vela"})
 
 MISSING_BEFORE_U85 = frozenset(
@@ -52,7 +56,6 @@ WINDOWS_BEFORE_U85 = WindowLimits(
     padding=127,
     spatial_axes=2,
     depth_multiplier=False,
-    pads_in_parts=False,
     # Vela takes only int8 at strides of 1 and 2, miscompiles that after a SLICE, and puts it at several
     # times the cycles of the phases.
     transposed=False,
@@ -61,13 +64,15 @@ WINDOWS_BEFORE_U85 = WindowLimits(
 
 def capabilities_of(npu: Npu, target: str) -> Capabilities:
     if npu.family == "u85":
-        return Capabilities(target, "int", missing_ops=frozenset({"CUSTOM"}), other_formats=_FILES)
+        return Capabilities(
+            target, "int", missing_ops=frozenset({"CUSTOM"}), ops=f"{_OPS}:U85Ops", other_formats=_FILES
+        )
     return Capabilities(
         target,
         "int",
         MISSING_BEFORE_U85,
         MISSING_FORMS_BEFORE_U85,
         WINDOWS_BEFORE_U85,
-        needs_fences=True,
+        ops=f"{_OPS}:OpsBeforeU85",
         other_formats=_FILES,
     )

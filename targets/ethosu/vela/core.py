@@ -13,6 +13,7 @@ from ethosu.vela import __version__, vela
 from ethosu.vela.errors import VelaError
 
 from hilt.passes.base.errors import ConfigError
+from hilt.passes.base.lru import Lru
 
 from ..compiled import MemoryMode
 from ..npu import Npu
@@ -24,6 +25,9 @@ _LARGEST_SIZE = 1 << 32
 """That Vela takes for every NPU."""
 
 _CURE = "`vela --help` lists the flags; each word is an item of its own, and hilt gives Vela the network"
+
+_reports = Lru[tuple[bool, str]](most_values=32, most_bytes=1 << 20)
+"""By NPU and settings, whether they need `Arm/vela.ini`, and what a dry run printed."""
 
 
 class Rejected(Exception):
@@ -57,13 +61,11 @@ class Vela:
             *settings.flags,
             *configs,
         ]
-        # Arm's file only fills in for missing sections, or its keys would leak into a user's of one name.
-        report = None
-        with suppress(ConfigError):
-            report = self._dry_run() if configs else None
-        if report is None:
-            self._flags.insert(0, _config_flag(folder / "arm.ini", vela_ini()))
-            report = self._dry_run()
+        self._arm_ini = folder / "arm.ini"
+        needs_arm_ini, report = _reports.get((npu, settings)) or self._resolve(has_configs=bool(configs))
+        _reports.put((npu, settings), (needs_arm_ini, report), len(report))
+        if needs_arm_ini:
+            self._flags.insert(0, _config_flag(self._arm_ini, vela_ini()))
 
         self.memory_mode = _memory_mode(report)
         self.mode_name = _field(r"Memory Mode \((.*)\):", report)
@@ -113,12 +115,19 @@ class Vela:
         model = (self._output / "model_vela.tflite").read_bytes()
         return VelaOutput(model, int(figures["cycles_total"]), round(sram_kib * 1024), log)
 
-    def _dry_run(self) -> str:
+    def _resolve(self, *, has_configs: bool) -> tuple[bool, str]:
+        """Arm's file only fills in for missing sections, or its keys would leak into a user's of one name."""
+        if has_configs:
+            with suppress(ConfigError):
+                return False, self._dry_run(self._flags)
+        return True, self._dry_run([_config_flag(self._arm_ini, vela_ini()), *self._flags])
+
+    def _dry_run(self, flags: list[str]) -> str:
         """What Vela makes of the flags. It checks and prints them before it opens the network."""
         printed = io.StringIO()
         try:
             with redirect_stdout(printed), redirect_stderr(printed), suppress(FileNotFoundError):
-                vela.main([str(self._network), "--verbose-config", *self._flags])
+                vela.main([str(self._network), "--verbose-config", *flags])
         except SystemExit:
             complaint = printed.getvalue().rpartition("vela: error: ")[2].strip()
             raise ConfigError(f"compiler_flags: Vela says: {complaint}; {_CURE}") from None

@@ -22,6 +22,7 @@ from hilt.passes.frontends.load import load
 from hilt.targets.ethosu import model_engine
 from hilt.targets.ethosu.npu import Npu
 from hilt.targets.ethosu.vela import compiler
+from hilt.targets.ethosu.vela.capabilities import capabilities_of
 from hilt.targets.ethosu.vela.settings import VelaSettings
 from hilt.targets.formats.tflite import format as tflite_format
 from hilt.targets.formats.tflite import reference as references
@@ -173,7 +174,12 @@ def test_capabilities_count_but_the_targets_name_does_not(work):
             assert prepare(conv(), [sample()], None, capabilities).segment == expected
         return len(work)
 
-    changes = [{}, {"profile": "fp"}, {"profile": "fp", "format": "onnx"}, {"needs_fences": True}]
+    changes = [
+        {},
+        {"profile": "fp"},
+        {"profile": "fp", "format": "onnx"},
+        {"ops": capabilities_of(Npu("u55", 128), "").ops},
+    ]
     changes += [{"missing_ops": frozenset({"GATHER"})}, {"windows": replace(INT.windows, stride=3)}]
     for change in changes:
         assert lowerings(replace(INT, **change)) == 1

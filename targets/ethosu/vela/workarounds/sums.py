@@ -1,0 +1,35 @@
+"""Vela sums any axis but the last between two transposes. A depthwise convolution needs none."""
+
+import math
+from collections.abc import Callable
+
+import onnx_ir as ir
+
+from hilt.passes.base.storage import Grid
+from hilt.passes.emit.tosa.fixed_point import to_grid
+from hilt.passes.emit.tosa.ops import Ops
+from hilt.passes.emit.tosa.tensor import Tensor
+from hilt.passes.emit.tosa.windows import box_sums
+from hilt.passes.graph.helpers import integers_of, op_name, operands, shape_of
+
+VELA_VERSIONS = ("5.2.0",)
+
+_LONGEST_KERNEL_SIDE = 64
+
+
+class SumsByConvolution(Ops):
+    def lower(self, lowering: Callable[..., Tensor], node: ir.Node, grid: Grid, *inputs: Tensor) -> Tensor:
+        if op_name(node) not in ("ReduceMean", "ReduceSum"):
+            return super().lower(lowering, node, grid, *inputs)
+        x, axes = inputs[0], integers_of(operands(node)[1])
+        count = math.prod(x.shape[axis] for axis in axes)
+        outer, inner = math.prod(x.shape[: axes[0]]), math.prod(x.shape[axes[-1] + 1 :])
+        adjacent = outer * count * inner == math.prod(x.shape)
+        height = max(side for side in range(1, math.isqrt(count) + 1) if count % side == 0)
+        if not adjacent or inner == 1 or count // height > _LONGEST_KERNEL_SIDE:
+            return super().lower(lowering, node, grid, *inputs)
+        kernel = (height, count // height)
+        boxes = self.reshape(x, (outer, *kernel, inner))
+        sums = box_sums(self, boxes, kernel, (1, 1), [[0] * 4, [1, 1], [1, 1]])
+        scale = x.scale / count if op_name(node) == "ReduceMean" else x.scale
+        return self.reshape(to_grid(self, sums, scale, grid), shape_of(node.outputs[0]))
