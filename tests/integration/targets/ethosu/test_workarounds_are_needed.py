@@ -1,0 +1,180 @@
+"""Each work-around for Vela is switched off alone, and the Ethos-U55 is then wrong, refused or slower."""
+
+import math
+import pkgutil
+from dataclasses import replace
+from importlib import import_module
+from importlib.metadata import version
+
+import numpy as np
+import pytest
+
+from hilt.harness import Mismatch, Tolerance, UnsupportedModel
+from hilt.passes.base.errors import ToolError
+from hilt.passes.emit.tosa.emulation import EmulatingOps
+from hilt.passes.frontends.tosa.file import TosaFile
+from hilt.targets.errors import DeviceError
+from hilt.targets.ethosu.payload import StreamError
+from hilt.targets.ethosu.vela import compiler, workarounds
+from hilt.targets.ethosu.vela.workarounds import by_npu, passed_through
+from hilt.targets.ethosu.vela.workarounds.fence import FencingOps
+from support.graphs import INT, model, normal
+from support.lowering import prepare
+from support.targets import engine_of, target_on
+from support.tosa_builder import Builder
+from support.window_cases import window
+
+pytestmark = pytest.mark.filterwarnings("ignore::hilt.harness.WeakCheckWarning")
+
+WRONG, REFUSED, SLOWER = "wrong", "refused", "slower"
+EXACT = Tolerance(max_steps=0, min_sqnr_db=-math.inf)
+WORKAROUNDS = {
+    each.__name__: each
+    for each in by_npu.OpsBeforeU85.__mro__
+    if each not in (*EmulatingOps.__mro__, FencingOps, by_npu.OpsBeforeU85, by_npu.U85Ops)
+}
+
+
+def graph(body, shape, outputs="y", dtype=np.float32, **constants):
+    x = (normal(*shape) * (1 if dtype == np.float32 else 50)).astype(dtype)
+    return model(body, {"x": x}, outputs, **constants), x
+
+
+def flipped(shape, axis, dtype=np.float32):
+    return graph("y = Slice(x, back, end, axis, back)", shape, "y", dtype, back=[-1], end=[-99], axis=[axis])
+
+
+PADDED_BATCH = window("Conv", (2, 3, 7, 5), (4, 3, 3, 3), surrounded=True, pads=[1, 2, 2, 1])
+SOFTMAX = graph("y = Softmax(x)", (1, 300, 7))
+CASES = {
+    "AdderShift": (SLOWER, graph("e = Exp(x) y = Add(x, e)", (1, 5, 9, 16))),
+    "ColumnsAsRows": (SLOWER, SOFTMAX),
+    "ConstantsInSram": (SLOWER, graph("y = Mul(x, k)", (1, 200, 64), k=normal(64))),
+    "DistinctScales": (
+        WRONG,
+        graph(
+            "y = Conv(x, w, b) z = Conv(x, w, c)",
+            (1, 5, 3, 4),
+            "y z",
+            w=0 * normal(2, 5, 1, 1),
+            b=np.float32([0.5, 0.2]),
+            c=np.float32([0.2, 0.5]),
+        ),
+    ),
+    "FencedCopies": (
+        WRONG,
+        graph("s = MeanVarianceNormalization<axes=[3]>(x) y = Concat<axis=1>(x, s)", (1, 4, 6, 5)),
+    ),
+    "FencedOutputs": (
+        WRONG,
+        graph("z = Reshape(x, sizes) y = Transpose(z)", (2, 1, 9, 6), "y z", sizes=[1, 2, 9, 6]),
+    ),
+    "Int32ReverseBySlices": (WRONG, flipped((3, 5, 4), 1, np.int32)),
+    "MergedAxes": (
+        WRONG,
+        graph("g = Greater(x, k) n = Not(g) y = Where(n, x, h)", (1, 1, 3, 5, 4), k=normal(4) + 9, h=0.5),
+    ),
+    "PadBeforeSplitOps": (WRONG, window("Conv", (1, 3, 15, 14), (4, 3, 3, 3), surrounded=True, dilations=[3, 3], pads=[3] * 4)),
+    "ReverseAlongWidth": (REFUSED, flipped((2, 3, 5, 4), 3)),
+    "ShortProductShift": (WRONG, SOFTMAX),
+    "SpareRow": (WRONG, PADDED_BATCH),
+    "SumsByConvolution": (SLOWER, graph("y = ReduceMean(x, axis)", (1, 49, 64), axis=[1])),
+    "WideningByProduct": (SLOWER, SOFTMAX),
+}
+
+
+def cycles(case, engine=None, **options):
+    """Of a run that agrees exactly with the TOSA reference model."""
+    with target_on(engine or engine_of("corstone-300:model"), triage_seconds=0) as target:
+        return target.check(*case, tolerance=EXACT, **options).metrics["estimated_cycles"]
+
+
+def outcome(run, usual_cycles):
+    try:
+        return SLOWER if run() > usual_cycles else "no worse"
+    except UnsupportedModel:
+        return REFUSED
+    except (Mismatch, StreamError, DeviceError, ToolError) as error:
+        print(type(error), error)
+        return WRONG
+
+
+@pytest.mark.parametrize("name", WORKAROUNDS)
+def test_an_emission_rule_is_needed(name, monkeypatch):
+    expected, case = CASES[name]
+    usual = cycles(case)
+    for member in [each for each in vars(WORKAROUNDS[name]) if not each.startswith("_")]:
+        monkeypatch.delattr(WORKAROUNDS[name], member)
+    assert outcome(lambda: cycles(case), usual) == expected
+
+
+FORMS = {
+    "int8 ARGMAX": (REFUSED, graph("y = ArgMax<axis=1>(x)", (3, 200)), "int8"),
+    "int16 ARGMAX": (REFUSED, graph("y = ArgMax<axis=1>(x)", (3, 200)), "int16"),
+    "int16 MATMUL": (REFUSED, graph("t = Transpose(x) y = MatMul(x, t)", (3, 5)), "int16"),
+    "int32 REDUCE_MAX": (REFUSED, graph("y = ReduceMax(x, axis)", (3, 5), "y", np.int32, axis=[1]), "int8"),
+    "int32 REDUCE_MIN": (REFUSED, graph("y = ReduceMin(x, axis)", (3, 5), "y", np.int32, axis=[1]), "int8"),
+    "int8 REDUCE_MIN": (WRONG, graph("y = ReduceMin<keepdims=0>(x, axis)", (2, 7, 9, 4), axis=[2]), "int8"),
+    "int16 REDUCE_MIN": (WRONG, graph("y = ReduceMin<keepdims=0>(x, axis)", (2, 7, 9, 4), axis=[2]), "int16"),
+    "narrowing CAST": (WRONG, graph("m = Mul(x, x) y = Cast<to=3>(m)", (3, 5), "y", np.int32), "int8"),
+    "truncating ARITHMETIC_RIGHT_SHIFT": (WRONG, graph("y = Gather(k, x)", (3, 5), "y", np.int32, k=normal(400)), "int8"),
+}
+
+
+@pytest.mark.parametrize("form", sorted(engine_of("corstone-300:model").capabilities.missing_forms))
+def test_a_form_must_be_emulated(form):
+    expected, case, activations = FORMS[form]
+    usual, engine = cycles(case, activations=activations), engine_of("corstone-300:model")
+    forms = engine.capabilities.missing_forms - {form}
+    engine.capabilities = replace(engine.capabilities, missing_forms=forms)
+    assert outcome(lambda: cycles(case, engine, activations=activations), usual) == expected
+
+
+WINDOWS = {
+    "stride": (REFUSED, window("Conv", (1, 3, 17, 13), (3, 1, 5, 3), strides=[4, 2], group=3)),
+    "padding": (WRONG, window("Conv", (1, 2, 90), (3, 2, 301), pads=[150, 150])),
+    "spatial_axes": (REFUSED, window("Conv", (2, 3, 5, 7, 6), (4, 3, 2, 3, 1))),
+    "depth_multiplier": (WRONG, window("Conv", (1, 3, 7, 5), (6, 1, 2, 3), surrounded=True, group=3, pads=[1, 2, 2, 1])),
+    "transposed": (REFUSED, window("ConvTranspose", (1, 2, 4, 5), (2, 3, 3, 4), strides=[3, 3])),
+}
+
+
+@pytest.mark.parametrize("limit", WINDOWS)
+def test_a_limit_on_windows_is_needed(limit):
+    expected, case = WINDOWS[limit]
+    usual, engine = cycles(case), engine_of("corstone-300:model")
+    windows = replace(engine.capabilities.windows, **{limit: getattr(INT.windows, limit)})
+    engine.capabilities = replace(engine.capabilities, windows=windows)
+    assert outcome(lambda: cycles(case, engine), usual) == expected
+
+
+def test_an_output_that_is_an_input_must_be_copied(monkeypatch, tmp_path):
+    b = Builder()
+    x = b.input((7, 9))
+    segment, engine = b.segment(b.clamp(x, 0, 9), x), engine_of("corstone-300:model")
+    np.testing.assert_array_equal(engine.run(segment, b.arrays).outputs[1], b.arrays[0])
+    monkeypatch.setattr(passed_through, "copied", lambda segment: segment.data)
+    monkeypatch.setattr(compiler, "run_isolated", lambda function, *arguments, tool: function(*arguments))
+    with pytest.raises(UnsupportedModel):
+        compiler.compile_segment(segment, engine.npu, "test", replace(engine.vela, sram_bytes=12345))
+
+
+def test_each_states_that_the_installed_vela_needs_it():
+    """For a new Vela: add it where the tests above pass, and retire the work-around where they do not."""
+    for name in {each.name for each in pkgutil.iter_modules(workarounds.__path__)} - {"by_npu", "fence"}:
+        assert version("ethos-u-vela") in import_module(f"{workarounds.__name__}.{name}").VELA_VERSIONS, name
+
+
+@pytest.mark.parametrize(
+    ("case", "expected"),
+    [
+        (CASES["Int32ReverseBySlices"][1], ["REVERSE"]),
+        (CASES["ReverseAlongWidth"][1], ["REVERSE"]),
+        (CASES["SumsByConvolution"][1], ["RESCALE", "REDUCE_SUM", "RESCALE"]),
+        (graph("y = Abs(x)", (2, 3, 4, 5, 6), "y", np.int32), ["ABS"]),
+        (graph("y = Add(x, k)", (2, 3, 4, 5, 6), "y", np.int32, k=np.int32(3)), ["ADD"]),
+    ],
+)
+def test_other_targets_get_the_plain_form(case, expected):
+    operators = TosaFile(prepare(case[0], [case[1]], None, INT).segment.data).operators
+    assert [each.op for each in operators if not each.op.startswith("CONST")] == expected
