@@ -88,7 +88,7 @@ class Builder:
     def reshape(self, x, shape):
         return self.op("RESHAPE", [x, self.shape(shape)], shape=shape)
 
-    def program(self, *outputs):
+    def segment(self, *outputs):
         for output in outputs:
             self._block.addOutput(output.name)
         return Segment("tosa", bytes(self._serializer.serialize()), _ports(self._inputs), _ports(outputs))

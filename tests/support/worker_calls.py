@@ -35,3 +35,7 @@ class Unpicklable(Exception):
 
 def raise_unpicklable():
     raise Unpicklable("this", "that")
+
+
+def abort_with(argument):
+    os.abort()

@@ -69,19 +69,13 @@ class Vela:
 
         self.memory_mode = _memory_mode(report)
         self.mode_name = _field(r"Memory Mode \((.*)\):", report)
+        self._require_usable(report)
         size = int(_field(r" +arena_cache_size = (\d+) .*", report))
         if not settings.fixes_arena_size:
             # The size in the default mode is only a default, but one in a chosen mode is a limit.
-            is_default = self.mode_name == default_settings(npu).memory_mode and not configs
+            is_default = self.mode_name == default_settings(npu).memory_mode
             size = min(_LARGEST_SIZE if is_default and settings.sram_bytes else size, settings.sram_limit)
         self._arena_size = size
-        if npu.family == "u55" and self.memory_mode == "Dedicated_Sram":
-            raise ConfigError(
-                f"compiler_flags: the memory mode {self.mode_name} puts the arena in DRAM, where the "
-                f"{npu.name} cannot write; choose a mode such as Shared_Sram"
-            )
-        if "/" in (system := _field(r"System Configuration \((.*)\):", report)):
-            raise ConfigError(f"compiler_flags: Vela names a file after the system {system}; drop its '/'")
 
     def compile(self, data: bytes, arena_limit: int | None = None) -> VelaOutput:
         """`arena_limit` lowers the size that the settings give."""
@@ -99,9 +93,9 @@ class Vela:
         try:
             vela.main([str(self._network), *flags])
         except (RuntimeError, ValueError) as error:
-            if str(error) == "Invalid System Config":
+            if found := re.search(r"Invalid System Config|\w[\w ]* memory not configured", str(error)):
                 raise ConfigError(
-                    f"compiler_flags: Vela's core says '{error}'; in the file after --config, write "
+                    f"compiler_flags: Vela's core says '{found[0]}'; in the file after --config, write "
                     "key=value, give each port's memory its keys, and put a section after what it inherits"
                 ) from None
             raise Rejected(re.sub(r"^Compilation failed: ", "", str(error)).strip()) from None
@@ -114,6 +108,17 @@ class Vela:
             sram_kib += float(figures["on_chip_flash_memory_used"])
         model = (self._output / "model_vela.tflite").read_bytes()
         return VelaOutput(model, int(figures["cycles_total"]), round(sram_kib * 1024), log)
+
+    def _require_usable(self, report: str) -> None:
+        if self.npu.family == "u55" and self.memory_mode == "Dedicated_Sram":
+            raise ConfigError(
+                f"compiler_flags: the memory mode {self.mode_name} puts the arena in DRAM, where the "
+                f"{self.npu.name} cannot write; choose a mode such as Shared_Sram"
+            )
+        if not float(_field(r" +core_clock = (.*)", report)) > 0:
+            raise ConfigError("compiler_flags: core_clock must be above 0; set it in the file after --config")
+        if "/" in (system := _field(r"System Configuration \((.*)\):", report)):
+            raise ConfigError(f"compiler_flags: Vela names a file after the system {system}; drop its '/'")
 
     def _resolve(self, *, has_configs: bool) -> tuple[bool, str]:
         """Arm's file only fills in for missing sections, or its keys would leak into a user's of one name."""

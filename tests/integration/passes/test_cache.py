@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 import warnings
 from dataclasses import replace
 from itertools import cycle
@@ -18,6 +19,7 @@ from hilt.passes.base.cache.results import caching
 from hilt.passes.base.cache.settings import turned_off
 from hilt.passes.base.cache.store import Store
 from hilt.passes.base.capabilities import Capabilities
+from hilt.passes.base.errors import ConfigError
 from hilt.passes.frontends.load import load
 from hilt.targets.ethosu import model_engine
 from hilt.targets.ethosu.npu import Npu
@@ -184,6 +186,31 @@ def test_capabilities_count_but_the_targets_name_does_not(work):
     for change in changes:
         assert lowerings(replace(INT, **change)) == 1
         assert lowerings(replace(INT, target="another", **change)) == 0
+
+
+def test_the_package_of_a_platforms_emitter_counts(work, tmp_path, monkeypatch):
+    package = tmp_path / "partner_npu"
+    package.mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def lowerings(name, text, modified=1):
+        (package / name).write_text(text)
+        os.utime(package / name, (modified, modified))
+        work.clear()
+        with caching():
+            prepare(conv(), [sample()], None, replace(INT, ops="partner_npu.ops:Ops"))
+        return len(work)
+
+    (package / "__init__.py").touch()
+    os.utime(package / "__init__.py", (1, 1))
+    assert lowerings("ops.py", "from hilt.passes.emit.tosa.ops import Ops") == 1
+    assert lowerings("limits.py", "MOST = 3") == 1
+    assert lowerings("limits.py", "MOST = 3") == 0
+    assert lowerings("limits.py", "MOST = 4") == 1
+    # What is loaded may be older than a file that was edited since.
+    assert lowerings("limits.py", "MOST = 4", modified=time.time()) == 1
+    with caching(), pytest.raises(ConfigError, match="no_such_npu:Ops, cannot be imported"):
+        prepare(conv(), [sample()], None, replace(INT, ops="no_such_npu:Ops"))
 
 
 def test_velas_settings_count(work, monkeypatch):

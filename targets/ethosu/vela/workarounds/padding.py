@@ -18,7 +18,7 @@ class PadBeforeSplitOps(Ops):
 
 
 class SpareRow(Ops):
-    """A row too many, which a SLICE takes off again, keeps Vela from folding a PAD back into its reader."""
+    """A row too many, which a SLICE takes off again, keeps Vela from folding a PAD of zeros back in."""
 
     def pad_for_windows(self, x: Tensor, pads: Sequence[tuple[int, int]], fill: Tensor | None) -> Tensor:
         (top, bottom), *others = pads

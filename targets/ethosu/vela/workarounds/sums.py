@@ -1,4 +1,7 @@
-"""Vela sums any axis but the last between two transposes. A depthwise convolution needs none."""
+"""Vela sums any axis but the last between two transposes. A depthwise convolution needs none.
+
+Vela estimates that as faster for a classifier's last pool, such as 7 by 7 by 1280, but not for every shape.
+"""
 
 import math
 from collections.abc import Callable

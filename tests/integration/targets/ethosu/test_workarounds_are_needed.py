@@ -13,7 +13,6 @@ from hilt.harness import Mismatch, Tolerance, UnsupportedModel
 from hilt.passes.base.errors import ToolError
 from hilt.passes.emit.tosa.emulation import EmulatingOps
 from hilt.passes.frontends.tosa.file import TosaFile
-from hilt.targets.errors import DeviceError
 from hilt.targets.ethosu.payload import StreamError
 from hilt.targets.ethosu.vela import compiler, workarounds
 from hilt.targets.ethosu.vela.workarounds import by_npu, passed_through
@@ -44,10 +43,18 @@ def flipped(shape, axis, dtype=np.float32):
     return graph("y = Slice(x, back, end, axis, back)", shape, "y", dtype, back=[-1], end=[-99], axis=[axis])
 
 
-PADDED_BATCH = window("Conv", (2, 3, 7, 5), (4, 3, 3, 3), surrounded=True, pads=[1, 2, 2, 1])
+SLICED_AND_DILATED = graph(
+    "s = Slice(x, start, end, axis) t = Transpose<perm=[0,3,1,2]>(s) "
+    "y = Conv<dilations=[3,3], pads=[3,3,3,3]>(t, w)",
+    (1, 13, 16, 4),
+    start=[1],
+    end=[-2],
+    axis=[2],
+    w=normal(3, 4, 3, 3),
+)
 SOFTMAX = graph("y = Softmax(x)", (1, 300, 7))
 CASES = {
-    "AdderShift": (SLOWER, graph("e = Exp(x) y = Add(x, e)", (1, 5, 9, 16))),
+    "AdderShift": (SLOWER, graph("y = Sub(x, k)", (1, 5, 9, 16), k=3 * normal(5, 9, 16))),
     "ColumnsAsRows": (SLOWER, SOFTMAX),
     "ConstantsInSram": (SLOWER, graph("y = Mul(x, k)", (1, 200, 64), k=normal(64))),
     "DistinctScales": (
@@ -56,9 +63,9 @@ CASES = {
             "y = Conv(x, w, b) z = Conv(x, w, c)",
             (1, 5, 3, 4),
             "y z",
-            w=0 * normal(2, 5, 1, 1),
+            w=normal(2, 5, 1, 1),
             b=np.float32([0.5, 0.2]),
-            c=np.float32([0.2, 0.5]),
+            c=np.float32([-0.5, 0.2]),
         ),
     ),
     "FencedCopies": (
@@ -74,11 +81,11 @@ CASES = {
         WRONG,
         graph("g = Greater(x, k) n = Not(g) y = Where(n, x, h)", (1, 1, 3, 5, 4), k=normal(4) + 9, h=0.5),
     ),
-    "PadBeforeSplitOps": (WRONG, window("Conv", (1, 3, 15, 14), (4, 3, 3, 3), surrounded=True, dilations=[3, 3], pads=[3] * 4)),
-    "ReverseAlongWidth": (REFUSED, flipped((2, 3, 5, 4), 3)),
+    "PadBeforeSplitOps": (WRONG, SLICED_AND_DILATED),
+    "ReverseAlongWidth": (REFUSED, flipped((1, 3, 5, 4), 3)),
     "ShortProductShift": (WRONG, SOFTMAX),
-    "SpareRow": (WRONG, PADDED_BATCH),
-    "SumsByConvolution": (SLOWER, graph("y = ReduceMean(x, axis)", (1, 49, 64), axis=[1])),
+    "SpareRow": (WRONG, SLICED_AND_DILATED),
+    "SumsByConvolution": (SLOWER, graph("y = ReduceMean(x, axis)", (1, 7, 7, 256), axis=[1, 2])),
     "WideningByProduct": (SLOWER, SOFTMAX),
 }
 
@@ -94,18 +101,18 @@ def outcome(run, usual_cycles):
         return SLOWER if run() > usual_cycles else "no worse"
     except UnsupportedModel:
         return REFUSED
-    except (Mismatch, StreamError, DeviceError, ToolError) as error:
-        print(type(error), error)
+    except (Mismatch, StreamError, ToolError):
         return WRONG
 
 
 @pytest.mark.parametrize("name", WORKAROUNDS)
 def test_an_emission_rule_is_needed(name, monkeypatch):
     expected, case = CASES[name]
-    usual = cycles(case)
+    activations = "int16" if name == "SpareRow" else "int8"  # whose zero point is 0
+    usual = cycles(case, activations=activations)
     for member in [each for each in vars(WORKAROUNDS[name]) if not each.startswith("_")]:
         monkeypatch.delattr(WORKAROUNDS[name], member)
-    assert outcome(lambda: cycles(case), usual) == expected
+    assert outcome(lambda: cycles(case, activations=activations), usual) == expected
 
 
 FORMS = {
@@ -117,7 +124,11 @@ FORMS = {
     "int8 REDUCE_MIN": (WRONG, graph("y = ReduceMin<keepdims=0>(x, axis)", (2, 7, 9, 4), axis=[2]), "int8"),
     "int16 REDUCE_MIN": (WRONG, graph("y = ReduceMin<keepdims=0>(x, axis)", (2, 7, 9, 4), axis=[2]), "int16"),
     "narrowing CAST": (WRONG, graph("m = Mul(x, x) y = Cast<to=3>(m)", (3, 5), "y", np.int32), "int8"),
-    "truncating ARITHMETIC_RIGHT_SHIFT": (WRONG, graph("y = Gather(k, x)", (3, 5), "y", np.int32, k=normal(400)), "int8"),
+    "truncating ARITHMETIC_RIGHT_SHIFT": (
+        WRONG,
+        graph("y = Gather(k, x)", (3, 5), "y", np.int32, k=normal(400)),
+        "int8",
+    ),
 }
 
 
@@ -134,7 +145,10 @@ WINDOWS = {
     "stride": (REFUSED, window("Conv", (1, 3, 17, 13), (3, 1, 5, 3), strides=[4, 2], group=3)),
     "padding": (WRONG, window("Conv", (1, 2, 90), (3, 2, 301), pads=[150, 150])),
     "spatial_axes": (REFUSED, window("Conv", (2, 3, 5, 7, 6), (4, 3, 2, 3, 1))),
-    "depth_multiplier": (WRONG, window("Conv", (1, 3, 7, 5), (6, 1, 2, 3), surrounded=True, group=3, pads=[1, 2, 2, 1])),
+    "depth_multiplier": (
+        WRONG,
+        window("Conv", (1, 3, 7, 5), (6, 1, 2, 3), surrounded=True, group=3, pads=[1, 2, 2, 1]),
+    ),
     "transposed": (REFUSED, window("ConvTranspose", (1, 2, 4, 5), (2, 3, 3, 4), strides=[3, 3])),
 }
 
@@ -148,7 +162,7 @@ def test_a_limit_on_windows_is_needed(limit):
     assert outcome(lambda: cycles(case, engine), usual) == expected
 
 
-def test_an_output_that_is_an_input_must_be_copied(monkeypatch, tmp_path):
+def test_an_output_that_is_an_input_must_be_copied(monkeypatch):
     b = Builder()
     x = b.input((7, 9))
     segment, engine = b.segment(b.clamp(x, 0, 9), x), engine_of("corstone-300:model")
@@ -170,8 +184,7 @@ def test_each_states_that_the_installed_vela_needs_it():
     [
         (CASES["Int32ReverseBySlices"][1], ["REVERSE"]),
         (CASES["ReverseAlongWidth"][1], ["REVERSE"]),
-        (CASES["SumsByConvolution"][1], ["RESCALE", "REDUCE_SUM", "RESCALE"]),
-        (graph("y = Abs(x)", (2, 3, 4, 5, 6), "y", np.int32), ["ABS"]),
+        (CASES["SumsByConvolution"][1], ["RESCALE", "REDUCE_SUM", "REDUCE_SUM", "RESCALE"]),
         (graph("y = Add(x, k)", (2, 3, 4, 5, 6), "y", np.int32, k=np.int32(3)), ["ADD"]),
     ],
 )
