@@ -6,7 +6,6 @@ import time
 import warnings
 from dataclasses import replace
 from itertools import cycle
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,6 +19,7 @@ from hilt.passes.base.cache.settings import turned_off
 from hilt.passes.base.cache.store import Store
 from hilt.passes.base.capabilities import Capabilities
 from hilt.passes.base.errors import ConfigError
+from hilt.passes.base.lru import Lru
 from hilt.passes.frontends.load import load
 from hilt.targets.ethosu import model_engine
 from hilt.targets.ethosu.npu import Npu
@@ -51,14 +51,20 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def work(monkeypatch):
-    """The steps that have really run. Streams are not kept in memory, as in a new process."""
-    done = []
+    """The steps that have really run. Clearing them forgets the streams in memory, as a new process does."""
+
+    class Steps(list):
+        def clear(self):
+            monkeypatch.setattr(compiler, "_recent", Lru(8, 1 << 26))
+            super().clear()
+
+    done = Steps()
 
     def watch(owner, name, step):
         function = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *args, **kw: done.append(step) or function(*args, **kw))
 
-    monkeypatch.setattr(compiler, "_recent", SimpleNamespace(get=lambda key: None, put=lambda *_: None))
+    done.clear()
     watch(pipeline, "lower", LOWER)
     watch(compiler, "run_isolated", COMPILE)
     watch(tosa_reference, "run_isolated", REFERENCE)

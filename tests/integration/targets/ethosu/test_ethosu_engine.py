@@ -25,7 +25,7 @@ ENGINE = model_of(NPU)
 
 
 def refusals_of(program, inputs=()):
-    with pytest.raises(UnsupportedModel, match="corstone-300:model cannot run") as caught:
+    with pytest.raises(UnsupportedModel, match=f"{ENGINE.name} cannot run") as caught:
         ENGINE.run(program, inputs)
     return caught.value.refusals
 
