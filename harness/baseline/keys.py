@@ -4,16 +4,8 @@ from hilt.targets.engine import DeviceSpec
 
 from ..node_ids import without_target
 
-_SETTINGS: tuple[str, ...] = (
-    "system_config",
-    "memory_mode",
-    "count_cycles",
-    "profile",
-    "precision",
-    "tf32",
-    "provider",
-)
-_SETTINGS += ("sram_bytes", "compiler_flags")
+_COMPILER = ("system_config", "memory_mode", "sram_bytes", "compiler_flags")
+_SETTINGS = (*_COMPILER, "count_cycles", "profile", "precision", "tf32", "provider")
 """The keys of a lab device that change its figures, as its provider's options may too."""
 
 

@@ -23,8 +23,8 @@ VERSION = 1
 # It is typed on command lines, in lists with commas, and must not look like PLATFORM:ENGINE.
 _DEVICE_NAME = re.compile(r"\w[\w.-]*")
 _PATH_KEYS = ("executable", "drive")
-_CHOICE_KEYS: tuple[str, ...] = ("platform", "engine", "profile", "precision", "provider")
-_CHOICE_KEYS += ("memory_mode", "system_config", "compiler_flags")
+_VELA_KEYS = ("memory_mode", "system_config", "compiler_flags")
+_CHOICE_KEYS = ("platform", "engine", "profile", "precision", "provider", *_VELA_KEYS)
 """Their values are hilt's or Vela's own names, and results must give them."""
 
 

@@ -15,10 +15,11 @@ from hilt.harness.compare.device import Device
 from hilt.harness.compare.verdict import Verdict
 from hilt.harness.errors import failure_of
 from hilt.harness.triage import diagnose
-from hilt.passes.emit.tosa import emit, plain
+from hilt.passes.emit.tosa import plain
 from hilt.passes.frontends.load import load
 from hilt.passes.frontends.tflite.model import read_model
 from hilt.passes.frontends.tosa.file import TosaFile
+from hilt.targets.ethosu.vela.workarounds.folded_copies import FencedCopies
 from hilt.targets.monitor import engine as corstone
 from hilt.targets.registry import resolve
 from stand_ins import fvp as fvp_stand_in
@@ -111,7 +112,7 @@ def simulators(tmp_path):
 
 @pytest.mark.parametrize(("engine", "stage"), [("fvp", "compiler"), ("model", "compiler-or-device")])
 def test_a_real_fault_of_vela(simulators, monkeypatch, engine, stage):
-    monkeypatch.setattr(emit, "FencedOps", emit.EmulatingOps)
+    monkeypatch.delattr(FencedCopies, "fenced_inputs")
     x = normal(1, 4, 6, 5)
     norm = "MeanVarianceNormalization"  # which ends in a RESCALE
     proto = model(f"t = Tanh(x) s = {norm}<axes=[3]>(x) c = Concat<axis=1>(t, s) y = Sigmoid(c)", {"x": x})
