@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from hilt.harness import records
+from hilt.targets.platforms import platforms
 
 NO_TEST_DATA = "HILT_TEST_DATA is not set"
 
@@ -17,12 +18,17 @@ os.environ["HILT_OUTAGE_TIMEOUT"] = "0"
 # A shell starts background jobs with SIGINT ignored, which tests of Ctrl-C and their children would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# They are loaded once, and pytester would forget their modules if one of its runs were the first to ask.
+platforms()
 
-@pytest.fixture(autouse=True)
-def _unrecorded(request, monkeypatch):
+
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_runtest_protocol(item):
     """Tests of hilt connect to hundreds of broken devices, which do not belong in this run's summary."""
-    if "hilt" not in request.fixturenames:
-        monkeypatch.setattr(records, "listeners", [])
+    with pytest.MonkeyPatch.context() as patch:
+        if "hilt" not in getattr(item, "fixturenames", ()):
+            patch.setattr(records, "listeners", [])
+        return (yield)
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hilt.targets.lab.file import Lab
+    from .file import Lab
 
 
 def pack_lab(lab: Lab | None) -> dict[str, Any] | None:
@@ -14,16 +14,16 @@ def pack_lab(lab: Lab | None) -> dict[str, Any] | None:
         return None
     # With the values of its variables: a worker on another machine has another environment.
     devices = {name: entry.plain() for name, entry in lab.devices.items()}
-    return {"path": str(lab.path), "devices": devices}
+    return {"path": str(lab.path), "devices": devices, "unusable": lab.unusable}
 
 
 def unpack_lab(parcel: dict[str, Any] | None) -> Lab | None:
     if parcel is None:
         return None
-    from hilt.targets.lab.file import Lab, entry_type
+    from .file import Lab, entry_type
 
     devices = {
         name: entry_type(keys["platform"], keys["engine"]).of(keys, variables)
         for name, (keys, variables) in parcel["devices"].items()
     }
-    return Lab(Path(parcel["path"]), devices)
+    return Lab(Path(parcel["path"]), devices, parcel["unusable"])
