@@ -16,7 +16,6 @@ import pytest
 from hilt.harness import ConfigError, UnsupportedModel, connect
 from hilt.harness.baseline.keys import engine_key
 from hilt.harness.cli import main
-from hilt.harness.plugin.lab_parcel import pack_lab, unpack_lab
 from hilt.harness.validate.identity import identify
 from hilt.passes.base.cache import environment
 from hilt.passes.base.errors import ToolError
@@ -26,6 +25,7 @@ from hilt.targets.ethosu.vela import compiler
 from hilt.targets.ethosu.vela.flags import split_flags
 from hilt.targets.ethosu.vela.settings import default_settings
 from hilt.targets.lab.file import read_lab
+from hilt.targets.lab.parcel import pack_lab, unpack_lab
 from hilt.targets.registry import resolve
 from support.bundles import TOO_STRICT, edited, manifest_of, mismatch_of
 from support.graphs import model, normal
