@@ -19,8 +19,8 @@ from .emit.tosa.emit import emit
 from .graph.helpers import folded_inputs, is_float, operands
 from .graph.host import serialized
 from .quantization import quantize
-from .quantization.given import fold_quantized_constants
 from .quantization.masks import saturate_masks
+from .quantization.model_scales import fold_quantized_constants
 from .transforms.canonicalise import canonicalise
 from .transforms.check_support import check_support
 from .transforms.convert_layout import convert_layout

@@ -15,7 +15,7 @@ from hilt.passes.cutting.graph import GraphCutter
 from hilt.passes.graph.helpers import axis_of, dtype_of, is_float, op_name, operands, produced_by, shape_of
 from hilt.passes.graph.host import HostRunner, in_graph_types
 from hilt.passes.graph.primitives import ROUNDING
-from hilt.passes.quantization.given import grid_of, quantization_of
+from hilt.passes.quantization.model_scales import grid_of, quantization_of
 from hilt.passes.quantization.tables import table_ending_at
 
 from .differences import errors

@@ -14,7 +14,7 @@ from hilt.passes.cutting.graph import GraphCutter
 from hilt.passes.graph.helpers import axis_of, is_constant, is_float, op_name, operands, produced_by
 from hilt.passes.graph.host import HostRunner, in_graph_types
 from hilt.passes.graph.primitives import COMPARISONS
-from hilt.passes.quantization.given import quantization_of
+from hilt.passes.quantization.model_scales import quantization_of
 
 from .differences import errors, magnitudes, sqnr_db
 from .layers import computed_from

@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from hilt.passes.base.program import Array
 from hilt.passes.graph.helpers import produced_by
-from hilt.passes.quantization.given import quantization_of
+from hilt.passes.quantization.model_scales import quantization_of
 
 from ..compare.differences import closeness_db
 from ..compare.layers import computed_from, deployed_values

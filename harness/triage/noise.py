@@ -10,7 +10,7 @@ from hilt.passes.base.errors import UnsupportedModel
 from hilt.passes.base.program import Array
 from hilt.passes.graph.helpers import op_name, operands, produced_by, sole_consumer
 from hilt.passes.graph.primitives import SELECTING
-from hilt.passes.quantization.given import quantization_of
+from hilt.passes.quantization.model_scales import quantization_of
 
 from ..compare.differences import closeness_db
 from ..compare.layers import deployed_values

@@ -8,8 +8,8 @@ from ..base.storage import INT8, DType, Grid
 from ..graph.builder import is_wide
 from ..graph.helpers import is_constant, is_float, op_name, operands, scalar_of, sole_consumer
 from ..graph.primitives import SELECTING, WEIGHTED
-from .given import grid_of
 from .jumps import around_jumps
+from .model_scales import grid_of
 from .predicates import is_quantizable
 from .tables import is_fused_activation, tabulated_nodes
 

@@ -11,8 +11,8 @@ from ..graph.helpers import attribute, constant_of, is_constant, is_float, op_na
 from ..graph.primitives import DIVISIONS, SELECTING, WEIGHTED
 from ..graph.provenance import source_of
 from .annotate import Annotation, reads_quantized
-from .given import given_grids
 from .grids import LARGEST_BIAS, grid_of_constant, weight_scales
+from .model_scales import given_grids
 
 _Grids = dict[ir.Value, Grid]
 

@@ -24,7 +24,7 @@ from hilt.passes.graph.helpers import (
     shape_of,
 )
 from hilt.passes.graph.provenance import refusal, source_of
-from hilt.passes.quantization.given import grid_of, quantization_of
+from hilt.passes.quantization.model_scales import grid_of, quantization_of
 from hilt.passes.quantization.tables import table_ending_at
 
 from . import plain, quantized

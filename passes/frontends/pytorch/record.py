@@ -69,8 +69,8 @@ def record(module: torch.nn.Module, held: Iterable[torch.Tensor], inputs: Sequen
     try:
         return recorder.run(module, held, inputs)
     except Exception as error:
-        if recorder.doubt and not recorder.fault:
-            raise Unmapped(recorder.doubt) from error
+        if recorder.refusal and not recorder.fault:
+            raise Unmapped(recorder.refusal) from error
         fault = recorder.fault or error
         raise RecorderFault(f"{type(fault).__name__}: {first_line(fault)}") from fault
 
@@ -94,7 +94,7 @@ class _Recorder(EagerDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.doubt: str | None = None
+        self.refusal: str | None = None
         """Why the model cannot be recorded. Kept, since the model may catch the exception."""
 
         self.fault: Exception | None = None
@@ -134,7 +134,7 @@ class _Recorder(EagerDispatchMode):
         try:
             return call()
         except Exception as error:  # The user's code may raise anything, and torch.export will word it.
-            self.doubt = self.doubt or repr(error)
+            self.refusal = self.refusal or repr(error)
             raise
 
     def inside_the_model(self, step: Callable[..., Any], *args: Any) -> Any:
@@ -142,10 +142,10 @@ class _Recorder(EagerDispatchMode):
         try:
             return step(*args)
         except (Unmapped, InputError) as error:
-            self.doubt = self.doubt or repr(error)
+            self.refusal = self.refusal or repr(error)
             raise
         except Exception as error:
-            if not self.doubt:
+            if not self.refusal:
                 self.fault = self.fault or error
             raise
 
@@ -154,9 +154,9 @@ class _Recorder(EagerDispatchMode):
         if threading.get_ident() == self._thread and not self._is_in_op:
             self.refuse("it asks whether it is being exported or compiled")
 
-    def refuse(self, doubt: str) -> NoReturn:
-        self.doubt = self.doubt or doubt
-        raise Unmapped(doubt)
+    def refuse(self, refusal: str) -> NoReturn:
+        self.refusal = self.refusal or refusal
+        raise Unmapped(refusal)
 
     def _add_input(self, name: str, tensor: torch.Tensor) -> None:
         node = self._graph.placeholder(name)
@@ -172,8 +172,8 @@ class _Recorder(EagerDispatchMode):
         outputs = [self._node(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)]
         if not outputs or not all(isinstance(x, torch.Tensor | int | float | str | None) for x in leaves):
             self.refuse("it returns no tensor, or an object that may hide one")
-        if self.doubt:
-            self.refuse(self.doubt)
+        if self.refusal:
+            self.refuse(self.refusal)
         self._graph.output(outputs)
         return Trace(self._graph, self._placeholders, outputs)
 

@@ -109,11 +109,11 @@ class CommandStream:
         raise Fault("the model lacks this command")
 
 
-_recent = Lru[CommandStream](most_values=8, most_bytes=32 << 20)
+_streams = Lru[CommandStream](most_values=8, most_bytes=32 << 20)
 
 
 def run_stream(stream: bytes, npu: Npu, memory: Memory) -> None:
     """The streams that ran last stay decoded, so that running one again is quick."""
-    decoded = _recent.get((stream, npu)) or CommandStream(stream, npu)
+    decoded = _streams.get((stream, npu)) or CommandStream(stream, npu)
     decoded.run(memory)
-    _recent.put((stream, npu), decoded, decoded.nbytes)
+    _streams.put((stream, npu), decoded, decoded.nbytes)

@@ -39,7 +39,7 @@ _FIXED_OPERANDS = 4
 _SMALLER_ARENAS = 3
 """How many are tried at full speed, before Vela is asked for its smallest."""
 
-_recent = Lru[Compiled](most_values=8, most_bytes=64 << 20)
+_compiled = Lru[Compiled](most_values=256, most_bytes=64 << 20)
 
 
 def compile_segment(
@@ -56,12 +56,12 @@ def compile_segment(
             "or pass the model from before Vela"
         )
     key = segment, npu, settings
-    compiled = _recent.get(key) or cached(
+    compiled = _compiled.get(key) or cached(
         _COMPILING,
         lambda: (*key, vela_ini()),
         lambda: _with_vela(npu, settings, partial(_compile, segment, target, settings)),
     )
-    _recent.put(key, compiled, len(segment.data) + len(compiled.payload) + len(compiled.constants))
+    _compiled.put(key, compiled, len(segment.data) + len(compiled.payload) + len(compiled.constants))
     return compiled
 
 

@@ -26,12 +26,12 @@ class Converted:
     """For the runner, without its paths. Its tensors are the inputs and then the outputs."""
 
 
-_recent = Lru[Converted](most_values=16, most_bytes=64 << 20)
+_converted = Lru[Converted](most_values=16, most_bytes=64 << 20)
 
 
 def convert(segment: Segment, target: str, timeout_s: float) -> Converted:
-    converted = _recent.get(segment.data) or _convert(segment.data, target, timeout_s)
-    _recent.put(segment.data, converted, len(segment.data) + len(converted.vgf))
+    converted = _converted.get(segment.data) or _convert(segment.data, target, timeout_s)
+    _converted.put(segment.data, converted, len(segment.data) + len(converted.vgf))
     tensors = [each["tensor"] for each in converted.scenario["resources"] if "tensor" in each]
     found = [("dst" in tensor, tuple(tensor["dims"])) for tensor in tensors]
     declared = [(False, port.shape) for port in segment.inputs] + [(True, p.shape) for p in segment.outputs]

@@ -57,7 +57,7 @@ def work(monkeypatch):
 
     class Steps(list):
         def clear(self):
-            monkeypatch.setattr(compiler, "_recent", Lru(8, 1 << 26))
+            monkeypatch.setattr(compiler, "_compiled", Lru(8, 1 << 26))
             super().clear()
 
     done = Steps()

@@ -12,9 +12,9 @@ _PROBE_SIZE = 16
 class DeadDdr(DeviceError):
     """Only a boot sets DDR up. An MPS4's is reported to read as zeros after a reset."""
 
-    def __init__(self, message: str, finding: str = "") -> None:
+    def __init__(self, message: str, symptom: str = "") -> None:
         super().__init__(message)
-        self.finding = finding
+        self.symptom = symptom
 
 
 class BoardMonitor(Monitor):
@@ -31,9 +31,9 @@ class BoardMonitor(Monitor):
     def greet(self, timeout_s: float, npu_base: int | None = None) -> Identity:
         identity = super().greet(timeout_s, npu_base)
         if identity.build == self._build and (problem := self._test_ddr()):
-            finding = f"DDR does not work: {problem}"
+            symptom = f"DDR does not work: {problem}"
             was_reset = " was reset, and its" if self._was_greeted else ":"
-            raise DeadDdr(f"{self.label}{was_reset} {finding}. The board needs a reboot.", finding)
+            raise DeadDdr(f"{self.label}{was_reset} {symptom}. The board needs a reboot.", symptom)
         self._was_greeted = True
         return identity
 

@@ -188,7 +188,7 @@ class Recovery:
             answer = self._uart.greet(self._firmware.build, self._board.system.ddr, reopen_s)
         except DeadDdr as error:
             self._silent, self._ddr_is_dead = False, True
-            self._note(error.finding)
+            self._note(error.symptom)
             return False
         self._silent = isinstance(answer, str)
         if isinstance(answer, str):
@@ -212,10 +212,10 @@ class Recovery:
         self._steps.append(f"{name}: done")
         return True
 
-    def _note(self, finding: str) -> None:
-        if self._steps[-1:] != [finding]:
-            self._steps.append(finding)
-            self._log(f"\nhilt: {finding}\n")
+    def _note(self, symptom: str) -> None:
+        if self._steps[-1:] != [symptom]:
+            self._steps.append(symptom)
+            self._log(f"\nhilt: {symptom}\n")
 
     def _report(self, advice: list[str]) -> str:
         headline = "flashing failed" if self._must_flash else "cannot get hilt's firmware to run"

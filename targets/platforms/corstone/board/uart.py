@@ -92,11 +92,11 @@ class Uart:
             heard += self._rule_out_mcc(port, self._timing.prompt_s)
         if not isinstance(answer, Silent):
             return str(answer)
-        finding = f"hilt's firmware does not answer on {self._url}"
+        symptom = f"hilt's firmware does not answer on {self._url}"
         # What it says by itself tells more than its answer to a frame, which may be an echo.
         if heard.strip():
-            return f"{finding}; the board printed {quoted(heard)}"
-        return f"{finding}: {answer}" if monitor.bytes_received else finding
+            return f"{symptom}; the board printed {quoted(heard)}"
+        return f"{symptom}: {answer}" if monitor.bytes_received else symptom
 
     def _require_lease(self) -> None:
         try:

@@ -165,6 +165,8 @@ def test_published_vectors_under_xdist(pytester, test_data):
             'model = "model.tflite"\ninputs = "input.bin"\nexpected = "expected.bin"\n'
             f'platforms = "corstone-300-{npu}"'
         )
-    result = pytester.runpytest_subprocess("--target=corstone-300,corstone-300-u65-512", "-n1", timeout=120)
+    result = pytester.runpytest_subprocess(
+        "--target=corstone-300:model,corstone-300-u65-512:model", "-n1", timeout=120
+    )
     result.assert_outcomes(passed=2, skipped=2)
     result.stdout.fnmatch_lines(["*compared with the expected outputs"])

@@ -402,7 +402,7 @@ def test_an_edited_file_is_compiled_again(vww, folder, monkeypatch):
     monkeypatch.setattr(environment, "code_has_changed", lambda: False)
     first = deployed(vww, compiler_flags=BOARD)
     with monkeypatch.context() as patch:
-        patch.setattr(compiler, "_recent", Lru(most_values=8, most_bytes=1 << 30))
+        patch.setattr(compiler, "_compiled", Lru(most_values=8, most_bytes=1 << 30))
         patch.setattr(compiler, "run_isolated", None)
         assert deployed(vww, compiler_flags=BOARD) == first
     Path("faster.ini").write_text(faster := BOARD_INI.replace("0.0625", "0.5"))

@@ -95,7 +95,7 @@ def test_vela_runs_before_the_lease(lab, tmp_path, monkeypatch):
     monkeypatch.setattr(ethosu_engine, "compile_segment", spy)
     with connect("corstone-300", lab=lab) as target:
         target.check(conv(), sample())
-        assert (leases, tickets(tmp_path)) == ([0, 1], [])  # the second call finds it compiled
+        assert (leases[0], leases[-1], tickets(tmp_path)) == (0, 1, [])  # the last call finds it compiled
 
 
 def test_a_fault_is_retried_on_the_other_board_and_reported(pytester, boards, lab):

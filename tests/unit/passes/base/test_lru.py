@@ -30,7 +30,7 @@ def test_compiled_programs_are_bounded_by_size(monkeypatch, size, compilations):
     npu, calls = Npu("u55", 128), []
     compiled = Compiled(npu, b"", bytes(size), 0, 0, (), ())
     monkeypatch.setattr(compiler, "run_isolated", lambda *_, tool: calls.append(tool) or compiled)
-    monkeypatch.setattr(compiler, "_recent", Lru(most_values=8, most_bytes=100))
+    monkeypatch.setattr(compiler, "_compiled", Lru(most_values=8, most_bytes=100))
     for letter in (b"a", b"a", b"b", b"a"):
         compiler.compile_segment(Segment("tosa", letter * size, (), ()), npu, "test")
     assert len(calls) == compilations

@@ -71,7 +71,7 @@ class Layer:
 
 
 def keep_streams(monkeypatch, most_bytes):
-    monkeypatch.setattr("hilt.targets.ethosu.model.stream._recent", Lru(8, most_bytes))
+    monkeypatch.setattr("hilt.targets.ethosu.model.stream._streams", Lru(8, most_bytes))
 
 
 @pytest.fixture
