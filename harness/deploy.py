@@ -61,9 +61,9 @@ def _as_it_is(
             "activations; leave out `activations`, or pass the float model"
         )
     format_of(source.segment).require_fit(source.segment, capabilities, source.name)
-    conform_inputs(source, inputs)
+    example = conform_inputs(source, inputs)
     try:
-        return Deployment(session, replace(source, segment=prepare(source.segment)))
+        return Deployment(session, replace(source, segment=prepare(source.segment)), example=example)
     except UnsupportedModel as error:
         if not options["fallback"]:
             raise

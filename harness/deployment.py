@@ -1,5 +1,6 @@
 """A program on an engine. Every run of a device, and so every verdict, goes through here."""
 
+import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -20,6 +21,7 @@ from .compare.run import Run, combined_metrics, joined
 from .compare.verdict import Verdict
 from .compare.weakness import weaknesses
 from .errors import Mismatch, WeakCheckWarning
+from .layers import Layer, layers_of
 from .result import Result, record_of, result_of
 from .session import Session
 from .tolerance import Tolerance, limits_of
@@ -38,13 +40,14 @@ class Deployment:
         program: Program | None = None,
         lowering: Lowering | None = None,
         split: "Split | None" = None,
+        example: Sequence[Array] = (),
     ) -> None:
         """A source that is deployed as it is needs nothing more."""
         if program is None:
             assert isinstance(source, ProgramSource)
             program = Program.whole(source.segment, len(source.inputs))
         self._session, self._source, self._lowering, self._split = session, source, lowering, split
-        self.program = program
+        self.program, self._example = program, lowering.inputs if lowering else example
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -52,6 +55,20 @@ class Deployment:
         with caching():
             prepare = self._session.engine.prepare
             return combined_metrics([prepare(each) for each in self.program.segments if each.on_device])
+
+    @property
+    def layers(self) -> list[Layer]:
+        """In the order in which they run, with the compiler's figures."""
+        with caching():
+            return layers_of(self.program, self._session.engine)
+
+    def save(self, folder: str | os.PathLike[str]) -> Path:
+        """Write what was checked, ready to ship. Returns the path of the file that the device runs."""
+        from .save import save
+
+        self._require_calibration("save")
+        with self._session.recording_errors(), caching():
+            return save(folder, self._session, self._source, self.program, self._lowering, self._example)
 
     def run(self, *inputs: Any) -> list[Array]:
         """The device's outputs, in the source model's types and shapes. Compares nothing."""
@@ -95,6 +112,10 @@ class Deployment:
                 replace(run, expected=expected_answer(run.ports, expected, source)), tolerance
             )
         return verdict
+
+    def _require_calibration(self, action: str) -> None:
+        for lowering in filter(None, self._split.lowerings.values() if self._split else [self._lowering]):
+            lowering.require_calibration(action)
 
     def _execute(self, inputs: Sequence[Array], judge: Callable[[Run], Verdict]) -> Verdict:
         """Each segment is judged at once, so that a fault is not blamed on what comes after it.

@@ -14,7 +14,7 @@ from .analysis.kept_graphs import KeptGraphs
 from .base.cache.environment import package_code
 from .base.cache.results import Step, cached
 from .base.capabilities import Capabilities
-from .base.errors import InputError, LoweringError, UnsupportedModel
+from .base.errors import ConfigError, InputError, LoweringError, UnsupportedModel
 from .base.program import Array, CompilerOptions, Port, Quantization, Segment
 from .base.worker import while_waiting
 from .frontends.files import first_line
@@ -130,6 +130,14 @@ class Lowering:
         if any(map(may_overflow_division, inputs)):
             check_dividends(self.import_graph().graph, inputs)
         return replace(self, inputs=inputs)
+
+    def require_calibration(self, action: str) -> None:
+        """Ranges from one example serve a check of that example, and nothing more."""
+        if self.graphs.is_calibrated and not self.has_calibration:
+            raise ConfigError(
+                f"cannot {action} {self.source.name}: it was quantized with no `calibration`, so its ranges "
+                "fit only the example input; pass calibration=, a few dozen real samples (--calibration)"
+            )
 
     def require_exact_integers(self) -> None:
         """Raise an InputError if a 64-bit result for these inputs needs more bits than the device has."""

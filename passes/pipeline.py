@@ -18,7 +18,7 @@ from .emit.onnx import emit_graph
 from .emit.tosa.emit import emit
 from .graph.helpers import folded_inputs, is_float, operands
 from .graph.host import serialized
-from .quantization import quantize
+from .quantization import is_calibrated, quantize
 from .quantization.masks import saturate_masks
 from .quantization.model_scales import fold_quantized_constants
 from .transforms.canonicalise import canonicalise
@@ -175,6 +175,7 @@ def _keep_in_float(graph: ir.Model, context: Context) -> None:
 
 
 def _keep_quantized(graph: ir.Model, context: Context) -> None:
+    context.kept.is_calibrated = is_calibrated(graph)
     if context.kept.in_float:
         context.kept.quantized = serialized(graph)
 

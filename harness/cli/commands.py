@@ -9,19 +9,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hilt.passes.base.errors import ConfigError, HiltError, InputError
-from hilt.targets.lab.discovery import DEFAULT_NAME, find_lab
-from hilt.targets.registry import TargetSpec, resolve, resolve_all
+from hilt.targets.lab.discovery import DEFAULT_NAME
+from hilt.targets.registry import resolve, resolve_all
 
 from ..errors import Mismatch, WeakCheckWarning, naming_target
-from ..options import for_passes, options_in
+from ..options import for_passes
 from ..text import counted
 from ..tolerance import Tolerance
+from .arguments import case_of, lab_of, save_bundle
 from .status import Exit, complain
 
 if TYPE_CHECKING:
-    from hilt.targets.lab.file import Lab
-
-    from ..case_files.data import CaseData
     from ..result import Result
 
 _CALIBRATED_ON_INPUTS = (
@@ -30,7 +28,7 @@ _CALIBRATED_ON_INPUTS = (
 
 
 def check(arguments: argparse.Namespace) -> Exit:
-    specs = resolve_all(arguments.target or [], _lab(arguments))
+    specs = resolve_all(arguments.target or [], lab_of(arguments))
     tolerance = Tolerance(arguments.max_steps, arguments.min_sqnr_db, arguments.rtol, arguments.atol)
     if arguments.expected and not arguments.input:
         raise ConfigError("--expected needs --input; name the inputs that give the expected outputs")
@@ -39,7 +37,7 @@ def check(arguments: argparse.Namespace) -> Exit:
     from ..target import Target
 
     with naming_target(", ".join(spec.name for spec in specs)):
-        case = _open_case(arguments)
+        case = case_of(arguments)
     expected = expected_outputs(arguments.expected, arguments.expected_type) if arguments.expected else None
     print(case.description, flush=True)
     statuses = [Exit.OK]
@@ -57,7 +55,7 @@ def check(arguments: argparse.Namespace) -> Exit:
                 )
         except HiltError as error:
             if isinstance(error, Mismatch):
-                _save_bundle(error, spec, arguments)
+                save_bundle(error, spec, arguments)
             statuses.append(complain(error))
             continue
         print(*_passed(result, case.is_lowered, target.session.engine.is_reference), sep="\n", flush=True)
@@ -69,11 +67,11 @@ def check(arguments: argparse.Namespace) -> Exit:
 def replay(arguments: argparse.Namespace) -> Exit:
     from ..replay import rerun
 
-    return Exit.OK if rerun.replay(arguments.bundle, arguments.target, _lab(arguments)) else Exit.MISMATCH
+    return Exit.OK if rerun.replay(arguments.bundle, arguments.target, lab_of(arguments)) else Exit.MISMATCH
 
 
 def lower(arguments: argparse.Namespace) -> Exit:
-    spec = resolve(arguments.target, _lab(arguments))
+    spec = resolve(arguments.target, lab_of(arguments))
 
     from hilt.passes.frontends.inputs import conform_inputs
     from hilt.passes.frontends.source import GraphSource
@@ -82,7 +80,7 @@ def lower(arguments: argparse.Namespace) -> Exit:
     from .stages import write_stages
 
     with naming_target(spec.name):
-        case = _open_case(arguments)
+        case = case_of(arguments)
     if not isinstance(source := case.source, GraphSource):
         raise InputError(
             f"{arguments.model} is deployed as it is, so there is nothing to lower; try `hilt check`"
@@ -103,7 +101,7 @@ def lower(arguments: argparse.Namespace) -> Exit:
 
 
 def validate(arguments: argparse.Namespace) -> Exit:
-    spec = resolve(arguments.target, _lab(arguments))
+    spec = resolve(arguments.target, lab_of(arguments))
 
     from ..validate import command
     from ..validate.results import Status
@@ -119,13 +117,13 @@ def validate(arguments: argparse.Namespace) -> Exit:
 def doctor(arguments: argparse.Namespace) -> Exit:
     from .doctor import examine
 
-    lab = _lab(arguments)
+    lab = lab_of(arguments)
     specs = resolve_all(arguments.target, lab) if arguments.target else None
     return Exit.OK if examine(specs, lab) else Exit.BROKEN
 
 
 def devices(arguments: argparse.Namespace) -> Exit:
-    if (lab := _lab(arguments)) is None:
+    if (lab := lab_of(arguments)) is None:
         raise ConfigError(
             f"there is no {DEFAULT_NAME} here or above in the project; name the lab file with --lab"
         )
@@ -140,7 +138,7 @@ def flash(arguments: argparse.Namespace) -> Exit:
     from hilt.targets.platforms.corstone.board.engine import BoardEngine
     from hilt.targets.platforms.corstone.keys import BoardEntry
 
-    lab = _lab(arguments)
+    lab = lab_of(arguments)
     boards = [name for name, entry in (lab.devices if lab else {}).items() if isinstance(entry, BoardEntry)]
     # Only a device's own name will do: a platform could stand for somebody else's board.
     if arguments.device.lower() not in map(str.lower, boards):
@@ -157,36 +155,6 @@ def flash(arguments: argparse.Namespace) -> Exit:
             print(board.take_log())
     print(f"{spec.device} runs this version's firmware")
     return Exit.OK
-
-
-def _open_case(arguments: argparse.Namespace) -> CaseData:
-    from ..case_files.data import open_case
-
-    return open_case(
-        arguments.model,
-        arguments.input,
-        arguments.seed,
-        arguments.calibration,
-        options=options_in(arguments),
-        input_type=arguments.input_type,
-        calibration_type=arguments.calibration_type,
-    )
-
-
-def _save_bundle(error: Mismatch, spec: TargetSpec, arguments: argparse.Namespace) -> None:
-    from ..replay.save import save_for_replay
-
-    flag, suffix = (
-        f"{lead}{arguments.signature}" * bool(arguments.signature) for lead in (" --signature ", "-")
-    )
-    save_for_replay(
-        error,
-        arguments.output,
-        test=f"hilt check {arguments.model}{flag} --target {spec.requested}",
-        name=f"{arguments.model.stem}{suffix}-{spec.requested}",
-        cwd=Path.cwd(),
-        seeds={} if arguments.input else {"--seed": arguments.seed},
-    )
 
 
 def _passed(result: Result, has_source: bool, is_reference: bool) -> list[str]:
@@ -206,7 +174,3 @@ def _passed(result: Result, has_source: bool, is_reference: bool) -> list[str]:
         lines.append(f"  ran on: {result.device}")
     lines += [f"  on the host: {each.node} ({each.op}): {each.reason}" for each in result.host_nodes]
     return lines + [f"  {name}: {value:,.10g}" for name, value in result.metrics.items()]
-
-
-def _lab(arguments: argparse.Namespace) -> Lab | None:
-    return find_lab(arguments.lab, Path.cwd())

@@ -1,18 +1,16 @@
 """The command's arguments and their help."""
 
 import argparse
-import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 from hilt.targets.lab.discovery import DEFAULT_NAME
 from hilt.targets.registry import DEFAULT_TARGET
 
-from ..case_files.raw_types import RAW_TYPES
-from ..options import KEYWORDS, choices_of, takes_list, types_of
-from . import commands
+from ..options import KEYWORDS
+from . import commands, evaluate
+from .arguments import TARGET_HELP, add_data_arguments, add_model_arguments, add_options
 from .status import EXIT_HELP, Exit
 
 
@@ -35,14 +33,13 @@ def make_parser() -> argparse.ArgumentParser:
         subparser.add_argument("--lab", type=Path, metavar="FILE", help=lab_help)
         return subparser
 
-    target_help = f"PLATFORM[:ENGINE], or a device of the lab file (default: {DEFAULT_TARGET})"
     check = add("check", commands.check, "run a model on a target and compare it with its references")
-    _add_model_arguments(check)
-    _add_options(check, KEYWORDS)
-    _add_data_arguments(
+    add_model_arguments(check)
+    add_options(check, KEYWORDS)
+    add_data_arguments(
         check, "expected", "an .npy or raw .bin file per output, in order, or one .npz; needs --input"
     )
-    check.add_argument("--target", action="append", help=f"{target_help}; repeat or separate by commas")
+    check.add_argument("--target", action="append", help=f"{TARGET_HELP}; repeat or separate by commas")
     check.add_argument("--max-steps", type=int, metavar="N", help="allowed difference from the reference")
     check.add_argument("--min-sqnr-db", type=float, metavar="DB", help="required SQNR against the source")
     check.add_argument("--rtol", type=float, help="allowed relative error of each value")
@@ -56,6 +53,10 @@ def make_parser() -> argparse.ArgumentParser:
         help="where the replay bundle of a mismatch goes (default: hilt-out)",
     )
 
+    evaluate.add_arguments(
+        add("evaluate", evaluate.run, "score a model on a data set, on a target and in its own framework")
+    )
+
     replay = add("replay", commands.replay, "run a mismatch's bundle again, without the model or the test")
     replay.add_argument("bundle", type=Path, metavar="BUNDLE", help="the .zip that the failure names")
     replay.add_argument(
@@ -63,9 +64,9 @@ def make_parser() -> argparse.ArgumentParser:
     )
 
     lower = add("lower", commands.lower, "write the graph after each pass, and the .tosa")
-    _add_model_arguments(lower)
-    _add_options(lower, [name for name, keyword in KEYWORDS.items() if keyword.lowers])
-    lower.add_argument("--target", default=DEFAULT_TARGET, help=target_help)
+    add_model_arguments(lower)
+    add_options(lower, [name for name, keyword in KEYWORDS.items() if keyword.lowers])
+    lower.add_argument("--target", default=DEFAULT_TARGET, help=TARGET_HELP)
     lower.add_argument(
         "-o", "--output", type=Path, metavar="FOLDER", help="default: hilt-out/ and the model's name"
     )
@@ -96,61 +97,3 @@ def make_parser() -> argparse.ArgumentParser:
     flash = add("flash", commands.flash, "put hilt's firmware on a board")
     flash.add_argument("device", metavar="DEVICE", help="the board's name in the lab file")
     return parser
-
-
-def _add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, metavar="MODEL", help="an .onnx, .pt2, .tflite or .tosa file")
-    _add_data_arguments(
-        parser,
-        "input",
-        "an .npy or raw .bin file per input, in order, or one .npz (default: seeded random inputs)",
-    )
-    _add_data_arguments(
-        parser,
-        "calibration",
-        "files as for --input, each with one sample or many; repeat for more (default: the inputs)",
-        action="append",
-    )
-    parser.add_argument("--seed", type=_seed, default=0, help="for the random inputs (default: 0)")
-
-
-def _add_options(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
-    for name in names:
-        keyword, how = KEYWORDS[name], dict[str, Any]()
-        if choices := choices_of(name):
-            how = {"type": str.lower, "choices": choices}
-        elif keyword.holds_flags:  # argparse would take a word that begins with "-" for its own
-            how = {"type": shlex.split, "action": "extend"}
-        elif takes_list(name):
-            how = {"nargs": "+", "action": "extend"}
-        else:
-            how = {"type": types_of(name)[0]}
-        purpose = keyword.purpose + (f" (default: {keyword.default})" if keyword.default else "")
-        flag = f"--{name.replace('_', '-')}"
-        parser.add_argument(
-            flag, metavar=keyword.metavar, default=keyword.default or None, help=purpose, **how
-        )
-
-
-def _add_data_arguments(
-    parser: argparse.ArgumentParser, name: str, purpose: str, action: str = "extend"
-) -> None:
-    parser.add_argument(
-        f"--{name}", type=Path, nargs="+", action=action, default=[], metavar="FILE", help=purpose
-    )
-    parser.add_argument(
-        f"--{name}-type",
-        type=str.lower,
-        choices=RAW_TYPES,
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="TYPE",
-        help=f"what the raw files of --{name} hold, such as float32: one type for all, or one for each",
-    )
-
-
-def _seed(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number, 0 or more")
-    return int(text)

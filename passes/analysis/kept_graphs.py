@@ -22,3 +22,6 @@ class KeptGraphs:
 
     folded_inputs: tuple[int, ...] = ()
     """The positions of the inputs whose values the program and all these graphs hold as constants."""
+
+    is_calibrated: bool = False
+    """Whether any scale was measured on the samples, and not brought by the model."""
