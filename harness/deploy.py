@@ -1,12 +1,13 @@
 """From a user's model to a deployment: opened, lowered if it needs that, and compiled."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from hilt.passes.base.cache.results import caching
 from hilt.passes.base.errors import ConfigError, UnsupportedModel
-from hilt.passes.base.program import WHOLE_GRAPH, Program, Segment
+from hilt.passes.base.program import WHOLE_GRAPH, CompilerOptions, Program, Segment
 from hilt.passes.frontends.inputs import conform_inputs
 from hilt.passes.frontends.load import load
 from hilt.passes.frontends.source import GraphSource, ProgramSource
@@ -24,8 +25,6 @@ _TRY_FALLBACK = (
 _NOWHERE_TO_CUT = (WHOLE_GRAPH, "memory")
 _CANNOT_SPLIT = 'fallback="host" cannot split a model that is deployed as it is; pass the float model.'
 
-_Prepare = Callable[[Segment], Segment]
-
 
 def deploy(
     session: Session, model: Any, inputs: Sequence[Any], options: Options, *, is_kept: bool = False
@@ -34,43 +33,47 @@ def deploy(
     with session.recording_errors(), caching():
         engine, options = session.engine, with_defaults(options)
         compiler = engine.compiler_options(options["sram_bytes"], options["compiler_flags"])
-
-        def prepare(segment: Segment) -> Segment:
-            engine.prepare(segment := replace(segment, compiler=compiler or segment.compiler))
-            return segment
-
         is_open = isinstance(model, GraphSource | ProgramSource)
         source = model if is_open else load(model, options["signature"], options["outputs"])
         if isinstance(source, ProgramSource):
-            return _as_it_is(session, source, inputs, options, prepare)
+            return _as_it_is(session, source, inputs, options, compiler)
         source = source.snapshot() if is_kept else source
         arrays = conform_inputs(source, inputs)
         lowering = Lowering.of(
             source, arrays, options["calibration"], engine.capabilities, for_passes(options)
         )
-        return _lowered(session, lowering, options, prepare)
+        return deploy_lowering(session, lowering, compiler, may_split=bool(options["fallback"]))
 
 
 def _as_it_is(
-    session: Session, source: ProgramSource, inputs: Sequence[Any], options: Options, prepare: _Prepare
+    session: Session,
+    source: ProgramSource,
+    inputs: Sequence[Any],
+    options: Options,
+    compiler: CompilerOptions | None,
 ) -> Deployment:
     capabilities = session.engine.capabilities
     if options["activations"] != "int8" and capabilities.profile == "int":
         raise ConfigError(
-            f"{source.name} is deployed as it is, so hilt cannot give it {options['activations']} "
+            f"{source.name} is deployed as it is, so hilt cannot give it int16 "
             "activations; leave out `activations`, or pass the float model"
         )
     format_of(source.segment).require_fit(source.segment, capabilities, source.name)
     example = conform_inputs(source, inputs)
     try:
-        return Deployment(session, replace(source, segment=prepare(source.segment)), example=example)
+        return Deployment(
+            session, replace(source, segment=_prepared(session, compiler, source.segment)), example=example
+        )
     except UnsupportedModel as error:
         if not options["fallback"]:
             raise
         raise UnsupportedModel(error.target, error.refusals, _CANNOT_SPLIT) from None
 
 
-def _lowered(session: Session, lowering: Lowering, options: Options, prepare: _Prepare) -> Deployment:
+def deploy_lowering(
+    session: Session, lowering: Lowering, compiler: CompilerOptions | None, *, may_split: bool
+) -> Deployment:
+    prepare = partial(_prepared, session, compiler)
     try:
         segment, whole = lowering.run()
         return Deployment(session, whole.source, Program.whole(prepare(segment), len(whole.inputs)), whole)
@@ -80,9 +83,14 @@ def _lowered(session: Session, lowering: Lowering, options: Options, prepare: _P
             error.refusals and all(each.op in _NOWHERE_TO_CUT for each in error.refusals)
         ):
             raise
-        if not options["fallback"]:
+        if not may_split:
             raise UnsupportedModel(error.target, error.refusals, _TRY_FALLBACK) from None
     from hilt.passes.cutting.split import Split
 
     split = Split(lowering, prepare)
     return Deployment(session, lowering.source, split.program, split.whole, split)
+
+
+def _prepared(session: Session, compiler: CompilerOptions | None, segment: Segment) -> Segment:
+    session.engine.prepare(segment := replace(segment, compiler=compiler or segment.compiler))
+    return segment

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Annotated, Any, Literal, TypedDict, cast, get_args, get_origin, get_type_hints
+from types import UnionType
+from typing import Annotated, Any, Literal, TypedDict, Union, cast, get_args, get_origin, get_type_hints
 
 from hilt.passes.base.errors import ConfigError
 
@@ -39,7 +40,12 @@ def _is_integer(value: object) -> bool:
 class Options(TypedDict, total=False):
     calibration: Iterable[Any] | None
     activations: Annotated[
-        Literal["int8", "int16"], Keyword("the type that float activations are quantized to", "int8")
+        Literal["int8", "int16"] | Mapping[str, str],
+        Keyword(
+            'the type that float activations are quantized to, or one for some layers: {"head.*": "int16"}',
+            "int8",
+            "TYPE",
+        ),
     ]
     fallback: Annotated[
         Literal["host"] | None, Keyword("run the nodes that the target refuses on the host", lowers=False)
@@ -95,11 +101,8 @@ KEYWORDS: dict[str, Keyword] = {
 def types_of(name: str) -> list[Any]:
     """The types that the option takes beside None."""
     hint = get_args(_HINTS[name])[0]
-    return (
-        [each for each in get_args(hint) if each is not type(None)]
-        if type(None) in get_args(hint)
-        else [hint]
-    )
+    is_union = get_origin(hint) in (Union, UnionType)
+    return [each for each in get_args(hint) if each is not type(None)] if is_union else [hint]
 
 
 def choices_of(name: str) -> tuple[str, ...]:
@@ -110,21 +113,37 @@ def takes_list(name: str) -> bool:
     return any(get_origin(each) is Sequence for each in types_of(name))
 
 
+def takes_mapping(name: str) -> bool:
+    """From names to its choices."""
+    return any(get_origin(each) is Mapping for each in types_of(name))
+
+
 def checked(name: str, value: Any) -> Any:
     """The value in one plain form, or a ConfigError. One item stands for a list of it."""
     keyword = KEYWORDS[name]
     if value is None and (keyword.default is None or takes_list(name)):
         return keyword.default
     if choices := choices_of(name):
-        if isinstance(value, str) and value in choices:
-            return value
-        words = [f'"{each}"' for each in choices] + ["None"] * (keyword.default is None)
-        raise ConfigError(f"{name} must be {' or '.join(words)}, not {value!r}")
+        return _chosen(name, value, choices)
     items = list(value) if takes_list(name) and isinstance(value, list | tuple | range) else [value]
     if not all(map(keyword.is_valid, items)) or (not items and keyword.default is None):
         raise ConfigError(f"{name} must be {keyword.must_be}, not {value!r}")
     plain = tuple(each if isinstance(each, str) else int(each) for each in items)
     return plain if takes_list(name) else plain[0]
+
+
+def _chosen(name: str, value: Any, choices: Sequence[str]) -> Any:
+    words = " or ".join([f'"{each}"' for each in choices] + ["None"] * (KEYWORDS[name].default is None))
+    if takes_mapping(name) and isinstance(value, Mapping):
+        for key, each in value.items():
+            if not (_is_text(key) and _is_text(each) and each in choices):
+                cure = "; put a name with dots in quotes" * isinstance(each, Mapping)
+                raise ConfigError(f"{name} must map names to {words}, not {key!r} to {each!r}{cure}")
+        return dict(sorted(value.items())) or KEYWORDS[name].default
+    if not (_is_text(value) and value in choices):
+        others = ", or map layers' names to those" * takes_mapping(name)
+        raise ConfigError(f"{name} must be {words}{others}, not {value!r}")
+    return value
 
 
 def with_defaults(options: Mapping[str, Any]) -> Options:

@@ -16,6 +16,7 @@ from .base.cache.results import Step, cached
 from .base.capabilities import Capabilities
 from .base.errors import ConfigError, InputError, LoweringError, UnsupportedModel
 from .base.program import Array, CompilerOptions, Port, Quantization, Segment
+from .base.samples import Samples
 from .base.worker import while_waiting
 from .frontends.files import first_line
 from .frontends.inputs import conform_calibration
@@ -40,7 +41,7 @@ class Lowering:
     inputs: Sequence[Array]
     """In the source's order and types."""
 
-    samples: Sequence[Sequence[Array]]
+    samples: Samples
     has_calibration: bool
     """Whether `samples` are the user's, and not just the first inputs."""
 
@@ -66,14 +67,12 @@ class Lowering:
     ) -> "Lowering":
         # A float target calibrates nothing, so its inputs may hold NaN.
         needs_no_samples = calibration is None and capabilities.profile == "fp"
-        samples = [inputs] if needs_no_samples else conform_calibration(source, calibration, inputs)
+        samples = Samples() if needs_no_samples else conform_calibration(source, calibration, inputs)
         return cls(source, inputs, samples, calibration is not None, capabilities, options)
 
     @property
     def calibrates_on_inputs(self) -> bool:
-        return self.capabilities.profile == "int" and any(
-            all(map(np.array_equal, sample, self.inputs)) for sample in self.samples
-        )
+        return self.capabilities.profile == "int" and self.samples.includes(self.inputs)
 
     def import_graph(self) -> ir.Model:
         return self.source.import_graph(self.inputs)
@@ -82,6 +81,7 @@ class Lowering:
         """The segment, and this with its graphs. With an observer the passes run whatever the cache has."""
         with _collecting_afterwards():
             graph = self.import_graph()
+            self._require_named_layers(graph)
             folded = folded_inputs(graph.graph)  # which the cache's key leaves out
             try:
                 segment, kept = self.lower(graph, observe) if observe else self._cached(graph)
@@ -179,6 +179,16 @@ class Lowering:
             )
         return [outputs[port.position] for port in ports]
 
+    def _require_named_layers(self, graph: ir.Model) -> None:
+        if isinstance(activations := self.options.get("activations", "int8"), str):
+            return
+        from .quantization.precision import layer_names, require_matches, unmatched
+        from .transforms.canonicalise import canonicalise
+
+        if unmatched(activations, names := layer_names(graph)):
+            canonicalise(inlined := graph.clone(), self.inputs)  # which names what functions hold
+            require_matches(activations, names | layer_names(inlined), self.source.name)
+
     def _remember(self, graph: bytes) -> Sequence[Array]:
         outputs = self._outputs[graph] = run_lowered(graph, self.inputs)
         return outputs
@@ -192,7 +202,7 @@ class Lowering:
         A scalar or vector may give a shape or an axis (`fix_inputs`), and float64 has its range checked.
         """
         inputs = [x if x.ndim <= 1 or x.dtype == np.float64 else (x.dtype, x.shape) for x in self.inputs]
-        samples = self.samples if self.capabilities.profile == "int" else None
+        samples = self.samples.rows if self.capabilities.profile == "int" else None
         capabilities = replace(self.capabilities, target="", other_formats=frozenset())
         emitter = package_code(capabilities.ops.partition(":")[0])
         return describe(graph), inputs, samples, capabilities, emitter, sorted(self.options.items())

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from .analysis.kept_graphs import KeptGraphs
@@ -19,6 +18,7 @@ from .emit.tosa.emit import emit
 from .graph.helpers import folded_inputs, is_float, operands
 from .graph.host import serialized
 from .quantization import is_calibrated, quantize
+from .quantization.equalise import equalise
 from .quantization.masks import saturate_masks
 from .quantization.model_scales import fold_quantized_constants
 from .transforms.canonicalise import canonicalise
@@ -92,9 +92,10 @@ def passes() -> list[Pass]:
             _keep_unclamped,
             _keep_in_float,
         ),
+        Pass(equalise, lambda c: (c.calibration,), _is_integer),
         Pass(
             quantize,
-            lambda c: (c.calibration, np.dtype(c.options.get("activations", "int8"))),
+            lambda c: (c.calibration, c.options.get("activations", "int8")),
             _is_integer,
             after=_keep_quantized,
         ),

@@ -143,6 +143,8 @@ class KnownFailure(Table):
 def _option(name: str) -> Any:
     def validate(value: object, info: ValidationInfo) -> object:
         assert info.context is not None
+        if isinstance(value, dict):
+            value = {key: _in_any_case(each) for key, each in value.items()}
         try:
             value = checked(name, _in_any_case(value) if choices_of(name) else value)
         except ConfigError as error:

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import argparse
+import json
 import shlex
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hilt.passes.base.errors import ConfigError
 from hilt.targets.lab.discovery import find_lab
 from hilt.targets.registry import DEFAULT_TARGET, TargetSpec
 
 from ..case_files.raw_types import RAW_TYPES
 from ..errors import Mismatch
-from ..options import KEYWORDS, choices_of, options_in, takes_list, types_of
+from ..options import KEYWORDS, checked, choices_of, options_in, takes_list, takes_mapping, types_of
+from ..text import printable
 
 if TYPE_CHECKING:
     from hilt.targets.lab.file import Lab
@@ -42,7 +46,9 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 def add_options(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
     for name in names:
         keyword, how = KEYWORDS[name], dict[str, Any]()
-        if choices := choices_of(name):
+        if takes_mapping(name):
+            how = {"type": partial(_word_or_mapping, name)}
+        elif choices := choices_of(name):
             how = {"type": str.lower, "choices": choices}
         elif keyword.holds_flags:  # argparse would take a word that begins with "-" for its own
             how = {"type": shlex.split, "action": "extend"}
@@ -73,6 +79,14 @@ def add_data_arguments(
         metavar="TYPE",
         help=f"what the raw files of --{name} hold, such as float32: one type for all, or one for each",
     )
+
+
+def _word_or_mapping(name: str, text: str) -> object:
+    try:
+        return checked(name, json.loads(text) if text.lstrip().startswith("{") else text.lower())
+    except (ValueError, RecursionError, ConfigError) as error:
+        example = """'{"head.*": "int16"}'"""
+        raise argparse.ArgumentTypeError(printable(f"{error}; a mapping is JSON, as in {example}")) from None
 
 
 def _seed(text: str) -> int:

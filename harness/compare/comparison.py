@@ -89,7 +89,9 @@ class Comparison(ABC):
     def message(self, notes: Sequence[str] = (), blame: str | None = None) -> str:
         details = [*notes, f"blame: {blame or self.blame()[1]}"]
         if self.takes_tolerance and (precision := self.run.precision) != "fp32":
-            details.append(f"next: if it passes in fp32, it is the rounding or the range of {precision}")
+            details.append(
+                f"next: a guess is the rounding or the range of {precision}; see if it passes in fp32"
+            )
         if self.takes_tolerance and (passing := _passing_tolerance(list(filter(None, self.differences)))):
             details.append(f"this comparison would pass with Tolerance({passing})")
         return "\n".join([*self.lines(), *(f"  {line}" for line in details)])

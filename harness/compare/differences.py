@@ -14,6 +14,8 @@ from hilt.passes.base.program import Array
 from ..text import counted
 
 MAX_PERMUTED_RANK = 5
+NOISE_DB = 10.0
+"""An output under this SQNR is taken for noise, and no tolerance is offered for it."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,8 @@ def beyond_steps(actual: Array, expected: Array, allowed: int, side: Sides) -> D
         return None
     worst = int(steps.max())
     extent = f"by up to {counted(worst, 'step')} (allowed: {allowed})"
-    return Difference(_describe(wrong, extent, actual, expected, side), ("max_steps", worst))
+    passing = ("max_steps", worst) if worst == 1 or _leaves_signal(worst, actual, expected) else None
+    return Difference(_describe(wrong, extent, actual, expected, side), passing)
 
 
 def unequal(actual: Array, expected: Array, side: Sides) -> Difference | None:
@@ -108,7 +111,8 @@ def not_close(
     at_first = np.broadcast_to(atol, wrong.shape).flat[int(wrong.argmax())]
     extent = f"by up to {error[wrong].max():.3g} (allowed: rtol {rtol:.3g}, atol {at_first:.3g})"
     enough = Context(prec=2, rounding=ROUND_CEILING).create_decimal(float(excess.max()))
-    return Difference(_describe(wrong, extent, actual, expected, side), ("atol", float(enough)))
+    passing = ("atol", float(enough)) if _leaves_signal(float(enough), actual, expected) else None
+    return Difference(_describe(wrong, extent, actual, expected, side), passing)
 
 
 def too_noisy(
@@ -122,7 +126,8 @@ def too_noisy(
     if ratio == -math.inf:
         return Difference(f"the {side.expected} is all zeros and the {side.actual} is not; worst at {worst}")
     shown = math.floor(ratio * 10) / 10
-    return Difference(f"SQNR {shown} dB (required: {minimum_db:g}); worst at {worst}", ("min_sqnr_db", shown))
+    passing = ("min_sqnr_db", shown) if shown >= NOISE_DB else None
+    return Difference(f"SQNR {shown} dB (required: {minimum_db:g}); worst at {worst}", passing)
 
 
 def rearrangements(array: Array, shape: tuple[int, ...]) -> Iterator[Array]:
@@ -134,6 +139,17 @@ def rearrangements(array: Array, shape: tuple[int, ...]) -> Iterator[Array]:
     ):
         if (view := squeezed.transpose(axes)).shape == wanted:
             yield view.reshape(shape)
+
+
+def _leaves_signal(allowed: float, actual: Array, expected: Array) -> bool:
+    """Whether errors of any size up to `allowed`, and those that there are, leave more than noise."""
+    values = expected[np.isfinite(expected)].astype(np.float64)
+    size = (
+        values.std() if expected.dtype.kind != "f" and values.std() else np.sqrt(np.mean(np.square(values)))
+    )
+    return (
+        bool(allowed / math.sqrt(3) * 10 ** (NOISE_DB / 20) <= size) and sqnr_db(actual, expected) >= NOISE_DB
+    )
 
 
 def _describe(wrong: Array, extent: str, actual: Array, expected: Array, side: Sides) -> str:

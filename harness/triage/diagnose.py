@@ -20,8 +20,7 @@ def diagnose(session: Session, model: str, verdict: Verdict, seconds: float) -> 
     run, failed, engine = verdict.run, verdict.failed, session.engine
     assert failed is not None
     ran_on, log = engine.spec, engine.take_log()
-    first = run.segments[0] if run.segments else run
-    inquiry = Inquiry(session, first, verdict.tolerance, Diagnosis(*failed.blame()), seconds)
+    inquiry = Inquiry(session, run, verdict.tolerance, Diagnosis(*failed.blame()), seconds)
     try:
         inquiry.found(errors=picture(failed))
         with engine.staying():

@@ -41,7 +41,10 @@ class Inquiry:
     def __init__(
         self, session: Session, run: Run, tolerance: Tolerance, diagnosis: Diagnosis, seconds: float
     ) -> None:
-        self.session, self.run, self.tolerance = session, run, tolerance
+        self.session, self.whole, self.tolerance = session, run, tolerance
+        self.run = run.segments[0] if run.segments else run
+        """Of a model that is split, the segment that is examined."""
+
         self.diagnosis = diagnosis
         self.smallest: Run | None = None
         self._seconds, self._start = seconds, time.monotonic()

@@ -20,6 +20,8 @@ from ..compare.differences import closeness_db
 from ..compare.layers import deployed_values, first_misemitted
 from ..compare.passes import Emission, Passes, pass_differences
 from ..compare.run import Run, real_values
+from .advice import advise
+from .costs import Costs
 from .divergence import name_divergence
 from .emission import first_inaccurate
 from .inquiry import Inquiry, Snapshot
@@ -144,7 +146,10 @@ class _Examination:
         elif self._failed_run.quantized:
             blame = f"quantization (before it, the graph is {_show(float_ratio)} from the source)"
             inquiry.found(stage="quantization", blame=blame)
-            noise.rank()
+            costs = Costs(inquiry, self._outputs)
+            costs.report()
+            noise.name_clipped()
+            advise(inquiry, costs)
         else:
             self._blame_rounding("each layer on its own is right to within that")
         noise.shrink("the float graph")

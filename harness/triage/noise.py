@@ -25,7 +25,6 @@ _WELL_CALIBRATED_DB = {1: 40.0, 2: 80.0}
 
 _KEEPING_ALL = {"Concat", "Identity", "Pad", "Reshape", "Tile", "Transpose"}
 _SHOWN = 3
-_NOTABLE_DB = 1.0
 
 
 @dataclass(frozen=True)
@@ -77,25 +76,13 @@ class Noise:
             results = tuple(self._cutter.results(index, index + 1))
             self.layers.append(self._layer(inquiry.layer(*unit.sources), unit.reads, results, unit.writes))
 
-    def rank(self) -> None:
-        """Name the layers that lose most, and those that clip."""
+    def name_clipped(self) -> None:
         inquiry = self._inquiry
-        ranked = sorted(self.layers, key=lambda each: -(each.lost_db or 0))
-        if losing := [each for each in ranked[:_SHOWN] if (each.lost_db or 0) >= _NOTABLE_DB]:
-            inquiry.found(layer=losing[0].layer)
-            inquiry.note("layers that lose most SQNR:")
-            for each in losing:
-                inquiry.note(f"  {each.layer} loses {each.lost_db:.1f} dB and leaves {each.sqnr_db:.1f}")
-        else:
-            inquiry.note("no layer loses much: each keeps about what its bits allow")
         clipped = [each.layer for each in self.layers if each.clipped]
         for layer in clipped[:_SHOWN]:
             inquiry.note(f"clipped: {layer}: {self._clipping[layer]}")
         if len(clipped) > _SHOWN:
             inquiry.note(f"clipped: {len(clipped) - _SHOWN} more layers")
-        cure = "calibrate on samples that cover these inputs" if clipped else 'try activations="int16"'
-        if clipped or inquiry.lowering.options["activations"] == "int8":
-            inquiry.note(f"next: {cure}")
 
     def shrink(self, truth_name: str) -> None:
         """Find few layers, up to the one that was named, that fail even on the right inputs."""

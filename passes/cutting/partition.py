@@ -141,6 +141,10 @@ class Partition:
                     self._left = {node: None, **self._left}
         return len(self._refused) > count
 
+    def source_names(self, subgraph: Subgraph) -> dict[str, str]:
+        """By the unique names that its nodes have here."""
+        return {source_of(node)[0]: self._sources[node].node or "" for node in subgraph.nodes}
+
     def in_source_words(self, refusals: Iterable[Refusal]) -> list[Refusal]:
         return [
             replace(each, node=self._sources[nodes[0]].node)

@@ -6,6 +6,7 @@ The host runs every segment on the example inputs, to learn the shapes that the 
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import onnx_ir as ir
@@ -14,11 +15,13 @@ from ..analysis.kept_graphs import KeptGraphs
 from ..analysis.output_parts import parts_graph
 from ..base.errors import UnsupportedModel
 from ..base.program import Array, Program, Segment
+from ..base.samples import Samples, Spool, Spooled
 from ..frontends.files import first_line
 from ..frontends.source import GraphSource
 from ..graph.helpers import folded_inputs
 from ..graph.host import runner_for, serialized
 from ..lowering import Lowering
+from ..quantization.precision import Activations, in_16_bits
 from .partition import Partition, Subgraph
 
 _NOTHING_LEFT = "That leaves the device nothing to run. Change these nodes, or choose another target."
@@ -61,9 +64,10 @@ class Split:
 
         self._numbers = {value: number for number, value in enumerate(partition.inputs)}
         calibrates = whole.capabilities.profile == "int" and whole.has_calibration
-        self._samples = [
-            dict(zip(partition.inputs, each, strict=True)) for each in whole.samples if calibrates
+        self._samples: list[dict[ir.Value, Spooled]] = [
+            dict(zip(partition.inputs, row, strict=True)) for row in whole.samples.rows if calibrates
         ]
+        self._spool = Spool()
         self._plan(dict(zip(partition.inputs, whole.inputs, strict=True)))
 
     def refit(self, index: int, tensors: Mapping[int, object]) -> "Split":
@@ -111,7 +115,7 @@ class Split:
         )
 
     def _add_for_host(self, subgraph: Subgraph, known: Known) -> None:
-        if model := self._run_on_host(subgraph, [known]):
+        if model := self._run_on_host(subgraph, known):
             self._add(Segment("onnx", serialized(model), (), (), on_device=False), subgraph)
 
     def _add_for_device(self, subgraph: Subgraph, known: Known) -> None:
@@ -119,7 +123,10 @@ class Split:
         samples = self._calibration(subgraph, inputs)
         try:
             source = _SegmentSource(self.whole.source.name, partition.extract(subgraph, known))
-            segment, lowering = replace(self.whole, source=source, inputs=inputs, samples=samples).run()
+            options = {**self.whole.options, "activations": self._activations(subgraph)}
+            segment, lowering = replace(
+                self.whole, source=source, inputs=inputs, samples=samples, options=options
+            ).run()
             if not segment.inputs:
                 partition.give_to_host(subgraph.nodes, "its result is fixed once the host's shapes are known")
                 return
@@ -131,8 +138,15 @@ class Split:
         index = len(self._segments)
         self.lowerings[index], self._before[index] = lowering, partition.copy()
         self._add(segment, subgraph)
-        self._run_on_host(subgraph, [known])
+        self._run_on_host(subgraph, known)
         partition.finish(subgraph.nodes)
+
+    def _activations(self, subgraph: Subgraph) -> Activations:
+        if isinstance(activations := self.whole.options.get("activations", "int8"), str):
+            return activations
+        names = self._partition.source_names(subgraph)
+        wide = in_16_bits(activations, names.values())
+        return {unique: "int16" for unique, name in names.items() if name in wide}
 
     def _add(self, segment: Segment, subgraph: Subgraph) -> None:
         reads, writes = self._numbered(subgraph.inputs), self._numbered(subgraph.outputs)
@@ -141,34 +155,47 @@ class Split:
     def _numbered(self, values: Sequence[ir.Value]) -> tuple[int, ...]:
         return tuple(self._numbers.setdefault(value, len(self._numbers)) for value in values)
 
-    def _calibration(self, subgraph: Subgraph, inputs: list[Array]) -> list[list[Array]]:
+    def _calibration(self, subgraph: Subgraph, inputs: list[Array]) -> Samples:
         """What the source model passes to `subgraph` for each sample.
 
         After a shape that depends on the data a sample may not fit the segment, and the inputs stand in.
         """
         if self._samples:
-            self._run_on_host(self._partition.for_values(subgraph.inputs, self._samples[0]), self._samples)
-        samples = [[known[value] for value in subgraph.inputs] for known in self._samples]
-        fitting = [sample for sample in samples if [a.shape for a in sample] == [a.shape for a in inputs]]
-        return fitting if fitting and len(fitting) == len(samples) else [*fitting, inputs]
+            first = {value: each.read() for value, each in self._samples[0].items()}
+            if (before := self._partition.for_values(subgraph.inputs, first)).outputs:
+                run = self._on_host(before, first)[1]
+                for sample in self._samples:
+                    results = run([sample[value].read() for value in before.inputs])
+                    sample.update({value: self._spool.add(array) for value, array in results.items()})
+        rows = [[sample[value] for value in subgraph.inputs] for sample in self._samples]
+        fitting = [row for row in rows if [each.shape for each in row] == [x.shape for x in inputs]]
+        stand_in = [] if fitting and len(fitting) == len(rows) else Samples.of([inputs]).rows
+        return Samples(stand_in + fitting)
 
-    def _run_on_host(self, subgraph: Subgraph, cases: Sequence[Known]) -> ir.Model | None:
-        """Add the subgraph's outputs to each of `cases`, but for those that are not arrays of numbers."""
+    def _run_on_host(self, subgraph: Subgraph, known: Known) -> ir.Model | None:
         if not subgraph.outputs:
             return None
-        model = self._partition.extract(subgraph, cases[0])
-        for value in model.graph.inputs:  # sizes may differ from case to case, and from run to run
-            value.shape = ir.Shape([None] * len(value.shape or ()))
-        try:
-            run = runner_for(model)
-            for known in cases:
-                results = map(_as_array, run([known[value] for value in subgraph.inputs]))
-                known.update({v: x for v, x in zip(subgraph.outputs, results, strict=True) if x is not None})
-        except Exception as error:  # neither runtime has a common base for its errors
-            reason = f"the host cannot run it either, or a node beside it ({first_line(error)})"
-            refusals = self._partition.refusals_of(subgraph, reason)
-            raise UnsupportedModel(self.whole.capabilities.target, refusals) from error
+        model, run = self._on_host(subgraph, known)
+        known.update(run([known[value] for value in subgraph.inputs]))
         return model
+
+    def _on_host(self, subgraph: Subgraph, known: Known) -> tuple[ir.Model, Callable[[list[Array]], Known]]:
+        """Its graph, and a function that gives its outputs, but for those that are not arrays of numbers."""
+        model = self._partition.extract(subgraph, known)
+        for value in model.graph.inputs:  # sizes may differ from sample to sample, and from run to run
+            value.shape = ir.Shape([None] * len(value.shape or ()))
+        runner = cache(lambda: runner_for(model))
+
+        def run(inputs: list[Array]) -> Known:
+            try:
+                results = list(map(_as_array, runner()(inputs)))
+            except Exception as error:  # neither runtime has a common base for its errors
+                reason = f"the host cannot run it either, or a node beside it ({first_line(error)})"
+                refusals = self._partition.refusals_of(subgraph, reason)
+                raise UnsupportedModel(self.whole.capabilities.target, refusals) from error
+            return {value: x for value, x in zip(subgraph.outputs, results, strict=True) if x is not None}
+
+        return model, run
 
 
 def _as_array(result: object) -> Array | None:

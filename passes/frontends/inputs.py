@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from ..base.errors import InputError
 from ..base.program import Array, Port, Quantization
+from ..base.samples import Samples
 from ..graph.limits import MAX_ELEMENTS
 from .files import first_line
 from .source import InputSpec, ProgramSource, Source
@@ -59,13 +60,20 @@ def conform_inputs(source: Source, values: Sequence[object]) -> list[Array]:
     return arrays
 
 
-def conform_calibration(source: Source, calibration: object, inputs: Sequence[Array]) -> list[list[Array]]:
+def conform_calibration(source: Source, calibration: object, inputs: Sequence[Array]) -> Samples:
     """Samples with exactly the shapes and types of `inputs`, which `conform_inputs` returned."""
+    return Samples.of(_calibration_samples(source, calibration, inputs))
+
+
+def _calibration_samples(
+    source: Source, calibration: object, inputs: Sequence[Array]
+) -> Iterator[list[Array]]:
     names = [f"'{spec.name}'" for spec in source.inputs] if source.inputs else range(len(inputs))
     if calibration is None:
         for name, array in zip(names, inputs, strict=True):
             _refuse_nan(array, f"input {name}, which calibrates as no calibration data is given,")
-        return [list(inputs)]
+        yield list(inputs)
+        return
     if _is_array(calibration):
         calibration = [calibration]
     if isinstance(calibration, str | bytes | Mapping) or not isinstance(calibration, Iterable):
@@ -76,7 +84,7 @@ def conform_calibration(source: Source, calibration: object, inputs: Sequence[Ar
 
     sample_bytes = max(1, sum(array.nbytes for array in inputs))
     limit = min(MAX_CALIBRATION_SAMPLES, max(1, MAX_DATA_BYTES // sample_bytes))
-    samples: list[list[Array]] = []
+    total = 0
     for index, sample in enumerate(calibration):
         title = f"calibration sample {index}"
         values = sample if isinstance(sample, tuple | list) else (sample,)
@@ -86,28 +94,30 @@ def conform_calibration(source: Source, calibration: object, inputs: Sequence[Ar
                 "make each sample a tuple like the inputs, without labels"
             )
         stacks = []
-        for position, (name, value, like) in enumerate(zip(names, values, inputs, strict=True)):
+        for name, value, like in zip(names, values, inputs, strict=True):
             label = f"input {name} of {title}"
-            array = _as_array(value, label)
-            _refuse_nan(array, label)
-            array = _convert(array, like.dtype, _quantization(source, position), label)
-            stacks.append(_stack_of(array, like.shape, label))
+            stacks.append(_stack_of(_as_array(value, label), like.shape, label))
         counts = {len(stack) for stack in stacks} - {1}
         if len(counts) > 1:
             raise InputError(f"the inputs of {title} hold batches of different sizes; make them equal")
         count = max(counts, default=1)
-        if len(samples) + count > limit:
+        if (total := total + count) > limit:
             raise InputError(
                 f"calibration has more than {limit:,} samples (the limits are {MAX_CALIBRATION_SAMPLES:,} "
                 "samples and 4 GiB); a few hundred are enough"
             )
-        samples += ([stack[row % len(stack), ...] for stack in stacks] for row in range(count))
-    if not samples:
+        for row in range(count):  # one at a time, since a stack may be a whole data set on disk
+            arrays = []
+            for position, (name, stack, like) in enumerate(zip(names, stacks, inputs, strict=True)):
+                label = f"input {name} of {title}{f', row {row},' * (len(stack) > 1)}"
+                _refuse_nan(array := stack[row % len(stack), ...], label)
+                arrays.append(_convert(array, like.dtype, _quantization(source, position), label))
+            yield arrays
+    if not total:
         raise InputError(
             "calibration holds no samples (a generator can be read only once); "
             "pass some, or leave it out to calibrate on the inputs"
         )
-    return samples
 
 
 def conform_expected(ports: Sequence[Port], expected: object) -> list[Array]:

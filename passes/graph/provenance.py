@@ -6,6 +6,7 @@ from ..base.errors import Refusal
 
 _NAME = "hilt.source_name"
 _OP = "hilt.source_op"
+_FOLDED = "folded_names"
 
 
 def set_source(node: ir.Node, name: str, op: str) -> None:
@@ -23,3 +24,14 @@ def source_of(node: ir.Node) -> tuple[str, str]:
 def refusal(node: ir.Node, reason: str) -> Refusal:
     name, op = source_of(node)
     return Refusal(op=op, node=name, reason=reason)
+
+
+def note_folded(node: ir.Node, into: ir.Node) -> None:
+    """Record that the source of `into` now does the work of that of `node` too."""
+    assert into.graph is not None
+    into.graph.meta.setdefault(_FOLDED, set()).add((source_of(node)[0], source_of(into)[0]))
+
+
+def folded_names(graph: ir.Graph) -> set[tuple[str, str]]:
+    """Each with the name that it was folded into."""
+    return set(graph.meta.get(_FOLDED, ()))

@@ -1,5 +1,6 @@
 """Decide which tensors are quantized, and which of them share a range."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -8,6 +9,7 @@ from ..base.storage import INT8, DType, Grid
 from ..graph.builder import is_wide
 from ..graph.helpers import is_constant, is_float, op_name, operands, scalar_of, sole_consumer
 from ..graph.primitives import SELECTING, WEIGHTED
+from ..graph.provenance import source_of
 from .jumps import around_jumps
 from .model_scales import grid_of
 from .predicates import is_quantizable
@@ -34,8 +36,8 @@ class Annotation:
     """The tensors, constants included, whose whole numbers have to stay whole."""
 
 
-def annotate(graph: ir.Graph, dtype: DType = INT8) -> Annotation:
-    tabulated = tabulated_nodes(graph, dtype)
+def annotate(graph: ir.Graph, widest: DType = INT8) -> Annotation:
+    tabulated = tabulated_nodes(graph, widest)
     given = {}
     for node in graph:
         if op_name(node) == "DequantizeLinear":
@@ -98,6 +100,32 @@ def inherited_from(group: list[ir.Value], tabulated: dict[ir.Node, ir.Value]) ->
 def tolerates_clipping(value: ir.Value) -> bool:
     """Whether an outlier of `value` counts no more than any other error, as it would before exp or max."""
     return all(op_name(user) in _LINEAR for user in value.consumers())
+
+
+def layers_around(annotation: Annotation) -> dict[ir.Value, set[str]]:
+    """By each group's last tensor, the layers that write or read it, also through data movement."""
+    rounded, around = set(annotation.activations), dict[ir.Value, set[str]]()
+    for group in annotation.groups:
+        readers = (
+            node for value in group for node in value.consumers() if not node.outputs[0].is_graph_output()
+        )
+        nodes = [*readers, *(node for value in group for node in _writers(value, rounded))]
+        around[group[-1]] = {source_of(node)[0] for node in nodes}
+    last = {value: group[-1] for group in annotation.groups for value in group}
+    for group in reversed(annotation.groups):
+        if (source := inherited_from(group, annotation.tabulated)) in last:
+            around[last[source]] |= around[group[-1]]
+    return around
+
+
+def _writers(value: ir.Value, rounded: Collection[ir.Value]) -> set[ir.Node]:
+    """The nodes between it and the tensors that are rounded before it, such as a layer and its ReLU."""
+    nodes, pending = set(), [value]
+    while pending:
+        if (node := pending.pop().producer()) and node not in nodes:
+            nodes.add(node)
+            pending += [x for x in operands(node) if x not in rounded and is_quantizable(x)]
+    return nodes
 
 
 def wants_16_bits(group: list[ir.Value]) -> bool:

@@ -1,6 +1,7 @@
 """Turn ranges into scales and zero points."""
 
 import math
+from collections.abc import Collection
 
 import numpy as np
 import onnx_ir as ir
@@ -10,6 +11,7 @@ from ..base.storage import INT8, INT16, DType, Grid
 from ..graph.helpers import operands, produced_by
 from .annotate import Annotation, inherited_from, tolerates_clipping, wants_16_bits
 from .calibrate import Range, Statistics
+from .spread import Spread
 
 # A tensor that was all zero has no scale of its own. This one is too fine to coarsen a sum that it enters.
 _SCALE_OF_ZEROS = 2.0**-16
@@ -17,6 +19,9 @@ _FINEST_SCALE = 2.0**-60
 
 # At 16 bits, clipping a value that calibration did not see costs far more than the bit that avoids it.
 _HEADROOM = 2.0
+_MANY_SAMPLES = 16
+_ENOUGH_STEPS = 64
+"""For a standard deviation. That is 47 dB."""
 
 # The bias may take this much of a 32-bit accumulator.
 LARGEST_BIAS = 2**30
@@ -28,6 +33,14 @@ def _grid_for(span: Range, dtype: DType, headroom: float = 1.0) -> Grid:
         return Grid(INT16, _storable(headroom * max(-span.low, span.high) / 32767), 0)
     scale = _storable((span.high - span.low) / 255)
     return Grid(INT8, scale, int(np.clip(round(-128 - span.low / scale), -128, 127)))
+
+
+def _headroom(seen: Statistics) -> float:
+    """Less, where narrow channels are short of steps and the range rests on many samples."""
+    if not seen.spread or seen.spread.samples < _MANY_SAMPLES:
+        return _HEADROOM
+    steps = seen.spread.narrow_deviation / _grid_for(seen.whole_range(), INT16).scale
+    return float(np.clip(steps / _ENOUGH_STEPS, 1, _HEADROOM))
 
 
 def _storable(scale: float) -> float:
@@ -50,14 +63,23 @@ def grid_of_constant(array: Array, dtype: DType, *, is_near_jump: bool = False) 
     )
 
 
-def choose_grids(
-    annotation: Annotation, statistics: dict[ir.Value, Statistics], dtype: DType
-) -> dict[ir.Value, Grid]:
+def statistics_for(annotation: Annotation, in_16_bits: Collection[ir.Value]) -> dict[ir.Value, Statistics]:
+    """Empty ones, each of which will count only what its grid is chosen by."""
+    return {
+        group[-1]: Statistics(spread=Spread())
+        if group[-1] in in_16_bits
+        else Statistics(may_clip=tolerates_clipping(group[-1]) and not wants_16_bits(group))
+        for group in annotation.groups
+    }
+
+
+def choose_grids(annotation: Annotation, statistics: dict[ir.Value, Statistics]) -> dict[ir.Value, Grid]:
     grids = dict(annotation.given)
     for group in annotation.groups:
-        seen, wide = statistics[group[-1]], dtype == INT16 or wants_16_bits(group)
-        span = seen.best_range(255) if tolerates_clipping(group[-1]) and not wide else seen.whole_range()
-        grid = _grid_for(span, INT16 if wide else INT8, _HEADROOM)
+        seen = statistics[group[-1]]
+        wide = seen.spread is not None or wants_16_bits(group)
+        span = seen.best_range(255) if seen.may_clip else seen.whole_range()
+        grid = _grid_for(span, INT16 if wide else INT8, _headroom(seen))
         is_near_jump = not annotation.around_jumps.isdisjoint(group)
         exact = _grid_of_whole_numbers(seen, grid.dtype) if is_near_jump else None
         source = inherited_from(group, annotation.tabulated)

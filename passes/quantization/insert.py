@@ -1,5 +1,7 @@
 """Write the chosen grids into the graph as QuantizeLinear and DequantizeLinear nodes."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
@@ -13,11 +15,15 @@ from ..graph.provenance import source_of
 from .annotate import Annotation, reads_quantized
 from .grids import LARGEST_BIAS, grid_of_constant, weight_scales
 from .model_scales import given_grids
+from .moments import Moments
+from .rounding import round_weights
 
 _Grids = dict[ir.Value, Grid]
 
 
-def insert_quantizers(model: ir.Model, annotation: Annotation, grids: _Grids) -> None:
+def insert_quantizers(
+    model: ir.Model, annotation: Annotation, grids: _Grids, moments: Mapping[ir.Node, Moments]
+) -> None:
     """`grids` gains the values that are added."""
     # Found first, since what a node reads depends on who else reads it.
     reads = {
@@ -40,6 +46,8 @@ def insert_quantizers(model: ir.Model, annotation: Annotation, grids: _Grids) ->
             "DequantizeLinear",
         ):
             _quantize_constants(Builder(node), node, grids, annotation.around_jumps)
+            if op_name(node) in WEIGHTED:
+                _quantize_layer(Builder(node), node, grids, moments.get(node))
     RemoveUnusedNodesPass()(model)
 
 
@@ -54,7 +62,7 @@ def _round(first_reader: ir.Node, value: ir.Value, grid: Grid) -> ir.Value:
 
 
 def _quantize_constants(b: Builder, node: ir.Node, grids: _Grids, around_jumps: set[ir.Value]) -> None:
-    """A constant is as wide as the tensor that it meets. A layer's weights and bias come last."""
+    """A constant is as wide as the tensor that it meets. A layer's weights and bias are left."""
     meets_16_bits = any(grids[value].dtype == INT16 for value in operands(node) if value in grids)
     # A remainder has the divisor's error times the quotient.
     dtype = INT16 if meets_16_bits or op_name(node) in DIVISIONS else INT8
@@ -67,33 +75,36 @@ def _quantize_constants(b: Builder, node: ir.Node, grids: _Grids, around_jumps: 
             quantized = b("DequantizeLinear", grid.quantize(np.nan_to_num(array)), *_parameters(grid))
             node.replace_input_with(index, quantized)
             grids[quantized] = grid
-    if is_layer:
-        _quantize_layer(b, node, grids)
 
 
-def _quantize_layer(b: Builder, node: ir.Node, grids: _Grids) -> None:
+def _quantize_layer(b: Builder, node: ir.Node, grids: _Grids, moments: Moments | None) -> None:
     x, weight_value, bias_value = operands(node)
     weight, bias = constant_of(weight_value), np.asarray(constant_of(bias_value))
     if weight is None:
         scales = np.full(bias.shape, grids[weight_value].scale, np.float32)
     else:
         axis = attribute(node, "kernel_layout", "O").index("O")
-        scales, zero_point = _weight_grid(node, weight, axis, bias, grids[x])
-        steps = np.rint(np.moveaxis(np.moveaxis(weight, axis, -1) / scales, -1, axis)) + zero_point
+        given = _given_grid(node, weight, axis, bias, grids[x])
+        scales, zero_point = given or (weight_scales(weight, axis, bias, grids[x].scale), 0)
+        if moments:
+            rounded = round_weights(weight, scales, moments)
+            steps, scales, bias = rounded.steps, rounded.scales, bias + rounded.shift
+        else:
+            steps = np.rint(np.moveaxis(np.moveaxis(weight, axis, -1) / scales, -1, axis)) + zero_point
         node.replace_input_with(1, _per_channel(b, steps.astype(np.int8), scales, zero_point, axis))
     bias_scales = scales * np.float32(grids[x].scale)
     steps = np.clip(np.rint(bias.astype(np.float64) / bias_scales), -LARGEST_BIAS, LARGEST_BIAS)
     node.replace_input_with(2, _per_channel(b, steps.astype(np.int32), bias_scales, 0, 0))
 
 
-def _weight_grid(node: ir.Node, weight: Array, axis: int, bias: Array, data: Grid) -> tuple[Array, int]:
-    """A scale per channel and the one zero point that TOSA allows: the model's own, if it has such."""
+def _given_grid(node: ir.Node, weight: Array, axis: int, bias: Array, data: Grid) -> tuple[Array, int] | None:
+    """The model's own scale per channel and the one zero point that TOSA allows, if it has such."""
     given = given_grids(node, weight, axis) or []
     if {(grid.dtype, grid.zero_point) for grid in given} == {(INT8, given[0].zero_point if given else 0)}:
         scales = np.broadcast_to(np.array([grid.scale for grid in given], np.float32), bias.shape)
         if (np.abs(bias) <= LARGEST_BIAS * data.scale * scales).all():
             return scales.copy(), given[0].zero_point
-    return weight_scales(weight, axis, bias, data.scale), 0
+    return None
 
 
 def _per_channel(b: Builder, stored: Array, scales: Array, zero_point: int, axis: int) -> ir.Value:

@@ -52,9 +52,8 @@ class _Origin:
             clip.graph.remove(clip, safe=True)
 
 
-def saturate_masks(model: ir.Model, calibration: Samples, capabilities: Capabilities) -> None:
-    samples = [in_graph_types(model, sample) for sample in calibration]
-    origins = _origins(model.graph, samples)
+def saturate_masks(model: ir.Model, samples: Samples, capabilities: Capabilities) -> None:
+    origins = _origins(model, samples)
     if not origins:
         return
     masked, ordinary_peaks = _measure(model, samples)
@@ -90,15 +89,16 @@ def _peak(array: Array) -> float:
     return float(np.fmax.reduce(np.abs(array), axis=None, initial=0))
 
 
-def _origins(graph: ir.Graph, samples: Samples) -> list[_Origin]:
-    peaks = {
-        value: max(_peak(sample[index]) for sample in samples)
-        for index, value in enumerate(graph.inputs)
-        if is_float(value)
-    }
+def _origins(model: ir.Model, samples: Samples) -> list[_Origin]:
+    graph = model.graph
+    peaks = dict.fromkeys(filter(is_float, graph.inputs), 0.0)
+    for sample in samples if peaks else ():
+        for value, array in zip(graph.inputs, in_graph_types(model, sample), strict=True):
+            if value in peaks:
+                peaks[value] = max(peaks[value], _peak(array))
     for value in graph.initializers.values():
-        if is_float(value) and (array := constant_of(value)) is not None:
-            peaks[value] = _peak(array)
+        if is_float(value) and (constant := constant_of(value)) is not None:
+            peaks[value] = _peak(constant)
     return [
         _Origin(node, index, value, peaks[value])
         for node in graph
@@ -117,7 +117,7 @@ def _measure(model: ir.Model, samples: Samples) -> tuple[set[ir.Value], dict[ir.
     values = [value for value in values if is_float(value)]
     runner, masked, peaks = HostRunner(model, values), set(), dict.fromkeys(values, 0.0)
     for sample in samples:
-        for value, array in zip(values, runner.run(sample), strict=True):
+        for value, array in zip(values, runner.run(in_graph_types(model, sample)), strict=True):
             # A logit that is added to the smallest mask brings it a little closer to zero.
             is_mask = np.abs(array) >= SMALLEST_MASK / 2
             if is_mask.any():
@@ -159,15 +159,12 @@ def _leaves_table(node: ir.Node, tabulated: dict[ir.Node, ir.Value], masked: set
 def _find_bound(model: ir.Model, samples: Samples, masks: Sequence[_Origin], peak: float) -> bool:
     """Clamp the masks, ever less tightly, until the outputs are as they were."""
     original = HostRunner(model)
-    expected = [original.run(sample) for sample in samples]
     for attempt in range(_ATTEMPTS):
         for mask in masks:
             mask.clamp(4 * peak * 3**attempt)
         clamped = HostRunner(model)
-        if all(
-            all(map(_agree, wanted, clamped.run(sample)))
-            for wanted, sample in zip(expected, samples, strict=True)
-        ):
+        arrays = (in_graph_types(model, sample) for sample in samples)
+        if all(all(map(_agree, original.run(each), clamped.run(each))) for each in arrays):
             return True
         for mask in masks:
             mask.restore()

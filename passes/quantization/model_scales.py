@@ -70,6 +70,10 @@ def _readers(value: ir.Value) -> Iterator[ir.Node]:
             yield from _readers(user.outputs[0])
 
 
+def has_given_grids(node: ir.Node) -> bool:
+    return node.graph is not None and source_of(node) in node.graph.meta.get(_KEY, {})
+
+
 def given_grids(node: ir.Node, array: Array, axis: int | None = None) -> list[Grid] | None:
     """The model's own grids for a constant of `node`, one or one along `axis`, if they still fit it."""
     given: _Given = node.graph.meta.get(_KEY, {}) if node.graph is not None else {}

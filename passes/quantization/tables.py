@@ -23,8 +23,10 @@ from ..graph.helpers import (
 )
 from ..graph.host import evaluate
 from ..graph.primitives import ELEMENTWISE, ROUNDING, SELECTING
+from .spread import Spread
 
 _ARGUMENTS = "hilt.calibrated_arguments"
+_SPREAD = "hilt.calibrated_spread"
 
 
 def is_fused_activation(node: ir.Node) -> bool:
@@ -82,6 +84,11 @@ def note_arguments(node: ir.Node, least: float, greatest: float) -> None:
     node.metadata_props[_ARGUMENTS] = f"{least} {greatest}"
 
 
+def note_spread(node: ir.Node, spread: Spread) -> None:
+    """Record where most arguments lie, for a table that has to be as exact there as 16 bits are."""
+    node.metadata_props[_SPREAD] = f"{spread.mean} {spread.deviation} {spread.narrow_deviation}"
+
+
 @dataclass(frozen=True)
 class Table:
     argument: ir.Value
@@ -93,6 +100,11 @@ class Table:
         """Those within a factor of two of what calibration saw."""
         least, greatest = map(float, self.nodes[0].metadata_props.get(_ARGUMENTS, "-inf inf").split())
         return min(least / 2, least * 2), max(greatest / 2, greatest * 2)
+
+    @property
+    def spread(self) -> list[float]:
+        """The three figures that `note_spread` has recorded, or none."""
+        return list(map(float, self.nodes[0].metadata_props.get(_SPREAD, "").split()))
 
     def evaluate(self, points: Array) -> Array:
         arrays = {self.argument: points}

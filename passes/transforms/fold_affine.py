@@ -21,7 +21,7 @@ from ..graph.helpers import (
     shape_of,
     sole_consumer,
 )
-from ..graph.provenance import source_of
+from ..graph.provenance import note_folded, source_of
 from ..graph.rewrite import rewrite
 from ..quantization.predicates import SMALLEST_MASK
 
@@ -48,6 +48,7 @@ def _fold(b: Builder, node: ir.Node, first: ir.Value, second: ir.Value) -> ir.Va
     else:
         bias = bias + term if node.op_type == "Add" else bias - term
     b.source = source_of(layer)
+    note_folded(node, layer)
     return b(op_name(layer), x, weight_value, bias, **layer.attributes)
 
 

@@ -4,6 +4,7 @@ import onnx_ir as ir
 
 from ..graph.builder import Builder
 from ..graph.helpers import attribute, constant_of, operands, produced_by, rank_of, scalar_of, shape_of
+from ..graph.provenance import note_folded
 from ..graph.rewrite import rewrite
 
 
@@ -24,4 +25,5 @@ def _fold(b: Builder, node: ir.Node, x: ir.Value, weight: ir.Value, bias: ir.Val
     # A window that lies wholly in the padding is legal, but compilers handle it badly.
     if any(amount >= kernel[index % (rank_of(x) - 2)] for index, amount in enumerate(pads)):
         return None
+    note_folded(pad, node)
     return b("Conv", unpadded, weight, bias, **{**node.attributes, "pads": pads})

@@ -23,6 +23,10 @@ _ALL_INPUTS = np.arange(-32768, 32769)
 
 # In steps of the int16 result. With its headroom, that is the rounding error of an int8 one.
 _LARGEST_ERROR = 64
+_ENOUGH_DB = 45.0
+_WANTED_NOISE = 1 / 12
+"""Errors are measured from rounded values, so they include this much."""
+
 _MOST_CORRECTIONS = 4
 # Calibration fills half of an int16 grid.
 _CALIBRATED = 20_000
@@ -61,7 +65,9 @@ def tabulate(t: Ops, x: Tensor, table: Table, grid: Grid) -> Tensor:
         ends = [-_CALIBRATED, _CALIBRATED] if grid.dtype == INT16 else [-128, 127]
         (low, high), (first, last) = grid.quantization.dequantize(np.array(ends)), table.likely_arguments
         matters = (low <= values) & (values <= high) & (first <= arguments) & (arguments <= last)
-        result = _corrected_table(t, x, fine.quantize(_extended(values)), matters)
+        wanted = fine.quantize(_extended(values))
+        aim = _Aim.of(table, x.scale, wanted, matters) if grid.dtype == INT16 else None
+        result = _corrected_table(t, x, wanted, matters, aim)
     return requantize(t, on_grid(result, fine), grid)
 
 
@@ -104,14 +110,56 @@ class _Correction:
         return self.unit * np.interp((_ALL_INPUTS - self.centre) * self.zoom, _POINTS, self.entries)
 
 
-def _corrected_table(t: Ops, x: Tensor, wanted: Array, matters: Array) -> Tensor:
+@dataclass(frozen=True)
+class _Aim:
+    """How exact a table has to be in a layer that the user wants in 16 bits."""
+
+    likelihood: Array
+    """Of each input. Its tails are long, as those of activations are."""
+
+    noise: float
+    """The mean squared error that it may have, in steps."""
+
+    @classmethod
+    def of(cls, table: Table, step: float, wanted: Array, matters: Array) -> "_Aim | None":
+        if not table.spread:
+            return None
+        mean, deviation, narrow = (each / step for each in table.spread)
+        likelihood = np.exp(-np.abs(_ALL_INPUTS - mean) / max(deviation, 8)) * matters
+        if not likelihood.sum():
+            return None
+        likelihood /= likelihood.sum()
+        slopes = np.interp(_ALL_INPUTS, _POINTS, np.gradient(wanted[::_STEP].astype(np.float64), _STEP))
+        gain = float(np.square(slopes) @ likelihood)
+        rounding = (1 + gain) / 12  # of the result, and of the input
+        # Corrections are dear, so a table may lose 8 dB, unless the narrow channels cannot spare them.
+        spare = gain * narrow**2 * 10 ** (-_ENOUGH_DB / 10)
+        return cls(likelihood, _WANTED_NOISE + float(np.clip(spare, rounding, 5 * rounding)))
+
+    def noise_of(self, errors: Array) -> float:
+        return float(np.square(errors) @ self.likelihood)
+
+
+def _fitted_entries(wanted: Array, aim: _Aim) -> Array:
+    """A chord lies on one side of a curve. Through its middle, the error is 8 dB less at no cost."""
+    plain = _entries(wanted[::_STEP])
+    sags = (wanted - np.interp(_ALL_INPUTS, _POINTS, plain))[:-1].reshape(-1, _STEP).mean(axis=1)
+    before, after = np.append(0, sags), np.append(sags, 0)
+    # Only where both sides sag alike, so that corners and straight stretches stay exact.
+    is_curved = (before * after > 0) & (np.abs(before - after) < np.abs(before + after) / 2)
+    fitted = _entries(plain + is_curved * (before + after) / 2)
+    return min(plain, fitted, key=lambda each: aim.noise_of(wanted - np.interp(_ALL_INPUTS, _POINTS, each)))
+
+
+def _corrected_table(t: Ops, x: Tensor, wanted: Array, matters: Array, aim: _Aim | None) -> Tensor:
     """A straight line between two entries misses a pole, a jump, or the steep end of a root's domain."""
-    entries = _entries(wanted[::_STEP])
+    entries = _fitted_entries(wanted, aim) if aim else _entries(wanted[::_STEP])
     total = _look_up(t, x, entries)
-    for each in _corrections(wanted - np.interp(_ALL_INPUTS, _POINTS, entries), matters):
-        reach = 32768 // each.zoom
-        offset = t.elementwise("SUB", centred(t, x), each.centre)
-        nearby = t.elementwise("MAXIMUM", t.elementwise("MINIMUM", offset, reach), -reach)
+    for each in _corrections(wanted - np.interp(_ALL_INPUTS, _POINTS, entries), matters, aim):
+        nearby, reach = x, 32768 // each.zoom
+        if each.centre:
+            offset = t.elementwise("SUB", centred(t, x), each.centre)
+            nearby = t.elementwise("MAXIMUM", t.elementwise("MINIMUM", offset, reach), -reach)
         missing = _look_up(t, rescale(t, nearby, each.zoom, INT16), each.entries)
         total = t.elementwise(
             "ADD", total, missing if each.unit == 1 else t.elementwise("MUL", missing, each.unit)
@@ -119,15 +167,26 @@ def _corrected_table(t: Ops, x: Tensor, wanted: Array, matters: Array) -> Tensor
     return rescale(t, total, 1 / _STEP, INT16)
 
 
-def _corrections(errors: Array, matters: Array) -> Iterator[_Correction]:
+def _corrections(errors: Array, matters: Array, aim: _Aim | None) -> Iterator[_Correction]:
     for _ in range(_MOST_CORRECTIONS):
-        sizes = np.abs(errors * matters)
-        if sizes.max() <= _LARGEST_ERROR:
+        if np.abs(errors * matters).max() > _LARGEST_ERROR:
+            weights = matters
+        elif aim and aim.noise_of(errors) > aim.noise:
+            weights = aim.likelihood
+        else:
             return
-        centre = round(_ALL_INPUTS[sizes.argmax()] / _STEP) * _STEP
-        candidates = [_correction(errors, centre, zoom) for zoom in _ZOOMS]
+        worst = round(_ALL_INPUTS[(np.square(errors) * weights).argmax()] / _STEP) * _STEP
+        centres = [worst] if weights is matters else [0, worst]
+        candidates = [_correction(errors, centre, zoom) for centre in centres for zoom in _ZOOMS]
         left = [errors - each.values() for each in candidates]
-        best = int(np.argmin([np.square(each * matters).sum() for each in left]))
+        # Around 0, where most functions bend, a correction takes half the passes, and so may leave more.
+        costs = [
+            np.square(rest) @ weights * (2 if each.centre else 1)
+            for each, rest in zip(candidates, left, strict=True)
+        ]
+        best = int(np.argmin(costs))
+        if aim and weights is not matters and aim.noise_of(left[best]) > 0.7 * aim.noise_of(errors):
+            return
         errors = left[best]
         yield candidates[best]
 

@@ -73,6 +73,15 @@ def _group_norm(b: Builder, node: ir.Node, x: ir.Value, gamma: ir.Value, beta: i
     return _affine(b, standard, along_channels(b, gamma, x), along_channels(b, beta, x))
 
 
+def _mean_variance_norm(b: Builder, node: ir.Node, x: ir.Value) -> ir.Value:
+    """ONNX's definition subtracts the squared mean from the mean square, which leaves 16 bits little."""
+    axes = sorted({axis % rank_of(x) for axis in attribute(node, "axes")}) or list(range(rank_of(x)))
+    moved = b.transpose(x, order := [*(axis for axis in range(rank_of(x)) if axis not in axes), *axes])
+    centred, _ = _centred(b, _rows(b, moved, rank_of(x) - len(axes)))
+    standard = b("hilt.Normalize", centred, weight=1 / shape_of(centred)[-1], epsilon=0.0, floor=1e-9)
+    return b.cast(b.transpose(b.reshape(standard, shape_of(moved)), inverse(order)), dtype_of(x))
+
+
 def _rms_norm(b: Builder, node: ir.Node, x: ir.Value, gamma: ir.Value) -> ir.Value | None:
     """The primitive is over the last axis, and in one type."""
     axis = axis_of(node)
@@ -134,4 +143,7 @@ RULES: dict[str, Rule] = {
     "RMSNormalization": _rms_norm,
     "hilt.CosineSimilarity": _cosine_similarity,
 }
-INTEGER_RULES: dict[str, Rule] = {"RMSNormalization": _split_rms_norm}
+INTEGER_RULES: dict[str, Rule] = {
+    "MeanVarianceNormalization": _mean_variance_norm,
+    "RMSNormalization": _split_rms_norm,
+}
