@@ -1,4 +1,4 @@
-"""A progress bar for transfers that take long enough to look like a hang."""
+"""A progress bar for work that takes long enough to look like a hang."""
 
 import os
 import sys
@@ -13,8 +13,8 @@ _DELAY_S = 2
 
 
 @contextmanager
-def progress_bar(description: str, total_bytes: int) -> Iterator[Callable[[int], object]]:
-    """Gives the function that takes each step's bytes."""
+def progress_bar(description: str, total: int | None, unit: str = "B") -> Iterator[Callable[[int], object]]:
+    """Gives the function that takes each step's size."""
     with ExitStack() as stack:
         terminal = _terminal(stack)
         if terminal is None:
@@ -22,9 +22,9 @@ def progress_bar(description: str, total_bytes: int) -> Iterator[Callable[[int],
             return
         bar = tqdm(
             desc=description,
-            total=total_bytes,
-            unit="B",
-            unit_scale=True,
+            total=total,
+            unit=unit,
+            unit_scale=unit == "B",
             file=terminal,
             delay=_DELAY_S,
             leave=False,
