@@ -14,6 +14,7 @@ from hilt.passes.base.errors import (
 from hilt.targets.errors import DeviceError
 
 from .errors import Mismatch, Regression, WeakCheckWarning
+from .evaluate.score import Score
 from .tolerance import Tolerance
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "Mismatch",
     "Regression",
     "Result",
+    "Score",
     "Target",
     "Tolerance",
     "ToolError",

@@ -1,10 +1,8 @@
 """A program on an engine. Every run of a device, and so every verdict, goes through here."""
 
 import os
-import sys
-import warnings
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,8 +18,11 @@ from .compare.answers import expected_answer, judge_lowered, judge_segment, requ
 from .compare.run import Run, combined_metrics, joined
 from .compare.verdict import Verdict
 from .compare.weakness import weaknesses
-from .errors import Mismatch, WeakCheckWarning
+from .errors import Mismatch, warn_of_weakness
+from .evaluate.metrics import MetricForm
+from .evaluate.score import DEFAULT_MAX_DROP, DEFAULT_METRIC, Score
 from .layers import Layer, layers_of
+from .records import CheckRecord
 from .result import Result, record_of, result_of
 from .session import Session
 from .tolerance import Tolerance, limits_of
@@ -73,10 +74,10 @@ class Deployment:
     def run(self, *inputs: Any) -> list[Array]:
         """The device's outputs, in the source model's types and shapes. Compares nothing."""
         with self._session.recording_errors(), caching():
-            verdict = self._execute(conform_inputs(self._source, inputs), _without_answers)
+            verdict = self._infer(conform_inputs(self._source, inputs), [])
             if verdict.failed:
                 raise Mismatch(verdict.failed.message())
-        self._session.record(record_of(self._source.name, verdict))
+        self._record(record_of(self._source.name, verdict))
         return verdict.run.in_source_types(verdict.run.outputs)
 
     def check(self, *inputs: Any, tolerance: Tolerance | None = None, expected: Any = None) -> Result:
@@ -88,15 +89,39 @@ class Deployment:
             with caching():  # which triage must neither trust nor flood
                 verdict = self.judge(arrays, limits, expected)
             if verdict.failed:
-                session.record(record_of(name, verdict))
+                self._record(record_of(name, verdict))
                 raise session.explain(name, verdict)
             for weakness in weaknesses(verdict):
-                warnings.warn(weakness, WeakCheckWarning, stacklevel=_level_of_user())
-        session.record(record_of(name, verdict))
+                warn_of_weakness(weakness)
+        self._record(record_of(name, verdict))
         return result_of(verdict)
 
-    def judge(self, inputs: Sequence[Array], tolerance: Tolerance, expected: Any = None) -> Verdict:
-        """The heart of `check`, for triage and replay too: it neither raises a Mismatch nor records."""
+    def evaluate(
+        self, data: Any, metric: MetricForm = DEFAULT_METRIC, max_drop: float | None = DEFAULT_MAX_DROP
+    ) -> Score:
+        """Score (sample, label) pairs. Raise a Mismatch if the device is wrong, or scores too low."""
+        from .evaluate.evaluation import Evaluation
+        from .evaluate.samples import DataSet, form_of
+
+        session, source = self._session, self._source
+        with session.recording_errors():
+            evaluation = Evaluation(session, source, self._infer, self.judge, self._record, metric, max_drop)
+            self._require_calibration("evaluate")
+            form = form_of(source, self.program, self._example)
+            with closing(DataSet(data, source, form)) as samples:
+                return evaluation.run(samples, form.batch)
+
+    def judge(
+        self,
+        inputs: Sequence[Array],
+        tolerance: Tolerance,
+        expected: Any = None,
+        made: list[Run] | None = None,
+    ) -> Verdict:
+        """The heart of `check`, for triage and replay too: it neither raises a Mismatch nor records.
+
+        The runs in `made` are judged in the place of new ones, and new ones are added to it.
+        """
         session, source = self._session, self._source
         # Wrong expected outputs are refused before a model's state moves on, where the ports are known.
         answer = None if self._split else expected_answer(self.program.segments[0].outputs, expected, source)
@@ -106,7 +131,7 @@ class Deployment:
                 replace(run, expected=answer), source, session.engine, session.states, tolerance
             )
 
-        verdict = self._execute(inputs, judge)
+        verdict = self._execute(inputs, judge, [] if made is None else made)
         if (run := verdict.run).segments:  # each has passed, and the model as a whole remains
             return judge_lowered(
                 replace(run, expected=expected_answer(run.ports, expected, source)), tolerance
@@ -117,14 +142,20 @@ class Deployment:
         for lowering in filter(None, self._split.lowerings.values() if self._split else [self._lowering]):
             lowering.require_calibration(action)
 
-    def _execute(self, inputs: Sequence[Array], judge: Callable[[Run], Verdict]) -> Verdict:
+    def _record(self, record: CheckRecord) -> None:
+        self._session.record(record)
+
+    def _infer(self, inputs: Sequence[Array], made: list[Run]) -> Verdict:
+        return self._execute(inputs, _without_answers, made)
+
+    def _execute(self, inputs: Sequence[Array], judge: Callable[[Run], Verdict], made: list[Run]) -> Verdict:
         """Each segment is judged at once, so that a fault is not blamed on what comes after it.
 
         Returns the verdict on the only segment or on the first that fails, or else the joined run.
         """
         whole = self._lowering and self._lowering.with_inputs(inputs)
         program, split, tensors = self.program, self._split, dict(enumerate(inputs))
-        runs, index = [], 0
+        runs, index = list[Run](), 0
         while index < len(program.segments):
             segment = program.segments[index]
             arrays = [tensors[number] for number in segment.reads]
@@ -135,8 +166,10 @@ class Deployment:
                 program = split.program
                 continue
             else:
-                lowering = split.lowerings[index].with_inputs(arrays) if split else whole
-                verdict = judge(self._run_on_device(segment, arrays, lowering, judge is not _without_answers))
+                if len(made) == len(runs):
+                    lowering = split.lowerings[index].with_inputs(arrays) if split else whole
+                    made.append(self._run_on_device(segment, arrays, lowering, judge is not _without_answers))
+                verdict = judge(made[len(runs)])
                 if verdict.failed or not split:
                     return verdict
                 runs.append(verdict.run)
@@ -161,11 +194,3 @@ def _without_answers(run: Run) -> Verdict:
     if run.lowering and not verdict.failed:
         run.lowering.require_float32_range(run.ports, run.outputs)
     return verdict
-
-
-def _level_of_user() -> int:
-    """For the caller's `warnings.warn`: the first frame that is not the harness's own."""
-    level, frame, folder = 1, sys._getframe(1), Path(__file__).parent
-    while frame.f_back and Path(frame.f_code.co_filename).parent == folder:
-        level, frame = level + 1, frame.f_back
-    return level

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -26,7 +28,9 @@ class Mismatch(HiltError, AssertionError):
         from .replay.write import write_bundle
 
         if self._failure is None:
-            raise InputError("only a mismatch that `check` raised has a bundle; check the model instead")
+            raise InputError(
+                "only a mismatch that `check` or `evaluate` raised has a bundle; check the model instead"
+            )
         write_bundle(replaceable(path), self._failure, str(self))
 
 
@@ -37,7 +41,7 @@ def mismatch(message: str, failure: Failure) -> Mismatch:
 
 
 def failure_of(error: BaseException) -> Failure | None:
-    """What is known of a mismatch that `check` raised."""
+    """What is known of a mismatch that `check` or `evaluate` raised."""
     return error._failure if isinstance(error, Mismatch) else None
 
 
@@ -50,6 +54,14 @@ class WeakCheckWarning(UserWarning):
 
     def __str__(self) -> str:
         return printable(super().__str__())
+
+
+def warn_of_weakness(text: str) -> None:
+    """At the first frame that is not the harness's own."""
+    level, frame = 2, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__package__") in (__package__, f"{__package__}.evaluate"):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(text, WeakCheckWarning, stacklevel=level)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from hilt.targets.engine import Engine
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class CheckRecord:
-    """One call of `run` or `check`. Its fields are plain, so that pytest-xdist can carry them."""
+    """One call of `run`, `check` or `evaluate`. Its fields are plain, so that pytest-xdist can carry them."""
 
     engine: str
     outcome: Literal["passed", "mismatched", "ran", "error"]
@@ -31,6 +31,9 @@ class CheckRecord:
     metrics: Mapping[str, float] = field(default_factory=dict)
     calibrated_on_inputs: bool = False
     """Whether the checked inputs were among the calibration samples, which flatters the SQNR."""
+
+    score: Mapping[str, Any] | None = None
+    """The fields of an evaluation's `Score`."""
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,8 @@ def write_bundle(
     """Makes the file's folder."""
     both: dict[Scope, Run | None] = {"whole": failure.whole, "smallest": failure.smallest}
     runs = {scope: run for scope, run in both.items() if run}
+    if not runs and failure.comparison.holds:
+        raise InputError("no sample fails on its own; evaluate again")
     if not runs:
         raise InputError(
             "the model is split between device and host, and no part fails on its own; run the check again"

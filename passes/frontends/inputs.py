@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,6 +25,26 @@ class DeferredOutputs:
     """Expected outputs that can be read only once the ports are known, as a raw file's."""
 
     read: Callable[[Sequence[Port]], list[Array]]
+
+
+@dataclass(frozen=True)
+class SampleForm:
+    """What one sample of a deployment's data is."""
+
+    like: Sequence[Array]
+    """An array of its shape and type for each input."""
+
+    batch: int = 1
+    """How many of them one run takes, along the inputs' first axis."""
+
+    def leading_axes(self, position: int, shape: tuple[int, ...], label: str) -> tuple[int, ...]:
+        """Those of an array for that input which count samples; none for a single one."""
+        one = self.like[position].shape
+        if one in (shape, (1, *shape)):
+            return ()
+        if self.batch > 1 and shape[0:1] != (0,) and shape[1:] == (self.batch, *one[1:]):
+            return shape[:2]
+        return (len(_stack_of(np.broadcast_to(False, shape), one, label)),)
 
 
 def conform_inputs(source: Source, values: Sequence[object]) -> list[Array]:
@@ -108,6 +128,40 @@ def conform_calibration(source: Source, calibration: object, inputs: Sequence[Ar
             "pass some, or leave it out to calibrate on the inputs"
         )
     return samples
+
+
+def split_sample(
+    source: Source, sample: object, form: SampleForm, title: Callable[[int], str]
+) -> tuple[tuple[int, ...], Iterator[list[Array]]]:
+    """The axes that count what may be a batch, and each of its samples in new arrays. `title` names one."""
+    values = sample if isinstance(sample, tuple | list) else (sample,)
+    if len(values) != len(form.like):
+        raise InputError(
+            f"{title(0)} has {len(values)} value(s) but the model takes {len(form.like)} input(s); "
+            "make each sample one array, or a tuple like the inputs"
+        )
+    names = [f"'{spec.name}'" for spec in source.inputs] if source.inputs else range(len(values))
+    stacks, axes = [], set()
+    for position, (name, value, like) in enumerate(zip(names, values, form.like, strict=True)):
+        array = _as_array(value, label := f"input {name} of {title(0)}")
+        axes.add(own := form.leading_axes(position, array.shape, label))
+        stacks.append(array.reshape(math.prod(own), *like.shape))
+    if len({len(stack) for stack in stacks} - {1}) > 1:
+        raise InputError(f"the inputs of {title(0)} hold batches of different sizes; make them equal")
+
+    def converted(row: int, position: int) -> Array:
+        array, label = stacks[position][row % len(stacks[position]), ...], f"input {names[position]}"
+        dtype, scaling = form.like[position].dtype, _quantization(source, position)
+        return _convert(array, dtype, scaling, f"{label} of {title(row)}")
+
+    leading = max(axes, key=lambda each: (math.prod(each), len(each)), default=())
+    rows = range(math.prod(leading))
+    return leading, ([converted(row, position) for position in range(len(stacks))] for row in rows)
+
+
+def numpy_of(value: Any) -> Any:
+    """A torch tensor as an array, and anything else as it is."""
+    return _as_array(value, "a tensor") if _is_array(value) and not isinstance(value, np.ndarray) else value
 
 
 def conform_expected(ports: Sequence[Port], expected: object) -> list[Array]:

@@ -1,0 +1,201 @@
+"""Runs a data set through a deployment, and holds some of the outputs that it scored to the references."""
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import asdict, replace
+from typing import Protocol
+
+import numpy as np
+
+from hilt.passes.base.cache.results import caching
+from hilt.passes.base.errors import ConfigError, InputError
+from hilt.passes.base.program import Array
+from hilt.passes.frontends.source import GraphSource, Source
+from hilt.targets.monitor.progress import progress_bar
+
+from ..compare.accuracy import Accuracy
+from ..compare.run import Run, real_values
+from ..compare.verdict import Verdict
+from ..errors import Mismatch, warn_of_weakness
+from ..records import CheckRecord
+from ..result import record_of
+from ..session import Session
+from ..tolerance import Tolerance
+from . import blame
+from .metrics import MetricForm, Outputs, has_dropped
+from .samples import DataSet, Sample
+from .score import Score, checked_drop
+from .tally import Inference, Tally
+
+LABELS = "the labels"
+
+_WORST_HELD = 2
+"""If the metric has dropped, all of the worst are held."""
+
+
+class Judge(Protocol):
+    def __call__(self, inputs: Sequence[Array], tolerance: Tolerance, *, made: list[Run]) -> Verdict: ...
+
+
+class Evaluation:
+    """`infer` and `judge` are the deployment's: a run without answers, and the verdict on a run."""
+
+    def __init__(
+        self,
+        session: Session,
+        source: Source,
+        infer: Callable[[Sequence[Array], list[Run]], Verdict],
+        judge: Judge,
+        record: Callable[[CheckRecord], None],
+        metric: MetricForm,
+        max_drop: float | None,
+    ) -> None:
+        self._session, self._source = session, source
+        self._infer, self._judge, self._record = infer, judge, record
+        self._tally, self._max_drop = Tally(metric), checked_drop(max_drop, metric)
+        self._is_lowered = isinstance(source, GraphSource)
+        capabilities = session.engine.capabilities
+        self._is_quantized = capabilities.profile == "int"
+        self._is_lossless = not self._is_quantized and capabilities.precision == "fp32"
+        self._score: Score | None = None
+        self._first: Verdict | None = None
+        self._held = self._max_steps = 0
+        self._warnings: dict[str, None] = {}
+
+    def run(self, data: DataSet, batch: int) -> Score:
+        tally, title = self._tally, f"{self._source.name} on {self._session.engine.name}"
+        with progress_bar(title, data.expected_count, "sample") as advance:
+            for samples, inputs in data.batches():
+                self._add(samples, inputs, batch)
+                advance(len(samples))
+        score = self._score = tally.score()
+        has_failed = (
+            self._max_drop is not None
+            and score.source is not None
+            and has_dropped(score.device, score.source, self._max_drop)
+        )
+        suspects = dict.fromkeys([*tally.worst[: None if has_failed else _WORST_HELD], *tally.farthest])
+        with progress_bar(f"{title}, against its references", len(suspects), "run") as advance:
+            for inference in suspects:
+                self._hold(inference)
+                advance(1)
+        if has_failed:
+            raise self._blame_drop(score)
+        self._warn(score)
+        self._record(self._record_of(self._first))
+        return score
+
+    def _add(self, samples: Sequence[Sample], inputs: Sequence[Array], batch: int) -> None:
+        inference = Inference(range(samples[0].index, samples[-1].index + 1), inputs, [])
+        try:
+            run, truth = self._run(inference)
+        except InputError as error:
+            raise InputError(f"{inference}: {error}") from None
+        if truth is None and self._max_drop is not None:
+            raise ConfigError(
+                f"there is no drop to measure, as nothing but {run.engine} itself can run "
+                f"{self._source.name}; pass max_drop=None (--max-drop none) to score it on the labels alone, "
+                "or evaluate the model that it was made from"
+            )
+        device = list(map(real_values, run.ports, run.outputs))
+        source = truth and list(map(real_values, run.ports, truth))
+        is_broken = source and any(map(_is_not_a_number, device, source))
+        if is_broken and (verdict := self._hold(inference)).failed:  # or the metric would get the blame
+            raise self._blame_sample(inference, verdict)
+        for row, sample in enumerate(samples):
+            own, right = (_row(each, row, batch, inference) for each in (device, source or []))
+            self._tally.add(sample, inference, run.ports, own, right or None)
+
+    def _run(self, inference: Inference) -> tuple[Run, Outputs | None]:
+        """The device's run, and the source's outputs. Without a source the reference runs on every sample."""
+        if self._is_lowered and self._first:
+            with caching():
+                verdict = self._infer(inference.inputs, inference.runs)
+            if not verdict.failed:
+                run = verdict.run
+                assert run.lowering is not None
+                return run, run.lowering.run_source(run.ports)
+        run = self._hold(inference).run
+        answer = Accuracy.answer_in(run)
+        return run, answer.outputs if answer else None
+
+    def _hold(self, inference: Inference) -> Verdict:
+        """Raises if the device, a pass or emission is wrong. One sample's noise is no fault."""
+        if inference.verdict:
+            return inference.verdict
+        is_noisy = self._is_quantized and self._is_lowered
+        tolerance = Tolerance(min_sqnr_db=-math.inf) if is_noisy else Tolerance()
+        with caching() if self._is_lowered else nullcontext():  # which every sample would flood
+            verdict = inference.verdict = self._judge(inference.inputs, tolerance, made=inference.runs)
+        # In fp32 there is no other comparison of the passes.
+        if verdict.failed and (self._is_lossless or not isinstance(verdict.failed, Accuracy)):
+            raise self._blame_sample(inference, verdict)
+        self._first = self._first or verdict
+        self._held, self._max_steps = self._held + 1, max(self._max_steps, verdict.max_steps)
+        self._warnings |= dict.fromkeys(verdict.run.warnings)
+        return verdict
+
+    def _blame_sample(self, inference: Inference, verdict: Verdict) -> Mismatch:
+        self._record(self._record_of(verdict, has_failed=True))
+        heading = [f"{inference} of the evaluation is computed wrongly, whatever that does to the metric"]
+        heading += [f"  {self._score}"] if self._score else []
+        return blame.explained(self._session, self._source.name, verdict, heading)
+
+    def _blame_drop(self, score: Score) -> Exception:
+        session, name, worst = self._session, self._source.name, self._tally.worst[0]
+        verdict = self._hold(worst)
+        if score.sqnr_db == math.inf:
+            return ConfigError(
+                f"{score.metric} gave {score.device:g} for the device and {score.source:g} for the source, "
+                "on the very same outputs; make it depend on its arguments alone"
+            )
+        assert self._max_drop is not None
+        heading = blame.describe_drop(session.engine.name, score, self._max_drop, self._held, verdict)
+        if self._is_quantized and self._is_lowered:
+            with caching():
+                verdict = self._judge(worst.inputs, blame.tolerance_for_advice(verdict), made=worst.runs)
+        self._record(self._record_of(verdict, has_failed=True))
+        if not verdict.failed:
+            return blame.unexplained(session, name, verdict, heading)
+        heading.append(f"what follows is about {worst} alone, the worst; evaluate again to confirm a cure")
+        return blame.explained(session, name, verdict, heading)
+
+    def _warn(self, score: Score) -> None:
+        chance, limit = self._tally.chance, self._max_drop
+        if chance and limit is not None and (score.source or 0) <= chance + limit:
+            warn_of_weakness(
+                f"the source's own {score.metric} is {score.source:.4g}, so a device that guesses would "
+                "pass; check the labels' numbering and the samples' preprocessing"
+            )
+        for warning in self._warnings:
+            warn_of_weakness(warning)
+
+    def _record_of(self, verdict: Verdict | None, *, has_failed: bool = False) -> CheckRecord:
+        assert verdict is not None
+        run, score = verdict.run, self._score
+        record = record_of(self._source.name, verdict)
+        return replace(
+            record,
+            outcome="mismatched" if has_failed else "passed",
+            model=self._source.name,
+            metrics=dict(run.metrics),
+            compared_with=(*run.compared_with, *[LABELS] * self._tally.has_labels),
+            max_steps=None if record.max_steps is None else max(record.max_steps, self._max_steps),
+            sqnr_db=score.sqnr_db if score and run.source else None,
+            score=asdict(score) if score else None,
+        )
+
+
+def _is_not_a_number(device: Array, source: Array) -> bool:
+    return device.shape == source.shape and bool((np.isfinite(source) & ~np.isfinite(device)).any())
+
+
+def _row(outputs: Outputs, row: int, batch: int, inference: Inference) -> Outputs:
+    if batch == 1:
+        return outputs
+    if any(each.shape[:1] != (batch,) for each in outputs):
+        raise InputError(
+            f"{inference}: an output has no row for each of the {batch} samples; deploy the model for one"
+        )
+    return [each[row : row + 1] for each in outputs]
