@@ -15,7 +15,7 @@ from hilt.passes.base.atomic import write_atomically
 from hilt.passes.base.errors import ConfigError
 
 from .comments import Comments, comments_in
-from .figures import NAMES, Figures
+from .figures import NAMES, REAL, SCORES, Figures
 
 VERSION = 1
 MAX_BYTES = 64 << 20
@@ -159,8 +159,11 @@ def _problem(name: str, value: Any) -> str | None:
     if name not in NAMES:
         return f"is none of {', '.join(NAMES)}"
     is_count = type(value) is int and 0 <= value < 1 << 64
-    if name != "sqnr_db":
+    if name not in REAL:
         return None if is_count else f"must be a whole number, 0 or more, not {value!r}"
+    if name in SCORES:
+        is_finite = is_count or (type(value) is float and math.isfinite(value))
+        return None if is_finite else f"must be a number such as 0.73, not {value!r}"
     is_number = is_count or (type(value) is float and not math.isnan(value))
     return None if is_number else f"must be a number such as 40.0, not {value!r}"
 

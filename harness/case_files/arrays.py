@@ -2,26 +2,23 @@
 
 import math
 import zipfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from hilt.passes.base.errors import InputError
 from hilt.passes.base.program import Array
-from hilt.passes.frontends.files import first_line
-from hilt.passes.frontends.inputs import MAX_DATA_BYTES
 
 from ..text import first_few
 from .raw_types import RawTypes
+from .stored import StoredArray, check_size, is_archive, opened
 
 Files = Sequence[Path] | Mapping[str, Path]
 """One for each array, in the model's order or by name; or one .npz for all."""
 
-_LFS_POINTER = b"version https://git-lfs"
 _NPZ_COMPRESSIONS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 """What NumPy writes. zipfile unpacks the others without a bound."""
 _MAX_NAMES_SHOWN = 20
@@ -50,6 +47,17 @@ def read_arrays(
     files: Files, slots: Sequence[Slot], role: str, types: RawTypes = (), key: str = "input_type"
 ) -> list[Array]:
     """One array for each slot, in their order. `role` is "input" or "output", and `key` gave `types`."""
+    found = find_arrays(files, slots, role, types, key)
+    for path in dict.fromkeys(each.path for each in found):
+        sizes = {each.member: each.size for each in found if each.path == path}
+        check_size(f"{path}, unpacked," if is_archive(path) else str(path), sum(sizes.values()))
+    return [each.read() for each in found]
+
+
+def find_arrays(
+    files: Files, slots: Sequence[Slot], role: str, types: RawTypes, key: str
+) -> list[StoredArray]:
+    """The same, with only their types and shapes read."""
     names, slots = [slot.name for slot in slots], _with_types(slots, types, role, key)
     if isinstance(files, Mapping):
         if set(files) != set(names):
@@ -59,7 +67,7 @@ def read_arrays(
             )
         files = [files[name] for name in names]
     elif len(files) == 1 and is_archive(files[0]):
-        return _read_archive(files[0], names, role)
+        return _find_in_archive(files[0], names, role)
     if archive := next(filter(is_archive, files), None):
         raise InputError(f"{archive} stands for all the {role}s; give it alone, or an .npy or .bin for each")
     if len(files) != len(slots):
@@ -67,15 +75,11 @@ def read_arrays(
             f"the model has {len(slots)} {role}(s) ({_listed(names)}) but got {len(files)} file(s); "
             "give one for each, in that order, or one .npz"
         )
-    return [_read_one(path, slot, role, key) for path, slot in zip(files, slots, strict=True)]
+    return [_find_one(path, slot, role, key) for path, slot in zip(files, slots, strict=True)]
 
 
 def is_raw(path: Path) -> bool:
     return path.suffix.lower() == ".bin"
-
-
-def is_archive(path: Path) -> bool:
-    return path.suffix.lower() == ".npz"
 
 
 def _with_types(slots: Sequence[Slot], types: RawTypes, role: str, key: str) -> list[Slot]:
@@ -100,29 +104,19 @@ def _with_types(slots: Sequence[Slot], types: RawTypes, role: str, key: str) -> 
     return [replace(slot, raw_type=np.dtype(name)) if name else slot for slot, name in pairs]
 
 
-def _read_one(path: Path, slot: Slot, role: str, key: str) -> Array:
-    with _opened(path, ".npy", "write one array with numpy.save, or name a raw file *.bin") as stream:
+def _find_one(path: Path, slot: Slot, role: str, key: str) -> StoredArray:
+    with opened(path) as stream:
         is_npy = stream.read(np.lib.format.MAGIC_LEN).startswith(np.lib.format.MAGIC_PREFIX)
         stream.seek(0)
         if is_npy or not is_raw(path):
-            return _read_npy(stream)
+            return StoredArray.from_npy(path, stream, path.stat().st_size)
         dtype, shape = _raw_form(path, slot, role, key)
-        if dtype.kind == "b":
-            return np.asarray(np.frombuffer(stream.read(), np.uint8).reshape(shape) != 0)
-        return np.frombuffer(stream.read(), dtype.newbyteorder("<")).reshape(shape)
+        return StoredArray(path, dtype.newbyteorder("<"), shape)
 
 
-def _read_npy(stream: IO[bytes]) -> Array:
-    array: Array = np.lib.format.read_array(stream, allow_pickle=False)  # type: ignore[no-untyped-call]
-    if stream.read(1):
-        raise ValueError("more data follows the array")
-    return array.astype(array.dtype.newbyteorder("="), copy=False)
-
-
-def _read_archive(path: Path, names: Sequence[str], role: str) -> list[Array]:
-    with _opened(path, ".npz", "write it with numpy.savez") as stream, zipfile.ZipFile(stream) as archive:
+def _find_in_archive(path: Path, names: Sequence[str], role: str) -> list[StoredArray]:
+    with opened(path) as stream, zipfile.ZipFile(stream) as archive:
         entries = archive.infolist()
-        _check_size(f"{path}, unpacked,", sum(entry.file_size for entry in entries))
         if any(entry.compress_type not in _NPZ_COMPRESSIONS for entry in entries):
             raise ValueError("NumPy did not compress it")
         members = {entry.filename.removesuffix(".npy"): entry for entry in entries}
@@ -136,9 +130,9 @@ def _read_archive(path: Path, names: Sequence[str], role: str) -> list[Array]:
                 "save just those, by name or unnamed in that order"
             )
         arrays = []
-        for name in order:
-            with archive.open(members[name]) as member:
-                arrays.append(_read_npy(member))
+        for entry in (members[name] for name in order):
+            with archive.open(entry) as member:
+                arrays.append(StoredArray.from_npy(path, member, entry.file_size, entry.filename))
         return arrays
 
 
@@ -188,32 +182,6 @@ def _raw_form(path: Path, slot: Slot, role: str, key: str) -> tuple[np.dtype[Any
         f"{path} holds {size:,} bytes but {shown} takes {sizes}; check that it is the file for this {role} "
         f"and has no header, and state any other type with {how}"
     )
-
-
-@contextmanager
-def _opened(path: Path, form: str, cure: str) -> Iterator[IO[bytes]]:
-    try:
-        if not path.is_file():
-            raise InputError(f"{path} is not a file; check the path")
-        _check_size(str(path), path.stat().st_size)
-        with path.open("rb") as stream:
-            if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:
-                raise InputError(f"{path} is a Git LFS pointer, not the data; run `git lfs pull`")
-            stream.seek(0)
-            yield stream
-    except InputError:
-        raise
-    except PermissionError as error:
-        raise InputError(f"cannot read {path} ({error.strerror}); check its permissions") from None
-    except Exception as error:  # the parsers of headers and archives raise many kinds
-        raise InputError(
-            f"{path} is not a whole {form} file of numbers ({first_line(error)}); {cure}"
-        ) from None
-
-
-def _check_size(label: str, size: int) -> None:
-    if size > MAX_DATA_BYTES:
-        raise InputError(f"{label} holds {size:,} bytes and the limit is 4 GiB; use less data")
 
 
 def _listed(names: Collection[str]) -> str:

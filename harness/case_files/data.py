@@ -1,35 +1,31 @@
 """A model and the data to try it on, from files or from a seed."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from hilt.passes.base.errors import InputError
+from hilt.passes.base.errors import ConfigError, InputError
 from hilt.passes.base.program import Array, Port
-from hilt.passes.frontends.inputs import MAX_DATA_BYTES, DeferredOutputs, random_inputs
+from hilt.passes.frontends.inputs import MAX_DATA_BYTES, DeferredOutputs, SampleForm, random_inputs
 from hilt.passes.frontends.load import load
 from hilt.passes.frontends.source import GraphSource, ProgramSource, Source
 
+from ..evaluate.samples import DeferredData
 from ..options import Options
 from ..text import first_few
-from .arrays import Files, Slot, is_archive, is_raw, read_arrays
+from .arrays import Files, Slot, is_raw, read_arrays
 from .raw_types import RawTypes
+from .sample_files import LabelledFiles, Sample, SampleFiles, find_labels
 
 _RANDOM_SAMPLES = 8
 _MAX_FILES_SHOWN = 4
-_NESTING = "the files of each sample go in a list of their own, or after a --calibration of their own"
-
-Sample = tuple[Array, ...]
 
 
 @dataclass(frozen=True)
 class _Stream:
-    """Samples that are made as they are used, anew for each target.
-
-    The limit on calibration data is then met before all of it is in memory.
-    """
+    """Samples that are read or made as they are used, anew for each pass over them."""
 
     start: Callable[[], Iterator[Sample]]
 
@@ -59,26 +55,14 @@ def open_case(
     input_type: RawTypes = (),
     calibration_type: RawTypes = (),
 ) -> CaseData:
-    signature = options["signature"]
-    source = load(model, signature, options["outputs"])
+    source = load(model, options["signature"], options["outputs"])
     if files:
         inputs, origin = _read_inputs(source, files, input_type)
     else:
         inputs, origin = random_inputs(source, np.random.default_rng(seed)), f"random inputs from seed {seed}"
-    description = f"{model}{'' if signature is None else f', signature {signature!r}'}: {origin}"
-    if not isinstance(source, GraphSource):
-        unread = "; the model is deployed as it is, so the calibration files are not read"
-        return CaseData(source, inputs, options, description + unread * bool(calibration_files))
-    if calibration_files:
-        samples = _Stream(lambda: _read_samples(source, inputs, calibration_files, calibration_type))
-        names = first_few(
-            [str(path) for each in calibration_files for path in _paths(each)], _MAX_FILES_SHOWN
-        )
-        return CaseData(
-            source, inputs, {**options, "calibration": samples}, f"{description}, calibrated on {names}"
-        )
-    if files:
-        return CaseData(source, inputs, options, description)
+    case = CaseData(source, inputs, options, f"{_title(model, options)}: {origin}")
+    if files or calibration_files or not case.is_lowered:
+        return _calibrated(case, calibration_files, calibration_type)
     # The checked sample is the first, so that nothing clips; the others keep small tensors' ranges honest.
     count = min(_RANDOM_SAMPLES, MAX_DATA_BYTES // max(1, sum(array.nbytes for array in inputs)))
     samples = _Stream(lambda: _random_samples(source, seed, count))
@@ -86,8 +70,40 @@ def open_case(
         source,
         inputs,
         {**options, "calibration": samples},
-        f"{description}, calibrated on them and {count - 1} more such samples",
+        f"{case.description}, calibrated on them and {count - 1} more such samples",
     )
+
+
+def open_evaluation(
+    model: Path,
+    samples: Sequence[Files],
+    labels: Sequence[Path],
+    calibration_files: Sequence[Files] = (),
+    *,
+    options: Options,
+    inputs: Files = (),
+    input_type: RawTypes = (),
+    samples_type: RawTypes = (),
+    labels_type: RawTypes = (),
+    calibration_type: RawTypes = (),
+) -> tuple[CaseData, DeferredData]:
+    """The model is deployed for `inputs`, or else for the first sample. Nothing random calibrates it."""
+    if not samples:
+        raise ConfigError("there is nothing to evaluate on; name the files with --samples")
+    source = load(model, options["signature"], options["outputs"])
+    slots = [replace(each, shape=_stacked(each.shape), is_stack=True) for each in _input_slots(source)]
+    found = SampleFiles.find(samples, slots, samples_type, "samples", _scaled_ports(source))
+    stored_labels = find_labels(labels, labels_type)
+    origins = [f"samples from {_names(samples)}"]
+    origins.append(f"labels from {_names([labels])}" if labels else "the source's own answers as labels")
+    if inputs:
+        example, origin = _read_inputs(source, inputs, input_type)
+        origins.insert(0, origin)
+    else:
+        example = found.first(source.inputs or ())
+    case = CaseData(source, example, options, f"{_title(model, options)}: {', '.join(origins)}")
+    data = DeferredData(lambda form: LabelledFiles(found, stored_labels, form))
+    return _calibrated(case, calibration_files, calibration_type), data
 
 
 def expected_outputs(files: Files, types: RawTypes = ()) -> DeferredOutputs:
@@ -105,44 +121,59 @@ def expected_outputs(files: Files, types: RawTypes = ()) -> DeferredOutputs:
     return DeferredOutputs(read)
 
 
-def _read_inputs(source: Source, files: Files, types: RawTypes) -> tuple[list[Array], str]:
-    if source.inputs is None:
-        raise InputError(f"{source.name} does not say what inputs it takes; check it from Python")
-    # The scales of a model that hilt lowers come from these very inputs, so it has no stored form yet.
-    ports = source.segment.inputs if isinstance(source, ProgramSource) else ()
-    scaled = {port.position: port for port in ports if port.quantization and port.dtype.kind == "f"}
+def _calibrated(case: CaseData, files: Sequence[Files], types: RawTypes) -> CaseData:
+    if not files:
+        return case
+    if not case.is_lowered:
+        unread = "; the model is deployed as it is, so the calibration files are not read"
+        return replace(case, description=case.description + unread)
     slots = [
-        Slot(spec.name, spec.dtype, spec.shape, scaled[position].device_dtype if position in scaled else None)
-        for position, spec in enumerate(source.inputs)
+        Slot(spec.name, spec.dtype, (None, *array.shape), is_stack=spec.shape == array.shape)
+        for spec, array in zip(case.source.inputs or (), case.inputs, strict=True)
     ]
-    arrays = read_arrays(files, slots, "input", types)
+    samples = _Stream(
+        lambda: SampleFiles.find(files, slots, types, "calibration").read(SampleForm(case.inputs))
+    )
+    options: Options = {**case.options, "calibration": samples}
+    return replace(case, options=options, description=f"{case.description}, calibrated on {_names(files)}")
+
+
+def _read_inputs(source: Source, files: Files, types: RawTypes) -> tuple[list[Array], str]:
+    arrays = read_arrays(files, _input_slots(source), "input", types)
     origin = f"inputs {_origin(files, arrays)}"
-    for position, port in scaled.items():
+    for position, port in _scaled_ports(source).items():
         if arrays[position].dtype == port.device_dtype:
             arrays[position] = port.from_device(arrays[position])
     return arrays, origin
 
 
-def _read_samples(
-    source: Source, inputs: Sequence[Array], samples: Sequence[Files], types: RawTypes
-) -> Iterator[Sample]:
-    slots = [
-        Slot(spec.name, spec.dtype, (None, *array.shape), is_stack=spec.shape == array.shape)
-        for spec, array in zip(source.inputs or (), inputs, strict=True)
+def _input_slots(source: Source) -> list[Slot]:
+    if source.inputs is None:
+        raise InputError(f"{source.name} does not say what inputs it takes; check it from Python")
+    scaled = _scaled_ports(source)
+    return [
+        Slot(spec.name, spec.dtype, spec.shape, scaled[position].device_dtype if position in scaled else None)
+        for position, spec in enumerate(source.inputs)
     ]
-    for files in (each for group in samples for each in _samples_in(group, len(slots))):
-        try:
-            yield tuple(read_arrays(files, slots, "input", types, "calibration_type"))
-        except InputError as error:
-            nesting = "" if len(slots) in (1, len(files)) else f"\n  {_NESTING}"
-            raise InputError(f"calibration: {error}{nesting}") from None
 
 
-def _samples_in(files: Files, input_count: int) -> list[Files]:
-    """Files that each stand for all the inputs, as a shell's pattern gives them, are each a sample."""
-    if isinstance(files, Mapping) or not (input_count == 1 or all(map(is_archive, files))):
-        return [files]
-    return [[path] for path in files]
+def _scaled_ports(source: Source) -> dict[int, Port]:
+    """The scales of a model that hilt lowers come from its data, so it has no stored form yet."""
+    ports = source.segment.inputs if isinstance(source, ProgramSource) else ()
+    return {port.position: port for port in ports if port.quantization and port.dtype.kind == "f"}
+
+
+def _stacked(shape: tuple[int | None, ...] | None) -> tuple[int | None, ...] | None:
+    """That of a raw file with any number of samples, which need not fill a whole batch."""
+    return None if shape is None else (None, *(shape[1:] if len(shape) > 1 else shape))
+
+
+def _title(model: Path, options: Options) -> str:
+    return f"{model}{'' if (signature := options['signature']) is None else f', signature {signature!r}'}"
+
+
+def _names(items: Sequence[Files]) -> str:
+    return first_few([str(path) for each in items for path in _paths(each)], _MAX_FILES_SHOWN)
 
 
 def _random_samples(source: Source, seed: int, count: int) -> Iterator[Sample]:

@@ -58,6 +58,13 @@ def _conflicts(case: Case, own: Case) -> Iterator[str]:
         yield "inputs: missing; name the inputs that give the expected outputs"
     if case.inputs and "seed" in own.model_fields_set:
         yield "seed: it is for random inputs, and this case has `inputs`; remove one of the two"
+    own_keys = own.model_fields_set
+    if not case.samples:
+        for key in sorted(own_keys & {"labels", "metric", "max_drop"}):
+            yield f"{key}: it is for an evaluation, and this case has no `samples`; name their files"
+    elif not case.inputs:
+        for key in sorted(own_keys & {"seed", "tolerance"}):
+            yield f"{key}: it is for a check, and this case only evaluates; remove it, or add `inputs`"
 
 
 def _refusal(path: Path, problems: list[str]) -> ConfigError:

@@ -22,6 +22,7 @@ from hilt.passes.base.errors import ConfigError
 from hilt.targets.lab.entries import Text
 from hilt.targets.lab.toml_file import with_paths_from
 
+from ..evaluate.score import DEFAULT_MAX_DROP, DEFAULT_METRIC, METRICS, checked_drop
 from ..options import KEYWORDS, checked, choices_of
 from ..target_patterns import require_known
 from ..triage.known_failure import stages_if_unknown
@@ -104,6 +105,20 @@ def _stage(stage: str) -> str:
     return stage.lower()
 
 
+def _metric(value: object) -> str:
+    if (name := _in_any_case(value)) not in METRICS:
+        raise Explained(f"{value!r} is not a metric of a case file; choose one of {', '.join(METRICS)}")
+    return str(name)
+
+
+def _max_drop(value: object) -> float | None:
+    """TOML has no null."""
+    try:
+        return checked_drop(None if _in_any_case(value) == "none" else value, "the metric")
+    except ConfigError as error:
+        raise Explained(str(error).removeprefix("max_drop ").replace("None", '"none"')) from None
+
+
 def _as_list(value: object) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
@@ -162,6 +177,12 @@ class Case(_Options, Table):  # type: ignore[misc]
     inputs: Files = []
     expected: Files = []
     calibration: Annotated[list[Files], BeforeValidator(_as_list), Field(min_length=1)] = []
+    samples: Annotated[list[Files], BeforeValidator(_as_list), Field(min_length=1)] = []
+    labels: Annotated[list[File], BeforeValidator(_as_list), Field(min_length=1)] = []
+    metric: Annotated[str, PlainValidator(_metric)] = DEFAULT_METRIC
+    max_drop: Annotated[float | None, PlainValidator(_max_drop)] = DEFAULT_MAX_DROP
+    samples_type: RawTypes = []
+    labels_type: RawTypes = []
     input_type: RawTypes = []
     expected_type: RawTypes = []
     calibration_type: RawTypes = []

@@ -29,12 +29,15 @@ _THRESHOLDS = {
     "hilt_max_sqnr_drop": ("DB", "how far SQNR may fall below the baseline"),
     "hilt_max_cycles_growth": ("PERCENT", "how far cycles may rise above the baseline"),
     "hilt_max_memory_growth": ("PERCENT", "how far SRAM and flash may rise above the baseline"),
+    "hilt_max_score_drop": ("SHARE", "how far an evaluation's figures may fall below the baseline"),
 }
 """In the order of the fields of `Thresholds`."""
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    add_setting(parser, "hilt_baseline", "FILE", "the SQNR, cycles, SRAM and flash to hold each test to")
+    add_setting(
+        parser, "hilt_baseline", "FILE", "the scores, SQNR, cycles, SRAM and flash to hold each test to"
+    )
     for key, purpose in _SWITCHES.items():
         add_switch(parser, key, purpose)
     for (key, (unit, purpose)), default in zip(_THRESHOLDS.items(), astuple(Thresholds()), strict=True):

@@ -11,8 +11,6 @@ import pytest
 
 from hilt.passes.base.errors import ConfigError, HiltError
 
-from ..options import options_in
-from ..tolerance import Tolerance
 from .bundles import SEEDS
 from .targets import device_names
 
@@ -49,7 +47,7 @@ class CaseFile(pytest.Module):
             raise self.CollectError(str(error)) from None
         for name, case in cases.items():
             for item in self._items(name, _test_function(case)):
-                if not case.inputs:
+                if not (case.inputs or case.samples):
                     item.stash[SEEDS] = {"case": case.seed}
                 yield item
 
@@ -81,26 +79,9 @@ class CaseItem(pytest.Function):
 
 def _test_function(case: Case) -> Callable[..., None]:
     def test_case(hilt: Target) -> None:
-        from ..case_files.data import expected_outputs, open_case
+        from ..case_files.run import run_case
 
-        assert case.model is not None
-        data = open_case(
-            case.model,
-            case.inputs,
-            case.seed,
-            case.calibration,
-            options=options_in(case),
-            input_type=case.input_type,
-            calibration_type=case.calibration_type,
-        )
-        print(data.description)
-        hilt.check(
-            data.source,
-            *data.inputs,
-            tolerance=Tolerance(**case.tolerance.model_dump()),
-            expected=expected_outputs(case.expected, case.expected_type) if case.expected else None,
-            **data.options,
-        )
+        run_case(hilt, case)
 
     test_case.__dict__["__test__"] = True  # whatever `python_functions` is set to
     for known in case.known_failures:

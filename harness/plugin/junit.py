@@ -14,6 +14,7 @@ from .records import TARGET, calls_of
 _MAX_CHECKS_LISTED = 20
 _SUMMED = ("cycles", "estimated_cycles")
 _LARGEST = ("sram_bytes", "flash_bytes")
+_SCORES = {"score": "device", "source_score": "source", "agreement": "agreement"}
 
 _BLAME = pytest.StashKey[dict[str, str]]()
 
@@ -86,6 +87,10 @@ def _figures(checks: Sequence[CheckRecord]) -> Iterator[tuple[str, str]]:
         yield "max_steps", str(max(steps))
     if ratios := [each.sqnr_db for each in checks if each.sqnr_db is not None]:
         yield "sqnr_db", f"{min(ratios):.2f}"
+    if len(scores := [each.score for each in checks if each.score]) == 1:  # several have no common figure
+        yield from ((name, str(scores[0][name])) for name in ("metric", "samples"))
+        for name, key in _SCORES.items():
+            yield name, "" if scores[0][key] is None else f"{scores[0][key]:.6g}"
     if any(each.calibrated_on_inputs for each in checks):
         yield "calibrated_on_inputs", "true"
     for name in (*_SUMMED, *_LARGEST):

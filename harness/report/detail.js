@@ -24,9 +24,11 @@ function detail(result) {
       html("h3", {}, "Faults of the lab"),
       table(["Device", "What", "Why"], result.incidents.map((each) => [each.device, INCIDENTS[each.kind], each.reason])),
     ],
+    result.checks.some((each) => each.score) && [html("h3", {}, "Evaluations"), scoresTable(result.checks)],
     result.checks.length > 0 && [html("h3", {}, "Checks"), checksTable(result.checks)],
     result.reruns.map((attempt, index) => folded(`Attempt ${index + 1}: ${OUTCOMES[attempt.outcome].label}`, () => [
       attempt.problems.map((each) => problemView(each, attempt.problems.length > 1)),
+      attempt.checks.some((each) => each.score) && scoresTable(attempt.checks),
       attempt.checks.length > 0 && checksTable(attempt.checks),
     ])),
     Object.entries(result.logs).map(([title, text]) => folded(title, () => html("pre", {}, text))),
@@ -79,6 +81,19 @@ function layersTable(layers) {
     decibels(each.device_sqnr_db),
   ]);
   return table(["Layer", "Lowered", "Lost", "Clipped", "Device"], rows);
+}
+
+function scoresTable(checks) {
+  const rows = checks.filter((each) => each.score).map(({ model, score }) => [
+    [score.metric, html("div", { class: "quiet" }, model)],
+    html("strong", {}, scoreText(score.metric, score.device)),
+    scoreText(score.metric, score.source) || "none",
+    scoreText("agreement", score.agreement),
+    decibels(score.sqnr_db),
+    whole(score.samples),
+    score.worst.join(", "),
+  ]);
+  return table(["Metric", "Device", "Source", "Agreement", "SQNR", "Samples", "Worst samples"], rows);
 }
 
 function checksTable(checks) {

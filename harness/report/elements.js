@@ -54,4 +54,6 @@ const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignif
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 const brief = (value) => String(Number(value.toPrecision(3))).replace("Infinity", "∞");
 const decibels = (value) => (value == null ? "" : `${number(value).toFixed(1).replace("Infinity", "∞")} dB`);
+const scoreText = (metric, value) =>
+  value == null ? "" : /^(top\d|agreement)$/.test(metric) ? `${Number((100 * value).toFixed(2))}%` : String(Number(value.toPrecision(5)));
 const layerName = ({ node, op, fused }) => `${node} (${op})${fused.length ? ` with ${fused.join(", ")}` : ""}`;

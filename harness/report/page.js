@@ -174,6 +174,7 @@ function figures({ checks, reruns }) {
   const sum = (values) => compact(values.reduce((a, b) => a + b));
   return [
     checks.length > 1 && counted(checks.length, checks.every((each) => each.outcome === "ran") ? "run" : "check"),
+    ...checks.filter((each) => each.score).slice(0, 2).map(({ score }) => `${score.metric} ${scoreText(score.metric, score.device)}`),
     steps.length && counted(steps.reduce((a, b) => Math.max(a, b)), "step"),
     ratios.length && decibels(ratios.reduce((a, b) => Math.min(a, b))),
     measured.length && `${sum(measured)} cycles`,

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 from hilt.targets.lab.pool.roster import Incident
 
+from ..evaluate.score import Score
 from ..records import CheckRecord
 from ..text import counted, first_few
 
 _MAX_NODES_SHOWN = 8
-_MAX_INCIDENTS_SHOWN = 20
+_MAX_INCIDENTS_SHOWN = _MAX_SCORES_SHOWN = 20
 _LASTING = ("quarantined", "returned")
 _OUTCOMES = {
     "passed": ("check passed", "checks passed"),
@@ -30,6 +31,8 @@ class Totals:
         self._min_sqnr_db: float | None = None
         self._split = self._calibrated_on_inputs = 0
         self._host_nodes: dict[str, None] = {}
+        self._scores: list[str] = []
+        self._evaluations = 0
 
     def add(self, record: CheckRecord) -> None:
         self._outcomes[record.outcome] += 1
@@ -37,6 +40,10 @@ class Totals:
         self._references.update(record.compared_with)
         self._split += bool(record.host_nodes)
         self._host_nodes |= dict.fromkeys(record.host_nodes)
+        if record.score:
+            self._evaluations += 1
+            line = f"{record.model}: {Score(**record.score)}" + ", failed" * (record.outcome != "passed")
+            self._scores = sorted([*self._scores, line])[:_MAX_SCORES_SHOWN]
         if record.outcome != "passed":
             return
         self._calibrated_on_inputs += record.calibrated_on_inputs
@@ -61,6 +68,9 @@ class Totals:
             figures.append(f"lowest SQNR against the source {self._min_sqnr_db:.1f} dB")
         if figures:
             lines.append(f"passed with {'; '.join(figures)}")
+        lines += [f"evaluated {line}" for line in self._scores]
+        if (more := self._evaluations - len(self._scores)) > 0:
+            lines.append(f"and {counted(more, 'more evaluation')}, which --hilt-report shows")
         if count := self._calibrated_on_inputs:
             lines.append(
                 f"{count} passed on inputs that were also the calibration; other data may fare worse"

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hilt.harness.case_files import arrays
+from hilt.harness.case_files import stored
 from hilt.harness.case_files.arrays import Slot, read_arrays
 from hilt.passes.base.errors import InputError
 
@@ -158,7 +158,7 @@ def test_files_that_are_refused():
 
 
 def test_limit_counts_unpacked_bytes(monkeypatch):
-    monkeypatch.setattr(arrays, "MAX_DATA_BYTES", 10_000)
+    monkeypatch.setattr(stored, "MAX_DATA_BYTES", 10_000)
     np.savez_compressed("x.npz", np.zeros(10_000))
     np.save("x.npy", np.zeros(10_000))
     for name, words in (("x.npz", "unpacked, holds 80,128 bytes"), ("x.npy", "npy holds 80,128 bytes")):
