@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -42,6 +42,9 @@ class Listener:
 
     hear: Callable[[TargetSpec, Engine, Roster, CheckRecord], None]
     triage_seconds: float
+
+    hear_layers: Callable[[CheckRecord, Hashable, Callable[[], Sequence[Any]]], None] | None = None
+    """Only for a report. It is given what tells one program from another, and a way to its `Layer`s."""
 
 
 listeners: list[Listener] = []

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from hilt.passes.base.errors import ConfigError
-from hilt.passes.base.program import Array, Segment
+from hilt.passes.base.program import Array, Program, Segment
 from hilt.targets.engine import Engine
 from hilt.targets.errors import DeviceError, lab_fault_behind
 from hilt.targets.formats.state import StateTracker
@@ -16,6 +16,7 @@ from . import records
 from .compare.run import Run
 from .compare.verdict import Verdict
 from .errors import Mismatch, failure_of, naming_target
+from .layers import Layer
 from .records import CheckRecord
 
 
@@ -58,6 +59,12 @@ class Session:
     def record(self, record: CheckRecord) -> None:
         for listener in records.listeners[-1:]:
             listener.hear(self.spec, self.engine, self.roster, replace(record, device=self.last_device))
+
+    def offer_layers(self, record: CheckRecord, program: Program, layers: Callable[[], list[Layer]]) -> None:
+        """They are worked out only for a report, and only once for each test and program."""
+        for listener in records.listeners[-1:]:
+            if listener.hear_layers and record.model:
+                listener.hear_layers(record, tuple(each.identity for each in program.segments), layers)
 
     @contextmanager
     def recording_errors(self) -> Iterator[None]:

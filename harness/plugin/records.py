@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Hashable, Sequence
 from dataclasses import asdict
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import pytest
 
@@ -17,6 +17,7 @@ from hilt.targets.registry import TargetSpec
 from .. import records
 from ..errors import failure_of
 from ..records import CheckRecord, Listener
+from ..report.profiles import Profiles
 from ..report.results import describe_target
 from ..text import printable
 from ..triage import DEFAULT_SECONDS
@@ -39,6 +40,9 @@ class Call(NamedTuple):
 TARGET = pytest.StashKey[TargetSpec]()
 """On a test: the fixture's target, from before it is opened, or else the first that the test used."""
 
+IS_REPORTED = pytest.StashKey[bool]()
+
+_PROFILES = pytest.StashKey[Profiles | None]()
 _CALLS = pytest.StashKey[list[Call]]()
 _UNREPORTED = pytest.StashKey[list[tuple[str, object, object]]]()
 _WATCHED = pytest.StashKey[dict[Engine, tuple[TargetSpec, Roster]]]()
@@ -58,12 +62,14 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
     listeners = records.listeners
-    listeners.append(Listener(partial(_hear, item), item.config.stash[_TRIAGE_SECONDS]))
+    hear_layers = partial(_hear_layers, item) if item.config.stash.get(IS_REPORTED, False) else None
+    listeners.append(Listener(partial(_hear, item), item.config.stash[_TRIAGE_SECONDS], hear_layers))
     try:
         return (yield)
     finally:
         listeners.pop()
         calls_of(item).clear()  # pytest keeps every item until the run ends
+        item.stash[_PROFILES] = None
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -124,6 +130,18 @@ def _hear(item: pytest.Item, spec: TargetSpec, engine: Engine, roster: Roster, r
     calls_of(item).append(Call(record, spec, devices, item.stash.get(_PHASE, None) == "body", is_connected))
     where, connected = f"{ran_on.name} ({ran_on.description})", is_connected and describe_target(spec)
     item.stash.setdefault(_UNREPORTED, []).append((where, asdict(record), connected))
+
+
+def _hear_layers(
+    item: pytest.Item, record: CheckRecord, program: Hashable, layers: Callable[[], Sequence[Any]]
+) -> None:
+    profiles = item.stash[_PROFILES] = item.stash.get(_PROFILES, None) or Profiles()
+    profiles.add(record, program, layers)
+
+
+def take_profiles(item: pytest.Item) -> list[str]:
+    profiles = item.stash.get(_PROFILES, None)
+    return profiles.take() if profiles else []
 
 
 def has_returned(item: pytest.Item) -> bool:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from .records import TARGET, planned_target
+from .records import IS_REPORTED, TARGET, planned_target, take_profiles
 from .settings import add_setting, path_setting, usage_error
 from .targets import targets_of
 
@@ -27,7 +27,6 @@ _RUNS_NO_TEST = (
     "showfixtures",
     "version",
 )
-_IS_REPORTED = pytest.StashKey[bool]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -53,15 +52,15 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
     if hasattr(config, "workerinput"):
-        config.stash[_IS_REPORTED] = config.workerinput.get("hilt_is_reported", False)
+        config.stash[IS_REPORTED] = config.workerinput.get("hilt_is_reported", False)
     elif recorder := _start(config):
-        config.stash[_IS_REPORTED] = True
+        config.stash[IS_REPORTED] = True
         config.pluginmanager.register(recorder, "hilt-report")
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
-    node.workerinput["hilt_is_reported"] = node.config.stash.get(_IS_REPORTED, False)
+    node.workerinput["hilt_is_reported"] = node.config.stash.get(IS_REPORTED, False)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -69,7 +68,7 @@ def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[None]
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    if item.config.stash.get(_IS_REPORTED, False):
+    if item.config.stash.get(IS_REPORTED, False):
         from ..report.results import describe_error, describe_target
 
         spec = item.stash.get(TARGET, None) or planned_target(item)  # a skipped test's fixtures never run
@@ -78,7 +77,16 @@ def pytest_runtest_makereport(
             report.__dict__["hilt_target"] = describe_target(spec)
         if call.excinfo:
             report.__dict__["hilt_error"] = describe_error(call.excinfo)
+        if profiles := take_profiles(item):
+            report.__dict__["hilt_profiles"] = profiles
     return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_logreport(report: pytest.TestReport) -> Generator[None, None, None]:
+    """pytest keeps every report until the run ends. By now the layers are on disk, or sent on."""
+    yield
+    report.__dict__.pop("hilt_profiles", None)
 
 
 def _start(config: pytest.Config) -> Recorder | None:

@@ -26,6 +26,7 @@ function detail(result) {
     ],
     result.checks.some((each) => each.score) && [html("h3", {}, "Evaluations"), scoresTable(result.checks)],
     result.checks.length > 0 && [html("h3", {}, "Checks"), checksTable(result.checks)],
+    result.profiles?.map((each, index) => profileView(each, index > 0)),
     result.reruns.map((attempt, index) => folded(`Attempt ${index + 1}: ${OUTCOMES[attempt.outcome].label}`, () => [
       attempt.problems.map((each) => problemView(each, attempt.problems.length > 1)),
       attempt.checks.some((each) => each.score) && scoresTable(attempt.checks),
@@ -81,6 +82,23 @@ function layersTable(layers) {
     decibels(each.device_sqnr_db),
   ]);
   return table(["Layer", "Lowered", "Lost", "Clipped", "Device"], rows);
+}
+
+function profileView({ model, engine, layers, error }, isFolded) {
+  const title = `Layers of ${model} on ${engine}`;
+  const cycles = layers.reduce((sum, each) => sum + each.estimated_cycles, 0);
+  const row = (each) => [
+    each.name,
+    each.op,
+    each.on_device ? each.estimated_cycles != null && whole(each.estimated_cycles) : "on the host",
+    each.estimated_cycles != null && cycles > 0 && percent(each.estimated_cycles / cycles),
+    each.sram_bytes != null && whole(each.sram_bytes),
+  ];
+  const content = () => error ? html("p", { class: "notice warn" }, `The layers could not be listed. ${error}`) : [
+    html("div", { class: "plots" }, COSTS.map((cost) => costPlot(layers, cost))),
+    folded("Cycles and SRAM as a table", () => table(["Layer", "Op", "Cycles (est.)", "Share", "SRAM bytes"], layers.map(row))),
+  ];
+  return isFolded ? folded(title, content) : [html("h3", {}, title), content()];
 }
 
 function scoresTable(checks) {

@@ -3,16 +3,22 @@
 import base64
 import hashlib
 import os
-from collections.abc import Sequence
+import tempfile
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from importlib import resources
+from itertools import chain
 from pathlib import Path
 from string import Template
+from typing import IO
 
-from hilt.passes.base.atomic import write_atomically
+from hilt.passes.base.atomic import write_parts_atomically
 from hilt.passes.base.own_files import Recogniser, begins_with, json_of_format, require_own
 
 VERSION = 1
 PAGE_NAME = "index.html"
+_IN_MEMORY = 1 << 18
 _JSON_HEAD = b'{"format":"hilt-report","version":%d,"results":[' % VERSION
 _PAGE_END = b"</script>\n</body>\n</html>\n"
 _IS_PAGE = begins_with(
@@ -54,6 +60,36 @@ class ReportFiles:
         ]
 
 
+class _Body:
+    """Bytes that only grow. All but the newest wait in a temporary file, so that memory stays flat."""
+
+    def __init__(self, head: bytes) -> None:
+        self._newest, self._spilled = bytearray(head), 0
+        self._file: IO[bytes] | None = None
+
+    def __len__(self) -> int:
+        return self._spilled + len(self._newest)
+
+    def add(self, data: bytes) -> None:
+        self._newest += data
+        if len(self._newest) > _IN_MEMORY:
+            with suppress(OSError):  # without room there, they stay here
+                if self._file is None:
+                    self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+                    weakref.finalize(self, self._file.close)
+                self._file.seek(self._spilled)
+                count = self._file.write(self._newest)
+                self._spilled += count
+                del self._newest[:count]
+
+    def parts(self, start: int) -> Iterator[bytes]:
+        if self._file:
+            for place in range(start, self._spilled, _IN_MEMORY):
+                self._file.seek(place)
+                yield self._file.read(min(_IN_MEMORY, self._spilled - place))
+        yield bytes(self._newest[max(0, start - self._spilled) :])
+
+
 class _GrowingFile:
     """A body that only grows, then a short tail that closes the document.
 
@@ -64,25 +100,25 @@ class _GrowingFile:
     def __init__(self, path: Path, head: bytes, recognise: Recogniser) -> None:
         require_own(path, recognise)  # so that neither file is written if one cannot be
         self._path, self._recognise = path, recognise
-        self._body = bytearray(head)
+        self._body = _Body(head)
         self._written = 0
         self._tail = b""
         self._identity: os.stat_result | None = None
 
     def add(self, data: bytes) -> None:
-        self._body += data
+        self._body.add(data)
 
     def rewrite(self, tail: bytes) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         require_own(self._path, self._recognise)
-        write_atomically(self._path, bytes(self._body) + tail)
+        write_parts_atomically(self._path, chain(self._body.parts(0), [tail]))
         self._written, self._tail, self._identity = len(self._body), tail, self._path.stat()
 
     def update(self, tail: bytes) -> None:
         if not self._is_as_left():
             self.rewrite(tail)
             return
-        fresh = bytes(self._body[self._written :])
+        fresh = b"".join(self._body.parts(self._written))
         tail = tail.ljust(len(self._tail) - len(fresh))  # covers the old one, so nothing need be truncated
         with self._path.open("r+b", buffering=0) as file:
             file.seek(self._written)

@@ -1,4 +1,4 @@
-// The three plots of a diagnosis.
+// The three plots of a diagnosis, and the two of a program's layers.
 
 const label = (x, y, text, anchor = "middle", kind = "") => svg("text", { x, y, "text-anchor": anchor, class: kind }, text);
 const rule = (x1, y1, x2, y2, kind) => svg("line", { x1, y1, x2, y2, class: kind });
@@ -126,6 +126,42 @@ function layerPlot({ layers, layer: blamed }) {
   if (layers.some((each) => each.clipped)) legend.push(html("span", { class: "clipped" }, "▲ clipped"));
   if (culprit >= 0) legend.push(html("span", { class: "culprit" }, "▼ blamed layer"));
   return figure("layers", "SQNR by layer, in dB", 620, 170, shapes, legend);
+}
+
+const COSTS = [
+  { key: "estimated_cycles", title: "Cycles by layer, as the compiler estimates them", unit: "cycles" },
+  { key: "sram_bytes", title: "SRAM in use at each layer, in bytes", unit: "bytes" },
+];
+
+function costPlot(layers, { key, title, unit }) {
+  const [left, right, top, bottom] = [42, 612, 8, 98];
+  const peak = layers.reduce((best, each) => (each[key] > (best?.[key] ?? 0) ? each : best), null);
+  if (!peak) return null;
+  const step = Math.min(48, (right - left) / layers.length);
+  const y = (value) => bottom - ((bottom - top) * value) / peak[key];
+  const shapes = [0, peak[key] / 2, peak[key]].map((value) => [
+    rule(left, y(value), right, y(value), value ? "grid" : "axis"),
+    label(left - 5, y(value) + 4, compact(value), "end"),
+  ]);
+  const every = Math.ceil(130 / step);
+  layers.forEach((each, index) => {
+    const [x, name] = [left + index * step, `${each.name} (${each.op})`];
+    const width = step > 3 ? step - 1 : step;
+    if (!each.on_device) {
+      shapes.push(svg("rect", { x, y: top, width, height: bottom - top, class: "host" }, tip(`${name}: on the host`)));
+    } else if (each[key] != null) {
+      const box = { x, y: y(each[key]), width, height: bottom - y(each[key]) };
+      shapes.push(svg("rect", { ...box, class: each === peak ? "cost peak" : "cost" }, tip(`${name}: ${whole(each[key])} ${unit}`)));
+    }
+    if (index % every === 0 && x < right - 110) {
+      shapes.push(rule(x + width / 2, bottom, x + width / 2, bottom + 4, "axis"), label(x, bottom + 16, clip(each.name, 20), "start"));
+    }
+  });
+  const caption = [
+    html("span", { class: "device" }, `■ most: ${whole(peak[key])} ${unit} in ${peak.name} (${peak.op})`),
+    layers.some((each) => !each.on_device) && html("span", {}, "▒ on the host"),
+  ];
+  return figure("layers costs", title, 620, 118, shapes, caption);
 }
 
 const clip = (text, length) => (text.length > length ? `${text.slice(0, length - 6)}…${text.slice(-5)}` : text);

@@ -53,6 +53,7 @@ class Result:
     checks: list[dict[str, Any]] = field(default_factory=list)
     problems: list[dict[str, Any]] = field(default_factory=list)
     incidents: list[dict[str, str]] = field(default_factory=list)
+    profiles: list[dict[str, Any]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     logs: dict[str, str] = field(default_factory=dict)
     reruns: list[dict[str, Any]] = field(default_factory=list)
@@ -76,6 +77,8 @@ class Result:
             self._verdict, self._awaits_rerun = "unfinished", False
         self._awaits_rerun |= is_rerun(report)
         self.checks += [record for _, record, _ in getattr(report, "hilt_checks", ())]
+        profiles = map(json.loads, getattr(report, "hilt_profiles", ()))
+        self.profiles += [each for each in profiles if each not in self.profiles]  # a rerun has them again
         self.incidents += [
             each | {"reason": excerpt(each["reason"])} for each in getattr(report, "hilt_incidents", ())
         ]

@@ -1,5 +1,6 @@
 """index.html, in headless Chromium."""
 
+import json
 import os
 import shlex
 import subprocess
@@ -10,6 +11,8 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
+from hilt.harness import Score
+from hilt.harness.layers import Layer
 from hilt.harness.report.files import ReportFiles
 from hilt.harness.report.plain import encode
 from support.checkout import ROOT
@@ -99,7 +102,8 @@ def page(browser, folder):
 
 def test_page(page, folder, subtests):
     """One test, so that pytest-xdist's workers do not each run the suite and start a browser."""
-    for check in (matrix, filters, failure, plots, markup, keyboard, colours, caveats, long_and_unfinished):
+    checks = matrix, filters, failure, plots, markup, keyboard, colours, caveats, scores_and_layers, version_1
+    for check in (*checks, long_and_unfinished):
         page.open(folder)
         with subtests.test(check.__name__):
             check(page, folder)
@@ -245,6 +249,50 @@ def caveats(page, folder):
     assert page.each("#detail a", "[each.href, each.nextSibling]") == [
         [(folder / "flaky/replay/a #1.zip").as_uri(), None]
     ]
+
+
+def scores_and_layers(page, folder):
+    report = read_report(folder)
+    (passed,) = (each for each in report["results"] if "passed[cors" in each["id"])
+    score = Score(0.715, 0.73, 0.965, 19.31, 2000, (63, 42), "top1")
+    layers = [
+        Layer("stem", "Conv", True, 400, 50),
+        Layer("det", "Det", False),
+        Layer(MARKUP, "Add", True, 100, 200),
+    ]
+    profile = passed["profiles"][0] | {"layers": list(map(vars, layers))}
+    result = passed | {"checks": [passed["checks"][0] | {"score": vars(score)}], "profiles": [profile]}
+    ReportFiles(folder / "scored", encode(report["run"])).update([encode(result)], encode(report["run"]))
+    page.open(folder / "scored")
+    assert page.each(".cell small span")[0] == "top1 71.5%"
+    assert page.each("#detail td")[1:7] == ["71.5%", "73%", "96.5%", "19.3 dB", "2,000", "63, 42"]
+    assert page.each(".cost", "each.getBBox().height") == [90, 22.5, 22.5, 90]
+    assert page.each(".peak") == ["stem (Conv): 400 cycles", f"{MARKUP} (Add): 200 bytes"]
+    assert page.each(".host") == ["det (Det): on the host"] * 2
+    page.one("#detail summary").click()
+    page.browser.execute_async_script("requestAnimationFrame(() => setTimeout(arguments[0]))")
+    assert page.each("#detail details td")[:8] == [
+        "stem",
+        "Conv",
+        "400",
+        "80%",
+        "50",
+        "det",
+        "Det",
+        "on the host",
+    ]
+
+
+def version_1(page, folder):
+    """Its results have neither scores nor layers."""
+    report = json.loads(Path(__file__).with_name("report_v1.json").read_bytes())
+    run = encode(report["run"])
+    ReportFiles(folder / "old", run).update(list(map(encode, report["results"])), run)
+    page.open(folder / "old")
+    buttons = page.browser.find_elements("css selector", "#matrix tbody button")
+    assert len(buttons) == len(report["results"])
+    shown = {button.click() or page.one("h2").text for button in buttons}
+    assert shown == {each["id"] for each in report["results"]}
 
 
 def long_and_unfinished(page, folder):

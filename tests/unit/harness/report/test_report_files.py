@@ -5,6 +5,7 @@ import os
 import random
 import resource
 import stat
+import tracemalloc
 
 import pytest
 
@@ -15,7 +16,9 @@ from hilt.passes.base.atomic import write_atomically
 from support.report_suite import MARKUP, read_report
 
 
-def test_files_are_whole_after_every_update_and_never_replaced(tmp_path):
+@pytest.mark.parametrize("in_memory", [100, 1 << 30])
+def test_files_are_whole_after_every_update_and_never_replaced(tmp_path, monkeypatch, in_memory):
+    monkeypatch.setattr("hilt.harness.report.files._IN_MEMORY", in_memory)
     rng, settled = random.Random(0), []
     files = ReportFiles(tmp_path, b"{}")
     (tmp_path / "first").hardlink_to(tmp_path / "report.json")
@@ -29,6 +32,20 @@ def test_files_are_whole_after_every_update_and_never_replaced(tmp_path):
         report = read_report(tmp_path)
         assert (report["results"], report["run"]) == (settled + tail, {"step": step})
     assert (tmp_path / "first").samefile(tmp_path / "report.json")
+
+
+def test_settled_results_do_not_stay_in_memory(tmp_path):
+    files, result = ReportFiles(tmp_path, b"{}"), "layer" * 4000
+    tracemalloc.start()
+    try:
+        for _ in range(500):
+            files.settle(encode(result))
+            files.update([], b"{}")
+        files.rewrite([], b"{}")
+        assert tracemalloc.get_traced_memory()[1] < 100 * len(result)
+    finally:
+        tracemalloc.stop()
+    assert read_report(tmp_path)["results"] == [result] * 500
 
 
 def test_write_without_room_leaves_the_report_whole_and_loses_nothing(tmp_path):
