@@ -118,6 +118,18 @@ class Execution:
     """How often the device reset itself on the way, so that the inference started over."""
 
 
+@dataclass(frozen=True)
+class Cost:
+    """A compiler's figures for an operator, or for all those of a layer."""
+
+    estimated_cycles: int = 0
+    sram_bytes: int = 0
+    """All that is in use while it runs, so also what waits there for later operators."""
+
+    def __add__(self, other: Cost) -> Cost:
+        return Cost(self.estimated_cycles + other.estimated_cycles, max(self.sram_bytes, other.sram_bytes))
+
+
 def require_inputs(segment: Segment, inputs: Sequence[Array]) -> None:
     """Devices read the bytes whatever their type, so a slip would pass unseen."""
     for port, array in zip(segment.inputs, inputs, strict=True):
@@ -199,6 +211,10 @@ class Engine(ABC):
         What it cannot run, it refuses here with an UnsupportedModel, so that the host can take those nodes.
         """
         return {}
+
+    def costs(self, segment: Segment) -> Mapping[tuple[str, str], Cost] | None:
+        """By the name and op of each layer that costs anything. None if no compiler tells."""
+        return None
 
     @abstractmethod
     def run(self, segment: Segment, inputs: Sequence[Array]) -> Execution:

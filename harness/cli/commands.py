@@ -34,7 +34,9 @@ def check(arguments: argparse.Namespace) -> Exit:
         raise ConfigError("--expected needs --input; name the inputs that give the expected outputs")
 
     from ..case_files.data import expected_outputs
+    from ..deploy import deploy
     from ..target import Target
+    from .layer_table import layer_table
 
     with naming_target(", ".join(spec.name for spec in specs)):
         case = case_of(arguments)
@@ -46,13 +48,10 @@ def check(arguments: argparse.Namespace) -> Exit:
         try:
             with Target(spec) as target, warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", WeakCheckWarning)
-                result = target.check(
-                    case.source,
-                    *case.inputs,
-                    tolerance=tolerance,
-                    expected=expected,
-                    **case.options,
-                )
+                deployment = deploy(target.session, case.source, case.inputs, case.options)
+                if arguments.layers:
+                    print(*layer_table(deployment.layers), sep="\n", flush=True)
+                result = deployment.check(*case.inputs, tolerance=tolerance, expected=expected)
         except HiltError as error:
             if isinstance(error, Mismatch):
                 save_bundle(error, spec, arguments)

@@ -45,6 +45,9 @@ def make_parser() -> argparse.ArgumentParser:
     check.add_argument("--rtol", type=float, help="allowed relative error of each value")
     check.add_argument("--atol", type=float, help="allowed absolute error of each value")
     check.add_argument(
+        "--layers", action="store_true", help="list the layers, with Vela's estimates of cycles and SRAM"
+    )
+    check.add_argument(
         "-o",
         "--output",
         type=Path,

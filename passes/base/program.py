@@ -14,6 +14,9 @@ Array = NDArray[Any]
 Signature = Sequence[tuple[str, np.dtype[Any]]]
 """The names and types of the source model's inputs, or of its outputs."""
 
+Origins = tuple[tuple[str, str] | None, ...]
+"""For each operator of a file, in order: the name and op of its layer in the source. None for a constant."""
+
 WHOLE_GRAPH = "ONNX graph"
 """The op of a refusal from a runtime, which names no node of the source."""
 
@@ -104,6 +107,9 @@ class Segment:
 
     on_device: bool = True
     """The host's segments are ONNX graphs without ports, since their shapes may follow the data."""
+
+    origins: Origins = ()
+    """Left empty where the file itself tells. Ask the segment's format."""
 
     reads: tuple[int, ...] = field(default=(), compare=False)
     writes: tuple[int, ...] = field(default=(), compare=False)

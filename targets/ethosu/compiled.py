@@ -71,6 +71,9 @@ class Compiled:
     flash_bytes: int | None = None
     """The payload and the constants."""
 
+    flags: tuple[str, ...] = ()
+    """Those that Vela made it with, but for the ones that name files."""
+
     @property
     def metrics(self) -> dict[str, float]:
         figures = {

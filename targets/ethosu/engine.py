@@ -5,11 +5,11 @@ from typing import Any
 
 from hilt.passes.base.program import CompilerOptions, Segment
 
-from ..engine import Connections, DeviceSpec, Engine
+from ..engine import Connections, Cost, DeviceSpec, Engine
 from .compiled import Compiled, State
 from .platform import EthosUPlatform
 from .vela.capabilities import capabilities_of
-from .vela.compiler import compile_segment, require_valid
+from .vela.compiler import compile_segment, layer_costs, require_valid
 from .vela.flags import with_files_read
 from .vela.settings import VelaSettings, device_settings
 
@@ -55,6 +55,9 @@ class EthosUEngine(Engine):
 
     def prepare(self, segment: Segment) -> Mapping[str, float]:
         return self.compile(segment).metrics
+
+    def costs(self, segment: Segment) -> Mapping[tuple[str, str], Cost] | None:
+        return layer_costs(segment, self.compile(segment), self.settings_with(segment.compiler))
 
     def compile(self, segment: Segment) -> Compiled:
         return compile_segment(segment, self.npu, self.name, self.settings_with(segment.compiler))

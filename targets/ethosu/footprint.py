@@ -45,14 +45,17 @@ class Footprint:
     def require_room(self, sram_bytes: int, ddr_bytes: int, target: str, cure: str | None = None) -> None:
         for memory, size in ((SRAM, sram_bytes), (DDR, ddr_bytes)):
             if self.used(memory) > size:
-                held = (part for part in self.parts if part.memory == memory and part.size)
-                listed = ", ".join(f"{part.name} {part.size:,}" for part in held)
-                reason = (
-                    f"in memory mode {self.memory_mode} it needs {self.used(memory):,} bytes of {memory} "
-                    f"({listed}), and the system has {size:,}"
-                )
-                cure = cure or _CURES[memory]
-                raise UnsupportedModel(target, [Refusal("memory", "the whole model", reason)], cure)
+                raise UnsupportedModel(target, [self.refusal(memory, size)], cure or _CURES[memory])
+
+    def refusal(self, memory: str, size: int, note: str = "") -> Refusal:
+        """For a system that has only `size` bytes of that memory."""
+        held = (part for part in self.parts if part.memory == memory and part.size)
+        listed = ", ".join(f"{part.name} {part.size:,}" for part in held)
+        reason = (
+            f"in memory mode {self.memory_mode} it needs {self.used(memory):,} bytes of {memory} "
+            f"({listed}), and the system has {size:,}{note}"
+        )
+        return Refusal("memory", "the whole model", reason)
 
 
 def footprint_of(compiled: Compiled) -> Footprint:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from hilt.passes.base.capabilities import Capabilities
 from hilt.passes.base.errors import Refusal, UnsupportedModel
-from hilt.passes.base.program import Array, Segment
+from hilt.passes.base.program import Array, Origins, Segment
 from hilt.passes.cutting import Cutter
 
 from .reference import Reference
@@ -66,6 +66,9 @@ class Format(ABC):
 
     def cutter(self, segment: Segment, inputs: Sequence[Array]) -> Cutter | None:
         return None
+
+    def origins(self, segment: Segment) -> Origins:
+        return segment.origins
 
     def has_state(self, segment: Segment) -> bool:
         return False

@@ -7,9 +7,10 @@ import numpy as np
 
 from hilt.passes.base.errors import InputError, Refusal, ToolError, UnsupportedModel
 from hilt.passes.base.lru import Lru
-from hilt.passes.base.program import WHOLE_GRAPH, Array, Segment
+from hilt.passes.base.program import WHOLE_GRAPH, Array, Origins, Segment
 from hilt.passes.frontends.files import first_line
 from hilt.passes.graph.host import deserialized, open_session, runner_for
+from hilt.passes.graph.provenance import source_of
 
 from .format import Format
 from .reference import Reference
@@ -28,6 +29,11 @@ class _Onnx(Format):
 
     def reference(self, segment: Segment, model_name: str) -> Reference:
         return Reference("the lowered graph on ONNX Runtime's CPU provider", _run_onnx, allowed_steps=0)
+
+    def origins(self, segment: Segment) -> Origins:
+        """Each output has an Identity of hilt's own, which is no layer."""
+        layers = map(source_of, deserialized(segment.data).graph)
+        return tuple(None if op == "output" else (name, op) for name, op in layers)
 
     def run_on_host(self, segment: Segment, inputs: Sequence[Array]) -> Sequence[Array]:
         try:

@@ -50,7 +50,8 @@ def emit(model: ir.Model, capabilities: Capabilities, inputs: Signature, outputs
         emitter.add_output(value, position, *outputs[position])
         for position, value in enumerate(graph.outputs)
     )
-    return Segment("tosa", emitter.writer.serialize(), input_ports, output_ports)
+    writer = emitter.writer
+    return Segment("tosa", writer.serialize(), input_ports, output_ports, origins=tuple(writer.origins))
 
 
 def lowered_with_their_quantizer(graph: ir.Graph) -> set[ir.Node]:
@@ -105,8 +106,11 @@ class _Emitter:
         )
 
     def add_output(self, value: ir.Value, position: int, name: str, dtype: DType) -> Port:
-        self.writer.source = name
-        tensor = self._ops.as_output(self._tensor(value))
+        self.writer.source, self.writer.layer = name, (name, "output")
+        tensor = self._tensor(value)
+        # A copy on the way out is a cost of the layer that has computed the output.
+        self.writer.layer = self.writer.layer_of(tensor) or self.writer.layer
+        tensor = self._ops.as_output(tensor)
         if tensor.data is not None or tensor.name in self._port_names:
             tensor = self._ops.move("IDENTITY", [tensor], tensor.shape)
         self._port_names.add(tensor.name)
@@ -121,7 +125,7 @@ class _Emitter:
     def lower(self, node: ir.Node) -> None:
         """After a refusal, go on with a stand-in for the output, so that every refusal is found."""
         result = node.outputs[0]
-        self.writer.source = source_of(node)[0]
+        self._write_for(node)
         try:
             tensor = self._lowered(node)
         except Refused as error:
@@ -129,6 +133,10 @@ class _Emitter:
             tensor = self.writer.add_input(shape_of(result), storage_type(result))
         if tensor is not None:
             self._tensors[result] = tensor
+
+    def _write_for(self, node: ir.Node) -> None:
+        self.writer.layer = layer = source_of(node)
+        self.writer.source = layer[0]
 
     def _lowered(self, node: ir.Node) -> Tensor | None:
         op, result = op_name(node), node.outputs[0]
@@ -160,7 +168,7 @@ class _Emitter:
         node = value.producer()
         if node is None or produced_by(value, "DequantizeLinear"):
             return requantize(self._ops, self._tensor(value), grid)
-        self.writer.source = source_of(node)[0]
+        self._write_for(node)
         if table := table_ending_at(value):
             result = tabulate(self._ops, self._tensor(table.argument), table, grid)
             return self._ops.reshape(result, shape_of(value))

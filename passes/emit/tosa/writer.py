@@ -35,6 +35,13 @@ class Writer:
 
     def __init__(self, *, has_booleans: bool = True) -> None:
         self.source = ""
+        self.layer: tuple[str, str] | None = None
+        """The source's name and op for the operators that are added next."""
+
+        self.origins: list[tuple[str, str] | None] = []
+        """The layer of each operator so far."""
+
+        self._layers: dict[str, tuple[str, str] | None] = {}
         self._has_booleans = has_booleans
         self._serializer = tosa_serializer.TosaSerializer(
             "", targetMajor=1, targetMinor=0, targetPatch=0, targetDraft=False
@@ -65,6 +72,10 @@ class Writer:
         result = self._declare(tuple(shape), dtype)
         self._add(op, names, result.name, [_TYPES[a] if isinstance(a, np.dtype) else a for a in attributes])
         return result
+
+    def layer_of(self, tensor: Tensor) -> tuple[str, str] | None:
+        """None for an input or a constant."""
+        return self._layers.get(tensor.name)
 
     def stored_type(self, dtype: DType) -> DType:
         return INT8 if dtype == BOOL and not self._has_booleans else dtype
@@ -115,3 +126,5 @@ class Writer:
         attribute = tosa_serializer.TosaSerializerAttribute()
         attribute.setAttribute(code, *attributes)
         self._block.addOperator(code, inputs, [output], attribute)
+        self._layers[output] = self.layer if inputs else None
+        self.origins.append(self._layers[output])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -11,33 +10,32 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, TypeVar
 
 from hilt.passes.base.cache.results import Step, cached
-from hilt.passes.base.errors import ConfigError, InputError, Refusal, ToolError, UnsupportedModel
+from hilt.passes.base.errors import ConfigError, Refusal, ToolError, UnsupportedModel
 from hilt.passes.base.lru import Lru
-from hilt.passes.base.program import Port, Segment
+from hilt.passes.base.program import Segment
 from hilt.passes.base.worker import run_isolated
 
+from ...engine import Cost
 from ...formats import format_of
 from ..compiled import Compiled, Slot, Variable
 from ..footprint import SRAM, footprint_of
 from ..npu import Npu
-from ..payload import parse_payload
 from .settings import VelaSettings, default_settings, vela_ini
 from .workarounds import passed_through
 
 if TYPE_CHECKING:
-    from hilt.passes.frontends.tflite.model import Tensor
-
     from .core import Vela
 
 _Result = TypeVar("_Result")
 
-_COMPILING = Step("compile", ("ethos-u-vela", "tosa-tools", "flatbuffers"), (Compiled, Npu, Slot, Variable))
-
-_FIXED_OPERANDS = 4
-"""Of the `ethos-u` operator: payload, constants, arena and fast arena. The inputs follow."""
+_TOOLS = ("ethos-u-vela", "tosa-tools", "flatbuffers")
+_COMPILING = Step("compile", _TOOLS, (Compiled, Npu, Slot, Variable))
+_PROFILING = Step("profile", _TOOLS, (Cost,))
 
 _SMALLER_ARENAS = 3
 """How many are tried at full speed, before Vela is asked for its smallest."""
+
+_PEAK_LAYERS_SHOWN = 3
 
 _compiled = Lru[Compiled](most_values=256, most_bytes=64 << 20)
 
@@ -55,6 +53,39 @@ def compile_segment(
             "this model is already compiled by Vela, so `compiler_flags` cannot change it; leave them out, "
             "or pass the model from before Vela"
         )
+    compiled = _compiled_once(segment, npu, target, settings)
+    if segment.compiler.must_fit:
+        if (footprint := footprint_of(compiled)).used(SRAM) > settings.sram_limit:
+            raise _short_of_sram(segment, compiled, target, settings)
+        footprint.require_room(settings.sram_limit, settings.ddr_bytes, target)
+    return compiled
+
+
+def layer_costs(
+    segment: Segment, compiled: Compiled, settings: VelaSettings
+) -> dict[tuple[str, str], Cost] | None:
+    """Vela's figures for `compiled`, by each layer's name and op. A file that came compiled has none."""
+    form, npu = format_of(segment), compiled.npu
+    if form.is_compiled:
+        return None
+    rows = cached(
+        _PROFILING,
+        lambda: (segment, compiled, settings, vela_ini()),
+        lambda: _with_vela(npu, settings, partial(_profile, segment, compiled)),
+    )
+    origins = dict(enumerate(form.origins(segment)))
+    known = [layer for number, _ in rows if (layer := origins.get(number))]
+    costs: dict[tuple[str, str], Cost] = {}
+    place = 0
+    for number, cost in rows if known else ():
+        # What Vela adds by itself, as to normalise the U85's booleans, counts towards the layer after it.
+        layer = known[min(place, len(known) - 1)]
+        place += bool(origins.get(number))
+        costs[layer] = costs.get(layer, Cost()) + cost
+    return costs
+
+
+def _compiled_once(segment: Segment, npu: Npu, target: str, settings: VelaSettings) -> Compiled:
     key = segment, npu, settings
     compiled = _compiled.get(key) or cached(
         _COMPILING,
@@ -90,29 +121,23 @@ def _in_worker(npu: Npu, settings: VelaSettings, folder: Path, work: Callable[[V
 
 
 def _compile(segment: Segment, target: str, settings: VelaSettings, vela: Vela) -> Compiled:
-    form, cure = format_of(segment), None
+    from .extract import extract, refuse_state
+
+    form = format_of(segment)
     if form.is_compiled:
-        compiled = _extract(segment.data, "", segment, vela, target, "the Vela that compiled this model")
+        compiled = extract(segment.data, "", segment, vela, target, "the Vela that compiled this model")
         cure = (
             f"Compile it with --memory-mode {vela.mode_name} and an --arena-cache-size of at most "
             f"{settings.sram_limit}, raise `sram_bytes` if your chip has more, or set the `memory_mode` "
             "that it was compiled for in the lab file."
         )
-    else:
-        # Vela puts such a variable in flash if it has a first value.
-        _refuse_state(target, form.unkept_variables(segment.data))
-        compile_within = partial(_run_vela, passed_through.copied(segment), segment, vela, target)
-        if settings.fixes_arena_size:
-            compiled = compile_within(None)
-            cure = (
-                "Lower --arena-cache-size in `compiler_flags`, or leave it out so that hilt finds one that "
-                "fits, or raise `sram_bytes` if your chip has more."
-            )
-        else:
-            compiled = _fitted(compile_within, settings.sram_limit)
-    if segment.compiler.must_fit:
-        footprint_of(compiled).require_room(settings.sram_limit, settings.ddr_bytes, target, cure)
-    return compiled
+        if segment.compiler.must_fit:
+            footprint_of(compiled).require_room(settings.sram_limit, settings.ddr_bytes, target, cure)
+        return compiled
+    # Vela puts such a variable in flash if it has a first value.
+    refuse_state(target, form.unkept_variables(segment.data))
+    compile_within = partial(_run_vela, passed_through.copied(segment), segment, vela, target)
+    return compile_within(None) if settings.fixes_arena_size else _fitted(compile_within, settings.sram_limit)
 
 
 def _fitted(compile_within: Callable[[int], Compiled], sram_bytes: int) -> Compiled:
@@ -139,6 +164,7 @@ def _fitted(compile_within: Callable[[int], Compiled], sram_bytes: int) -> Compi
 def _run_vela(data: bytes, segment: Segment, vela: Vela, target: str, arena_limit: int | None) -> Compiled:
     from . import refusals
     from .core import VERSION, Rejected
+    from .extract import extract
 
     try:
         output = vela.compile_for_size(data) if arena_limit == 0 else vela.compile(data, arena_limit)
@@ -146,84 +172,56 @@ def _run_vela(data: bytes, segment: Segment, vela: Vela, target: str, arena_limi
         refused = refusals.of_pieces(format_of(segment).pieces(data), vela)
         whole = Refusal("graph", "the whole model", f"Vela {VERSION}: {rejection}")
         raise UnsupportedModel(target, refused or [whole]) from None
-    compiled = _extract(output.model, output.log, segment, vela, target, f"Vela {VERSION}")
-    return replace(compiled, estimated_cycles=output.cycles, sram_bytes=output.sram_bytes)
+    compiled = extract(output.model, output.log, segment, vela, target, f"Vela {VERSION}")
+    return replace(compiled, estimated_cycles=output.cycles, sram_bytes=output.sram_bytes, flags=output.flags)
 
 
-def _refuse_state(target: str, names: list[str]) -> None:
-    if names:
-        reason = "hilt keeps state only in TFLite's variable tensors; make it an input and an output"
-        raise UnsupportedModel(target, [Refusal("variable", name, reason) for name in names])
+def _profile(segment: Segment, compiled: Compiled, vela: Vela) -> list[tuple[int, Cost]]:
+    output, rows = vela.profile(passed_through.copied(segment), compiled.flags)
+    if compiled.payload not in output.model:
+        raise ToolError("Vela made another command stream when it was asked for its figures by layer")
+    return rows
 
 
-def _extract(model: bytes, log: str, segment: Segment, vela: Vela, target: str, compiler: str) -> Compiled:
-    """Vela's TFLite output keeps the source's inputs and outputs in order, even unused and repeated ones."""
-    from hilt.passes.frontends.tflite.model import read_model
-
-    from .refusals import left_on_cpu
-
-    graph, npu = read_model(Path("model_vela.tflite"), model).main, vela.npu
-    if refused := left_on_cpu(graph, log):
-        raise UnsupportedModel(target, refused)
-    if len(graph.operators) != 1:
-        reason = f"{compiler} made {len(graph.operators)} NPU programs of it, and hilt runs exactly one"
-        raise UnsupportedModel(target, [Refusal("graph", "the whole model", reason)])
-    operator = graph.operators[0]
-    if len(operator.inputs) < _FIXED_OPERANDS:
-        raise InputError("the model's ethos-u operator lacks its operands; compile the model again")
-    payload, constants, arena, fast_arena = (graph.tensors[i] for i in operator.inputs[:_FIXED_OPERANDS])
-    stream, weights = (bytes(each.data or b"") for each in (payload, constants))
-    built_for = parse_payload(stream).npu or npu
-    if built_for != npu:
-        system = "corstone-320" if built_for.family == "u85" else "corstone-300"
-        raise InputError(
-            f"this model was compiled for the {built_for.name}, but {target} has an {npu.name}; use "
-            f"--target={system}-{built_for.family}-{built_for.macs}, or the model from before Vela"
+def _short_of_sram(
+    segment: Segment, compiled: Compiled, target: str, settings: VelaSettings
+) -> UnsupportedModel:
+    if not settings.fixes_arena_size:
+        compiled = _smallest(
+            lambda size: _compiled_once(segment, compiled.npu, target, replace(settings, sram_bytes=size)),
+            compiled,
         )
-    state = [graph.tensors[i] for i in operator.inputs[_FIXED_OPERANDS:] if i not in graph.inputs]
-    keeps_state = format_of(segment).keeps_variables
-    _refuse_state(target, [each.name for each in state if not (keeps_state and each.is_variable)])
-
-    def place(role: str, name: str, tensor: Tensor) -> Slot:
-        offset = -1 if tensor.arena_offset is None else tensor.arena_offset - (arena.arena_offset or 0)
-        if not 0 <= offset <= arena.nbytes - tensor.nbytes:
-            raise ToolError(f"{compiler} placed {role} '{name}' outside the NPU's arena")
-        return Slot(offset, tensor.nbytes)
-
-    def slot(role: str, port: Port, tensor: Tensor) -> Slot:
-        size = math.prod(port.shape) * port.device_dtype.itemsize
-        if tensor.nbytes != size:
-            raise ToolError(f"{compiler} gave {role} '{port.name}' {tensor.nbytes} bytes instead of {size}")
-        return place(role, port.name, tensor)
-
-    if (len(graph.inputs), len(graph.outputs)) != (len(segment.inputs), len(segment.outputs)):
-        raise ToolError(
-            f"{compiler} gave {len(graph.inputs)} inputs and {len(graph.outputs)} outputs "
-            f"instead of {len(segment.inputs)} and {len(segment.outputs)}"
-        )
-    needed = {*operator.inputs, *graph.outputs}
-    return Compiled(
-        npu,
-        stream,
-        weights,
-        arena.nbytes,
-        0 if fast_arena is arena else fast_arena.nbytes,
-        inputs=tuple(
-            slot("input", port, tensor) if i in needed and tensor.arena_offset is not None else None
-            for port, i in zip(segment.inputs, graph.inputs, strict=True)
-            for tensor in [graph.tensors[i]]
-        ),
-        outputs=tuple(
-            slot("output", port, graph.tensors[i])
-            for port, i in zip(segment.outputs, graph.outputs, strict=True)
-        ),
-        aliased_outputs=frozenset(n for n, i in enumerate(graph.outputs) if i in graph.inputs),
-        variables=tuple(Variable(place("variable", each.name, each), _fill(each)) for each in state),
-        memory_mode=vela.memory_mode,
-        flash_bytes=len(stream) + len(weights),
+    footprint = footprint_of(compiled)
+    costs = layer_costs(segment, compiled, settings) or {}
+    peak = max((cost.sram_bytes for cost in costs.values()), default=0)
+    layers = [f"{name} ({op})" for (name, op), cost in costs.items() if cost.sram_bytes == peak]
+    more = f" and {len(layers) - _PEAK_LAYERS_SHOWN} more" * (len(layers) > _PEAK_LAYERS_SHOWN)
+    note = f"; the peak is at {', '.join(layers[:_PEAK_LAYERS_SHOWN])}{more}" * bool(layers)
+    cure = (
+        "Lower --arena-cache-size in `compiler_flags`, or leave it out so that hilt finds one that fits"
+        if settings.fixes_arena_size
+        else "Use a smaller model or input, or choose another mode with `memory_mode` in the lab file or "
+        "--memory-mode in `compiler_flags`"
+    )
+    return UnsupportedModel(
+        target,
+        [footprint.refusal(SRAM, settings.sram_limit, note)],
+        f"{cure}. If your chip has more, raise `sram_bytes`: it fits with sram_bytes={footprint.used(SRAM)}.",
     )
 
 
-def _fill(variable: Tensor) -> int:
-    """The byte that TFLite Micro fills it with before the first run."""
-    return variable.zero_points[0] & 0xFF if variable.type == "int8" else 0
+def _smallest(deploy_within: Callable[[int], Compiled], found: Compiled) -> Compiled:
+    """One whose SRAM has been tried as a limit. Vela's schedule depends on its limit, so that may fail."""
+
+    def used(compiled: Compiled) -> int:
+        return footprint_of(compiled).used(SRAM)
+
+    while used(again := deploy_within(used(found))) > used(found):
+        found = again
+    # Stripes make the stream longer, so with that in SRAM too, Vela's smallest arena need not be the best.
+    for _ in range(_SMALLER_ARENAS if found.memory_mode == "Sram_Only" else 0):
+        less = deploy_within(used(found) - 1)
+        if used(less) >= used(found) or used(deploy_within(used(less))) > used(less):
+            break
+        found = less
+    return found

@@ -5,6 +5,7 @@ import csv
 import io
 import os
 import re
+from collections.abc import Sequence
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,7 @@ from hilt.passes.base.lru import Lru
 
 from ..compiled import MemoryMode
 from ..npu import Npu
+from .debug_database import Row, scheduled_operations
 from .settings import VelaSettings, default_settings, vela_ini
 
 VERSION: str = __version__
@@ -42,6 +44,8 @@ class VelaOutput:
     cycles: int
     sram_bytes: int
     log: str
+    flags: tuple[str, ...]
+    """Those that name no file."""
 
 
 class Vela:
@@ -86,6 +90,11 @@ class Vela:
         """Unless the flags choose how to optimise."""
         return self._run(data, ["--optimise=Size", *self._flags, f"--arena-cache-size={self._arena_size}"])
 
+    def profile(self, data: bytes, flags: Sequence[str]) -> tuple[VelaOutput, list[Row]]:
+        """Compile again with an output's flags, this time with the database, which takes longer."""
+        output = self._run(data, [*filter(_names_file, self._flags), *flags, "--enable-debug-db"])
+        return output, scheduled_operations((self._output / "model_debug.xml").read_bytes().decode())
+
     def _run(self, data: bytes, flags: list[str]) -> VelaOutput:
         self._network.write_bytes(data)
         # Vela prints its reasons, and the worker's stdout is a file.
@@ -107,7 +116,8 @@ class Vela:
         if self.memory_mode == "Sram_Only":  # where Vela reports the constants as on-chip flash
             sram_kib += float(figures["on_chip_flash_memory_used"])
         model = (self._output / "model_vela.tflite").read_bytes()
-        return VelaOutput(model, int(figures["cycles_total"]), round(sram_kib * 1024), log)
+        portable = tuple(flag for flag in flags if not _names_file(flag))
+        return VelaOutput(model, int(figures["cycles_total"]), round(sram_kib * 1024), log, portable)
 
     def _require_usable(self, report: str) -> None:
         if self.npu.family == "u55" and self.memory_mode == "Dedicated_Sram":
@@ -149,6 +159,11 @@ class Vela:
                 "file after --config, letter case included (as in --optimise=Size)"
             ) from None
         return printed.getvalue()
+
+
+def _names_file(flag: str) -> bool:
+    """Only hilt's own can, as a user's are refused or taken out."""
+    return flag.startswith(("--config=", "--output-dir="))
 
 
 def _config_flag(path: Path, text: str) -> str:

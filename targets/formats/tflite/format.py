@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 
 from hilt.passes.base.errors import ConfigError
-from hilt.passes.base.program import Array, Segment
+from hilt.passes.base.program import Array, Origins, Segment
 from hilt.passes.cutting import Cutter
-from hilt.passes.frontends.tflite.model import tensors_of
+from hilt.passes.frontends.tflite.model import read_model, tensors_of
 
 from ..format import Format
 from ..reference import Reference
@@ -40,6 +41,10 @@ class _Tflite(Format):
 
     def cutter(self, segment: Segment, inputs: Sequence[Array]) -> Cutter | None:
         return TfliteCutter(segment, inputs)
+
+    def origins(self, segment: Segment) -> Origins:
+        graph = read_model(Path("model.tflite"), segment.data).main
+        return tuple((operator.name, operator.op) for operator in graph.operators)
 
     def has_state(self, segment: Segment) -> bool:
         return any(tensor.is_variable for tensor in tensors_of(segment.data))

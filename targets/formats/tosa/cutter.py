@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from hilt.passes.base.program import Array, Segment
+from hilt.passes.base.program import Array, Origins, Segment
 from hilt.passes.base.worker import run_isolated
 from hilt.passes.cutting import Cutter, Unit
 from hilt.passes.frontends.tosa.open import open_tosa
@@ -22,6 +22,18 @@ class TosaCutter(Cutter):
         written = {name for unit in self.units[start:stop] for name in unit.writes}
         data = run_isolated(_write_part, self._data, written, inputs, outputs, tool=_TOOL)
         return open_tosa(Path("part.tosa"), data).segment
+
+
+def origins_in(data: bytes) -> Origins:
+    """For a file that came with no source, whose layers are named after their tensors."""
+    return run_isolated(_origins, data, tool=_TOOL)
+
+
+def _origins(data: bytes) -> Origins:
+    from hilt.passes.frontends.tosa.file import TosaFile
+
+    layers = {name: unit.sources[0] for unit in _read(data)[0] for name in unit.writes}
+    return tuple(layers.get(each.outputs[0]) if each.outputs else None for each in TosaFile(data).operators)
 
 
 def _read(data: bytes) -> tuple[list[Unit], list[str], list[str]]:

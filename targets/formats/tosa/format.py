@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from hilt.passes.base.capabilities import Capabilities
 from hilt.passes.base.errors import Refusal, UnsupportedModel
-from hilt.passes.base.program import Array, Segment
+from hilt.passes.base.program import Array, Origins, Segment
 from hilt.passes.cutting import Cutter
 
 from ..format import Format, Piece
@@ -42,6 +42,11 @@ class _Tosa(Format):
         from .cutter import TosaCutter
 
         return TosaCutter(segment, inputs)
+
+    def origins(self, segment: Segment) -> Origins:
+        from .cutter import origins_in
+
+        return segment.origins or origins_in(segment.data)
 
     def unkept_variables(self, data: bytes) -> list[str]:
         from hilt.passes.frontends.tosa.file import TosaFile

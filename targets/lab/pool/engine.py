@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
 from hilt.passes.base.program import Array, CompilerOptions, Segment
-from hilt.targets.engine import Connections, DeviceSpec, Engine, Execution
+from hilt.targets.engine import Connections, Cost, DeviceSpec, Engine, Execution
 from hilt.targets.errors import DeviceError, ProgramFault, blame_lab
 
 from ..entries import DEFAULT_RETRIES
@@ -62,7 +62,8 @@ class PoolEngine(Engine):
         connections = self._own_connections if connections is None else connections
         members = [Member(each, connections, self._roster) for each in devices]
         self._members = {member.label: member for member in members}
-        self.capabilities = members[0].engine.capabilities
+        self._first = members[0].engine
+        self.capabilities = self._first.capabilities
         self._keepers: dict[object, Member] = {}
         """For each program with state, the member that has its latest."""
 
@@ -74,7 +75,10 @@ class PoolEngine(Engine):
         self._name_after(spec)
 
     def compiler_options(self, sram_bytes: int | None, flags: Sequence[str]) -> CompilerOptions | None:
-        return next(iter(self._members.values())).engine.compiler_options(sram_bytes, flags)
+        return self._first.compiler_options(sram_bytes, flags)
+
+    def costs(self, segment: Segment) -> Mapping[tuple[str, str], Cost] | None:
+        return self._first.costs(segment)
 
     def prepare(self, segment: Segment) -> Mapping[str, float]:
         """For every device, healthy or not, so that a deployment is the same on each day."""

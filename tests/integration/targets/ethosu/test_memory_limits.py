@@ -1,5 +1,6 @@
 """A model fits a platform's memory or is refused, on every engine alike."""
 
+import re
 import subprocess
 import sys
 from contextlib import closing
@@ -18,6 +19,7 @@ from hilt.targets.registry import resolve
 from stand_ins import fvp as fvp_stand_in
 from stand_ins.board import write_lab
 from support.bundles import TOO_STRICT, mismatch_of
+from support.graphs import model, normal
 from support.integer_tflite import activation
 from support.lowering import prepare
 from support.small_models import make_model, sample
@@ -100,6 +102,43 @@ def test_vela_keeps_to_any_size_that_can_hold_the_model(platform, mode):
         compiled = compile_segment(program, spec.platform.npu, "test", chosen)
         stream = len(compiled.payload) if mode == "Sram_Only" else 0  # Vela's figure leaves that out.
         assert compiled.sram_bytes + stream <= size
+
+
+def bottleneck():
+    """It swaps rows and columns, so no stripes spare it from holding a large tensor twice."""
+    body = "a = Conv(x, u) t = Transpose<perm=[0, 1, 3, 2]>(a) y = Conv(t, v)"
+    x = normal(1, 2, 24, 20)
+    return model(body, {"x": x}, u=normal(32, 2, 1, 1), v=normal(2, 32, 1, 1)), x
+
+
+def least_sram(target, *arguments, **options):
+    with pytest.raises(UnsupportedModel) as raised:
+        target.deploy(*arguments, **options)
+    needed = int(re.search(r"needs ([\d,]+) bytes of SRAM", str(raised.value))[1].replace(",", ""))
+    assert raised.match(rf"it fits with sram_bytes={needed}\.")
+    return needed, str(raised.value)
+
+
+@pytest.mark.parametrize("flags", [[], ["--memory-mode=Sram_Only"], ["--optimise=Performance"]])
+@pytest.mark.parametrize("build", [bottleneck, lambda: widening(32)], ids=["bottleneck", "stripes"])
+def test_the_least_sram_that_is_named_is_enough_and_less_is_not(build, flags):
+    with connect("corstone-300:model") as target:
+        needed, message = least_sram(target, *build(), sram_bytes=1000, compiler_flags=flags)
+        net = target.deploy(*build(), sram_bytes=needed, compiler_flags=flags)
+        assert least_sram(target, *build(), sram_bytes=needed - 1, compiler_flags=flags)[0] == needed
+        fullest = max(net.layers, key=lambda layer: layer.sram_bytes)
+    assert f"; the peak is at {fullest.name} ({fullest.op})" in message
+
+
+@pytest.mark.parametrize(("widths", "layer"), [((16, 4096, 256, 16), "b"), ((256, 4096, 16, 16), "a")])
+def test_the_layer_that_sets_the_least_sram_is_named(widths, layer):
+    weights = {name: normal(*widths[n : n + 2]) for n, name in enumerate("uvw")}
+    x = normal(1, widths[0])
+    net = model("a = MatMul(x, u) b = MatMul(a, v) y = MatMul(b, w)", {"x": x}, **weights)
+    with connect("corstone-300:model") as target:
+        needed, message = least_sram(target, net, x, sram_bytes=1000)
+    assert needed == 4096 + 256
+    assert f"; the peak is at {layer}_node (MatMul)\n" in message
 
 
 def test_corstone_320_has_twice_the_sram():
