@@ -26,12 +26,12 @@ function detail(result) {
     ],
     result.checks.some((each) => each.score) && [html("h3", {}, "Evaluations"), scoresTable(result.checks)],
     result.checks.length > 0 && [html("h3", {}, "Checks"), checksTable(result.checks)],
-    result.profiles?.map((each, index) => profileView(each, index > 0)),
     result.reruns.map((attempt, index) => folded(`Attempt ${index + 1}: ${OUTCOMES[attempt.outcome].label}`, () => [
       attempt.problems.map((each) => problemView(each, attempt.problems.length > 1)),
       attempt.checks.some((each) => each.score) && scoresTable(attempt.checks),
       attempt.checks.length > 0 && checksTable(attempt.checks),
     ])),
+    result.profiles.map((each, index) => profileView(each, index > 0)),
     Object.entries(result.logs).map(([title, text]) => folded(title, () => html("pre", {}, text))),
   ];
 }

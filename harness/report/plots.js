@@ -137,7 +137,7 @@ function costPlot(layers, { key, title, unit }) {
   const [left, right, top, bottom] = [42, 612, 8, 98];
   const peak = layers.reduce((best, each) => (each[key] > (best?.[key] ?? 0) ? each : best), null);
   if (!peak) return null;
-  const step = Math.min(48, (right - left) / layers.length);
+  const step = Math.min(130, (right - left) / layers.length);
   const y = (value) => bottom - ((bottom - top) * value) / peak[key];
   const shapes = [0, peak[key] / 2, peak[key]].map((value) => [
     rule(left, y(value), right, y(value), value ? "grid" : "axis"),
@@ -146,7 +146,7 @@ function costPlot(layers, { key, title, unit }) {
   const every = Math.ceil(130 / step);
   layers.forEach((each, index) => {
     const [x, name] = [left + index * step, `${each.name} (${each.op})`];
-    const width = step > 3 ? step - 1 : step;
+    const width = step > 3 ? Math.min(step - 1, 48) : step;
     if (!each.on_device) {
       shapes.push(svg("rect", { x, y: top, width, height: bottom - top, class: "host" }, tip(`${name}: on the host`)));
     } else if (each[key] != null) {
@@ -154,7 +154,8 @@ function costPlot(layers, { key, title, unit }) {
       shapes.push(svg("rect", { ...box, class: each === peak ? "cost peak" : "cost" }, tip(`${name}: ${whole(each[key])} ${unit}`)));
     }
     if (index % every === 0 && x < right - 110) {
-      shapes.push(rule(x + width / 2, bottom, x + width / 2, bottom + 4, "axis"), label(x, bottom + 16, clip(each.name, 20), "start"));
+      const ending = each.name.length > 21 ? `…${each.name.slice(-20)}` : each.name; // where paths differ
+      shapes.push(rule(x + width / 2, bottom, x + width / 2, bottom + 4, "axis"), label(x, bottom + 16, ending, "start"));
     }
   });
   const caption = [

@@ -55,6 +55,23 @@ def test_one_wrong_run_fails_though_the_metric_holds_and_the_device_is_right_aft
     assert (record.outcome, record.score["device"]) == ("mismatched", healthy.device)
 
 
+def test_faint_samples_do_not_crowd_out_a_wrong_run(recorded):
+    """Their SQNR is lower than the wrong run's."""
+    x = np.concatenate([X[:14], X / 300])
+    error = failure(deployed(target_on(faulty(NPU, lowest_lowered, [13]), 0)), [(x, None)], "cosine", None)
+    assert str(error).startswith("sample 13 ")
+    assert 13 not in recorded[-1].score["worst"]
+
+
+def test_a_compiled_file_is_scored_on_its_labels(test_data):
+    folder = test_data / "golden/kws_cnn_small-u55-128"
+    x, y = (np.fromfile(folder / name, np.int8) for name in ("input.bin", "expected.bin"))
+    with connect(NPU) as target:
+        net = target.deploy(folder / "model.tflite", x[None])
+        score = net.evaluate([(x, y.argmax()), (x, y.argmin())], max_drop=None)
+    assert (score.device, score.source, score.worst) == (0.5, None, (1, 0))
+
+
 def test_a_device_that_is_always_wrong_fails_at_the_first_sample():
     engine = faulty(NPU, lowest_lowered, range(99))
     error = failure(deployed(target_on(engine, triage_seconds=0)), DATA)

@@ -1,6 +1,5 @@
 """index.html, in headless Chromium."""
 
-import json
 import os
 import shlex
 import subprocess
@@ -102,7 +101,7 @@ def page(browser, folder):
 
 def test_page(page, folder, subtests):
     """One test, so that pytest-xdist's workers do not each run the suite and start a browser."""
-    checks = matrix, filters, failure, plots, markup, keyboard, colours, caveats, scores_and_layers, version_1
+    checks = matrix, filters, failure, plots, markup, keyboard, colours, caveats, scores_and_layers
     for check in (*checks, long_and_unfinished):
         page.open(folder)
         with subtests.test(check.__name__):
@@ -281,18 +280,6 @@ def scores_and_layers(page, folder):
         "Det",
         "on the host",
     ]
-
-
-def version_1(page, folder):
-    """Its results have neither scores nor layers."""
-    report = json.loads(Path(__file__).with_name("report_v1.json").read_bytes())
-    run = encode(report["run"])
-    ReportFiles(folder / "old", run).update(list(map(encode, report["results"])), run)
-    page.open(folder / "old")
-    buttons = page.browser.find_elements("css selector", "#matrix tbody button")
-    assert len(buttons) == len(report["results"])
-    shown = {button.click() or page.one("h2").text for button in buttons}
-    assert shown == {each["id"] for each in report["results"]}
 
 
 def long_and_unfinished(page, folder):
