@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 
 _HOMES = {
     "Array": "hilt.passes.base.program",
+    "Artifact": "hilt.targets.engine",
     "Capabilities": "hilt.passes.base.capabilities",
     "ConfigError": "hilt.passes.base.errors",
     "Connections": "hilt.targets.engine",
+    "Cost": "hilt.targets.engine",
     "DeviceError": "hilt.targets.errors",
     "DeviceSpec": "hilt.targets.engine",
     "Engine": "hilt.targets.engine",
@@ -26,9 +28,11 @@ _HOMES = {
 }
 __all__ = [
     "Array",
+    "Artifact",
     "Capabilities",
     "ConfigError",
     "Connections",
+    "Cost",
     "DeviceError",
     "DeviceSpec",
     "Engine",
@@ -48,7 +52,7 @@ if TYPE_CHECKING:
     from hilt.passes.base.errors import ConfigError, Refusal, UnsupportedModel
     from hilt.passes.base.program import Array, Segment
 
-    from .engine import Connections, DeviceSpec, Engine, Execution, Fidelity
+    from .engine import Artifact, Connections, Cost, DeviceSpec, Engine, Execution, Fidelity
     from .errors import DeviceError
     from .formats.tosa.reference import run_tosa
     from .lab.entries import Entry, SharedEntry

@@ -130,6 +130,21 @@ class Cost:
         return Cost(self.estimated_cycles + other.estimated_cycles, max(self.sram_bytes, other.sram_bytes))
 
 
+@dataclass(frozen=True)
+class Artifact:
+    """The file that ships for a segment. Its inputs and outputs are the segment's ports, in order."""
+
+    data: bytes
+    suffix: str
+    """What follows the model's name in the file's."""
+
+    compiler: Mapping[str, Any] | None = None
+    """For the manifest, in JSON's types: what compiled it, how, and what it needs of the device."""
+
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The keywords of `deploy` with which any engine of the platform runs it as it was compiled."""
+
+
 def require_inputs(segment: Segment, inputs: Sequence[Array]) -> None:
     """Devices read the bytes whatever their type, so a slip would pass unseen."""
     for port, array in zip(segment.inputs, inputs, strict=True):
@@ -215,6 +230,12 @@ class Engine(ABC):
     def costs(self, segment: Segment) -> Mapping[tuple[str, str], Cost] | None:
         """By the name and op of each layer that costs anything. None if no compiler tells."""
         return None
+
+    def artifact(self, segment: Segment) -> Artifact:
+        """What `save` writes. It touches no device."""
+        from .formats import format_of
+
+        return Artifact(segment.data, f".{format_of(segment).suffix}")
 
     @abstractmethod
     def run(self, segment: Segment, inputs: Sequence[Array]) -> Execution:

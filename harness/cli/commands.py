@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import shlex
 import sys
+import tempfile
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,7 +22,10 @@ from .arguments import case_of, lab_of, save_bundle
 from .status import Exit, complain
 
 if TYPE_CHECKING:
+    from ..case_files.data import CaseData
+    from ..deployment import Deployment
     from ..result import Result
+    from ..target import Target
 
 _CALIBRATED_ON_INPUTS = (
     "calibrated on the checked inputs, which flatters the SQNR; give other samples with --calibration"
@@ -46,21 +51,46 @@ def check(arguments: argparse.Namespace) -> Exit:
     for spec in specs:
         print(f"{spec.name} ({spec.description})", flush=True)
         try:
-            with Target(spec) as target, warnings.catch_warnings(record=True) as caught:
-                warnings.simplefilter("always", WeakCheckWarning)
+            with Target(spec) as target:
                 deployment = deploy(target.session, case.source, case.inputs, case.options)
                 if arguments.layers:
                     print(*layer_table(deployment.layers), sep="\n", flush=True)
-                result = deployment.check(*case.inputs, tolerance=tolerance, expected=expected)
+                _check_aloud(target, deployment, case, tolerance, expected)
         except HiltError as error:
             if isinstance(error, Mismatch):
                 save_bundle(error, spec, arguments)
             statuses.append(complain(error))
-            continue
-        print(*_passed(result, case.is_lowered, target.session.engine.is_reference), sep="\n", flush=True)
-        for warning in caught:
-            print(f"warning: {warning.message}", file=sys.stderr)
     return max(statuses)
+
+
+def build(arguments: argparse.Namespace) -> Exit:
+    spec = resolve(arguments.target, lab_of(arguments))
+    tolerance = Tolerance(arguments.max_steps, arguments.min_sqnr_db, arguments.rtol, arguments.atol)
+    folder = arguments.output or Path("build", arguments.model.stem)
+
+    from ..deploy import deploy
+    from ..target import Target
+    from .build_case import case_to_build
+
+    with naming_target(spec.name):
+        case = case_to_build(arguments)
+    print(case.description, f"{spec.name} ({spec.description})", sep="\n", flush=True)
+    with Target(spec) as target:
+        deployment = deploy(target.session, case.source, case.inputs, case.options)
+        try:
+            if not arguments.no_check:
+                with tempfile.TemporaryDirectory(prefix="hilt-") as trial:
+                    deployment.save(trial)  # so that what cannot be saved is told that, and no mismatch
+                _check_aloud(target, deployment, case, tolerance)
+        except Mismatch as error:
+            save_bundle(error, spec, argparse.Namespace(**{**vars(arguments), "output": Path("hilt-out")}))
+            status = complain(error)
+            print(f"nothing was saved to {folder}", file=sys.stderr)
+            return status
+        path = deployment.save(folder)
+    print(f"wrote {path}" + " without a check" * arguments.no_check)
+    print(f"to check the folder: {shlex.join(['pytest', str(folder), f'--target={spec.requested}'])}")
+    return Exit.OK
 
 
 def replay(arguments: argparse.Namespace) -> Exit:
@@ -154,6 +184,17 @@ def flash(arguments: argparse.Namespace) -> Exit:
             print(board.take_log())
     print(f"{spec.device} runs this version's firmware")
     return Exit.OK
+
+
+def _check_aloud(
+    target: Target, deployment: Deployment, case: CaseData, tolerance: Tolerance, expected: object = None
+) -> None:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", WeakCheckWarning)
+        result = deployment.check(*case.inputs, tolerance=tolerance, expected=expected)
+    print(*_passed(result, case.is_lowered, target.session.engine.is_reference), sep="\n", flush=True)
+    for warning in caught:
+        print(f"warning: {warning.message}", file=sys.stderr)
 
 
 def _passed(result: Result, has_source: bool, is_reference: bool) -> list[str]:

@@ -40,10 +40,7 @@ def make_parser() -> argparse.ArgumentParser:
         check, "expected", "an .npy or raw .bin file per output, in order, or one .npz; needs --input"
     )
     check.add_argument("--target", action="append", help=f"{TARGET_HELP}; repeat or separate by commas")
-    check.add_argument("--max-steps", type=int, metavar="N", help="allowed difference from the reference")
-    check.add_argument("--min-sqnr-db", type=float, metavar="DB", help="required SQNR against the source")
-    check.add_argument("--rtol", type=float, help="allowed relative error of each value")
-    check.add_argument("--atol", type=float, help="allowed absolute error of each value")
+    _add_tolerance(check)
     check.add_argument(
         "--layers", action="store_true", help="list the layers, with Vela's estimates of cycles and SRAM"
     )
@@ -58,6 +55,16 @@ def make_parser() -> argparse.ArgumentParser:
 
     evaluate.add_arguments(
         add("evaluate", evaluate.run, "score a model on a data set, on a target and in its own framework")
+    )
+
+    build = add("build", commands.build, "check a model on a target, and save the file that ships")
+    add_model_arguments(build)
+    add_options(build, KEYWORDS)
+    build.add_argument("--target", required=True, help="PLATFORM[:ENGINE], or a device of the lab file")
+    _add_tolerance(build)
+    build.add_argument("--no-check", action="store_true", help="save it without running it on the target")
+    build.add_argument(
+        "-o", "--output", type=Path, metavar="FOLDER", help="default: build/ and the model's name"
     )
 
     replay = add("replay", commands.replay, "run a mismatch's bundle again, without the model or the test")
@@ -100,3 +107,10 @@ def make_parser() -> argparse.ArgumentParser:
     flash = add("flash", commands.flash, "put hilt's firmware on a board")
     flash.add_argument("device", metavar="DEVICE", help="the board's name in the lab file")
     return parser
+
+
+def _add_tolerance(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--max-steps", type=int, metavar="N", help="allowed difference from the reference")
+    parser.add_argument("--min-sqnr-db", type=float, metavar="DB", help="required SQNR against the source")
+    parser.add_argument("--rtol", type=float, help="allowed relative error of each value")
+    parser.add_argument("--atol", type=float, help="allowed absolute error of each value")

@@ -74,6 +74,14 @@ class Compiled:
     flags: tuple[str, ...] = ()
     """Those that Vela made it with, but for the ones that name files."""
 
+    around_constants: tuple[bytes, bytes] = (b"", b"")
+    """What Vela's file has before and after them. They are most of it, and so are held only once."""
+
+    @property
+    def file(self) -> bytes:
+        """The TFLite file that Vela wrote."""
+        return self.constants.join(self.around_constants)
+
     @property
     def metrics(self) -> dict[str, float]:
         figures = {

@@ -5,7 +5,7 @@ from typing import Any
 
 from hilt.passes.base.program import CompilerOptions, Segment
 
-from ..engine import Connections, Cost, DeviceSpec, Engine
+from ..engine import Artifact, Connections, Cost, DeviceSpec, Engine
 from .compiled import Compiled, State
 from .platform import EthosUPlatform
 from .vela.capabilities import capabilities_of
@@ -58,6 +58,11 @@ class EthosUEngine(Engine):
 
     def costs(self, segment: Segment) -> Mapping[tuple[str, str], Cost] | None:
         return layer_costs(segment, self.compile(segment), self.settings_with(segment.compiler))
+
+    def artifact(self, segment: Segment) -> Artifact:
+        from .vela.artifact import artifact_of
+
+        return artifact_of(segment, self.compile(segment), self.settings_with(segment.compiler))
 
     def compile(self, segment: Segment) -> Compiled:
         return compile_segment(segment, self.npu, self.name, self.settings_with(segment.compiler))

@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from hilt.passes.base.capabilities import Capabilities
 from hilt.passes.base.errors import ConfigError, Refusal, Refused, UnsupportedModel
-from hilt.passes.base.program import Port, Segment, Signature
+from hilt.passes.base.program import Port, Quantization, Segment, Signature
 from hilt.passes.base.storage import INT8, INT32, DType, Grid
 from hilt.passes.graph.helpers import (
     constant_of,
@@ -79,6 +79,15 @@ def _ops_type(capabilities: Capabilities) -> type[Ops]:
     return found
 
 
+def _own_quantization(value: ir.Value) -> Quantization | None:
+    """Of an input that the user gives as integers, if the model reads them all by one scale."""
+    readers = value.consumers()
+    if not all(op_name(node) == "DequantizeLinear" and not shape_of(operands(node)[1]) for node in readers):
+        return None
+    first, *others = set(map(quantization_of, readers))
+    return None if others else first
+
+
 class _Emitter:
     def __init__(self, graph: ir.Graph, capabilities: Capabilities) -> None:
         self.writer = Writer(has_booleans=capabilities.has_booleans)
@@ -102,7 +111,7 @@ class _Emitter:
             tensor.shape,
             dtype,
             self.writer.stored_type(tensor.dtype),
-            grid.quantization if grid else None,
+            grid.quantization if grid else _own_quantization(value),
         )
 
     def add_output(self, value: ir.Value, position: int, name: str, dtype: DType) -> Port:

@@ -20,6 +20,7 @@ from ...formats import format_of
 from ..compiled import Compiled, Slot, Variable
 from ..footprint import SRAM, footprint_of
 from ..npu import Npu
+from .flags import only_choose_memory_mode
 from .settings import VelaSettings, default_settings, vela_ini
 from .workarounds import passed_through
 
@@ -48,10 +49,10 @@ def compile_segment(
     `settings` have the segment's options in them.
     """
     settings = settings or default_settings(npu).with_options(segment.compiler, npu)
-    if segment.compiler.flags and format_of(segment).is_compiled:
+    if format_of(segment).is_compiled and not only_choose_memory_mode(segment.compiler.flags):
         raise ConfigError(
-            "this model is already compiled by Vela, so `compiler_flags` cannot change it; leave them out, "
-            "or pass the model from before Vela"
+            "this model is already compiled by Vela, so `compiler_flags` cannot change it; leave out all "
+            "but --memory-mode, which says where it is placed, or pass the model from before Vela"
         )
     compiled = _compiled_once(segment, npu, target, settings)
     if segment.compiler.must_fit:
@@ -92,7 +93,8 @@ def _compiled_once(segment: Segment, npu: Npu, target: str, settings: VelaSettin
         lambda: (*key, vela_ini()),
         lambda: _with_vela(npu, settings, partial(_compile, segment, target, settings)),
     )
-    _compiled.put(key, compiled, len(segment.data) + len(compiled.payload) + len(compiled.constants))
+    parts = segment.data, compiled.payload, compiled.constants, *compiled.around_constants
+    _compiled.put(key, compiled, sum(map(len, parts)))
     return compiled
 
 
@@ -129,7 +131,7 @@ def _compile(segment: Segment, target: str, settings: VelaSettings, vela: Vela) 
         cure = (
             f"Compile it with --memory-mode {vela.mode_name} and an --arena-cache-size of at most "
             f"{settings.sram_limit}, raise `sram_bytes` if your chip has more, or set the `memory_mode` "
-            "that it was compiled for in the lab file."
+            "that it was compiled for in the lab file, or as --memory-mode in `compiler_flags`."
         )
         if segment.compiler.must_fit:
             footprint_of(compiled).require_room(settings.sram_limit, settings.ddr_bytes, target, cure)

@@ -65,6 +65,7 @@ def extract(model: bytes, log: str, segment: Segment, vela: Vela, target: str, c
             f"instead of {len(segment.inputs)} and {len(segment.outputs)}"
         )
     needed = {*operator.inputs, *graph.outputs}
+    start = model.index(weights)
     return Compiled(
         npu,
         stream,
@@ -84,6 +85,7 @@ def extract(model: bytes, log: str, segment: Segment, vela: Vela, target: str, c
         variables=tuple(Variable(place("variable", each.name, each), _fill(each)) for each in state),
         memory_mode=vela.memory_mode,
         flash_bytes=len(stream) + len(weights),
+        around_constants=(model[:start], model[start + len(weights) :]),
     )
 
 

@@ -78,6 +78,15 @@ def sets_arena_size(flags: Sequence[str]) -> bool:
     return any(name.startswith("--a") and "--arena-cache-size".startswith(name) for name in names)
 
 
+def only_choose_memory_mode(flags: Sequence[str]) -> bool:
+    """Also for no flags at all."""
+    if not flags:
+        return True
+    parser = _Parser(add_help=False)
+    parser.add_argument("--memory-mode")
+    return not parser.parse_known_args(flags)[1]
+
+
 def with_files_read(flags: Sequence[str], npu: Npu, folder: Path = Path()) -> tuple[tuple[str, ...], Files]:
     """Flags that name their files without a folder, and those files. Nothing else reads a flag's file.
 

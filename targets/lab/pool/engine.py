@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
 from hilt.passes.base.program import Array, CompilerOptions, Segment
-from hilt.targets.engine import Connections, Cost, DeviceSpec, Engine, Execution
+from hilt.targets.engine import Artifact, Connections, Cost, DeviceSpec, Engine, Execution
 from hilt.targets.errors import DeviceError, ProgramFault, blame_lab
 
 from ..entries import DEFAULT_RETRIES
@@ -79,6 +79,9 @@ class PoolEngine(Engine):
 
     def costs(self, segment: Segment) -> Mapping[tuple[str, str], Cost] | None:
         return self._first.costs(segment)
+
+    def artifact(self, segment: Segment) -> Artifact:
+        return self._first.artifact(segment)
 
     def prepare(self, segment: Segment) -> Mapping[str, float]:
         """For every device, healthy or not, so that a deployment is the same on each day."""

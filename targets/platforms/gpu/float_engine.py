@@ -5,6 +5,7 @@ import json
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from hilt.passes.base.capabilities import Capabilities
 from hilt.passes.base.errors import InputError, Refusal, UnsupportedModel
 from hilt.passes.base.program import WHOLE_GRAPH, Array, Segment
-from hilt.targets.engine import Connections, DeviceSpec, Engine, Execution, Fidelity, require_inputs
+from hilt.targets.engine import Artifact, Connections, DeviceSpec, Engine, Execution, Fidelity, require_inputs
 from hilt.targets.errors import DeviceError, ProgramFault
 from hilt.targets.lab.remote.session import CallError, agent_for
 
@@ -98,6 +99,9 @@ class OnnxRuntimeEngine(FloatEngine):
     def __init__(self, spec: DeviceSpec, connections: Connections | None = None) -> None:
         entry = spec.keys(OnnxRuntimeEntry)
         super().__init__(spec, entry, f"ONNX Runtime's {entry.provider} provider")
+
+    def artifact(self, segment: Segment) -> Artifact:
+        return replace(super().artifact(segment), data=self._file(segment))
 
     def _file(self, segment: Segment) -> bytes:
         from .onnx_program import portable
