@@ -159,6 +159,7 @@ class Case(_Options, Table):  # type: ignore[misc]
     """A table under [cases], or the keys at the top of the file, which each case starts from."""
 
     model: File | None = None
+    manifest: File | None = None
     inputs: Files = []
     expected: Files = []
     calibration: Annotated[list[Files], BeforeValidator(_as_list), Field(min_length=1)] = []

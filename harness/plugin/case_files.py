@@ -83,6 +83,10 @@ def _test_function(case: Case) -> Callable[..., None]:
     def test_case(hilt: Target) -> None:
         from ..case_files.data import expected_outputs, open_case
 
+        if case.manifest:
+            from ..save.manifest import require_intact
+
+            require_intact(case.manifest)
         assert case.model is not None
         data = open_case(
             case.model,
