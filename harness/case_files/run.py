@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..options import options_in
+from ..save.manifest import require_intact
 from ..target import Target
 from ..tolerance import Tolerance
 from .data import expected_outputs, open_case, open_evaluation
@@ -10,6 +11,8 @@ from .schema import Case
 
 
 def run_case(target: Target, case: Case) -> None:
+    if case.manifest:
+        require_intact(case.manifest)
     assert case.model is not None
     reading: dict[str, Any] = {
         "calibration_files": case.calibration,
