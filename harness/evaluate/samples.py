@@ -35,6 +35,8 @@ class DeferredData:
 
 def form_of(source: Source, program: Program, example: Sequence[Array]) -> SampleForm:
     """The first axis is a batch if every input and output has it, with one length."""
+    if not program.output_names:
+        raise InputError(f"{source.name} has no outputs, so there is nothing to score")
     lengths = {len(array) if array.ndim > 1 else 0 for array in example}
     if len(lengths) != 1 or (batch := lengths.pop()) < 2:
         return SampleForm(example)
