@@ -92,7 +92,7 @@ def test_calibration_files_of_two_inputs(tmp_path):
     case = open_case(
         tmp_path / "add.onnx", [], 0, [files], calibration_type=["float32"], options=with_defaults({})
     )
-    np.testing.assert_array_equal(list(case.options["calibration"]), [(a, b)])
+    np.testing.assert_array_equal(list(case.options["calibration"]), list(zip(a, b, strict=True)))
     with pytest.raises(InputError, match="go in a list of their own"):
         list(
             open_case(
