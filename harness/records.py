@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from hilt.targets.engine import Engine
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class CheckRecord:
-    """One call of `run` or `check`. Its fields are plain, so that pytest-xdist can carry them."""
+    """One call of `run`, `check` or `evaluate`. Its fields are plain, so that pytest-xdist can carry them."""
 
     engine: str
     outcome: Literal["passed", "mismatched", "ran", "error"]
@@ -32,6 +32,9 @@ class CheckRecord:
     calibrated_on_inputs: bool = False
     """Whether the checked inputs were among the calibration samples, which flatters the SQNR."""
 
+    score: Mapping[str, Any] | None = None
+    """The fields of an evaluation's `Score`."""
+
 
 @dataclass(frozen=True)
 class Listener:
@@ -39,6 +42,9 @@ class Listener:
 
     hear: Callable[[TargetSpec, Engine, Roster, CheckRecord], None]
     triage_seconds: float
+
+    hear_layers: Callable[[CheckRecord, Hashable, Callable[[], Sequence[Any]]], None] | None = None
+    """Only for a report. It is given what tells one program from another, and a way to its `Layer`s."""
 
 
 listeners: list[Listener] = []

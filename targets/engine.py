@@ -118,6 +118,33 @@ class Execution:
     """How often the device reset itself on the way, so that the inference started over."""
 
 
+@dataclass(frozen=True)
+class Cost:
+    """A compiler's figures for an operator, or for all those of a layer."""
+
+    estimated_cycles: int = 0
+    sram_bytes: int = 0
+    """All that is in use while it runs, so also what waits there for later operators."""
+
+    def __add__(self, other: Cost) -> Cost:
+        return Cost(self.estimated_cycles + other.estimated_cycles, max(self.sram_bytes, other.sram_bytes))
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """The file that ships for a segment. Its inputs and outputs are the segment's ports, in order."""
+
+    data: bytes
+    suffix: str
+    """What follows the model's name in the file's."""
+
+    compiler: Mapping[str, Any] | None = None
+    """For the manifest, in JSON's types: what compiled it, how, and what it needs of the device."""
+
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The keywords of `deploy` with which any engine of the platform runs it as it was compiled."""
+
+
 def require_inputs(segment: Segment, inputs: Sequence[Array]) -> None:
     """Devices read the bytes whatever their type, so a slip would pass unseen."""
     for port, array in zip(segment.inputs, inputs, strict=True):
@@ -199,6 +226,16 @@ class Engine(ABC):
         What it cannot run, it refuses here with an UnsupportedModel, so that the host can take those nodes.
         """
         return {}
+
+    def costs(self, segment: Segment) -> Mapping[tuple[str, str], Cost] | None:
+        """By the name and op of each layer that costs anything. None if no compiler tells."""
+        return None
+
+    def artifact(self, segment: Segment) -> Artifact:
+        """What `save` writes. It touches no device."""
+        from .formats import format_of
+
+        return Artifact(segment.data, f".{format_of(segment).suffix}")
 
     @abstractmethod
     def run(self, segment: Segment, inputs: Sequence[Array]) -> Execution:
