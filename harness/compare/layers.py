@@ -67,7 +67,7 @@ def first_misemitted(
 ) -> tuple[Misemitted | None, list[Array]]:
     """The first layer that is off by more than rounding, and the outputs that the last layers lead to."""
     outputs = [value.name or "" for value in cutter.model.graph.outputs]
-    wanted = [value.name or "" for stored in cutter.stored.values() for value in _evidence_for(stored)]
+    wanted = [value.name or "" for stored in cutter.stored.values() for value in _judged_by(stored)]
     graph = computed_from(cutter.model, list(cutter.inputs.values()), deployed, [*wanted, *outputs])
     faults = (
         Misemitted(index, how)
@@ -78,7 +78,15 @@ def first_misemitted(
     return next(faults, None), [graph[name] for name in outputs]
 
 
-def _evidence_for(stored: ir.Value) -> list[ir.Value]:
+def unrounded_steps(quantizer: ir.Node, exact: Array, stored: Array) -> Array:
+    """What `quantizer` would round `exact` from. Where that is not finite, whatever is `stored` is right."""
+    scaling, limits = quantization_of(quantizer), np.iinfo(stored.dtype)
+    with np.errstate(over="ignore"):
+        steps = exact / np.float32(scaling.scale)
+    return np.where(np.isfinite(steps), np.clip(steps + scaling.zero_point, limits.min, limits.max), stored)
+
+
+def _judged_by(stored: ir.Value) -> list[ir.Value]:
     if quantizer := produced_by(stored, "QuantizeLinear"):
         return operands(quantizer)[:1]
     node = stored.producer()
@@ -86,14 +94,12 @@ def _evidence_for(stored: ir.Value) -> list[ir.Value]:
 
 
 def _fault(stored: ir.Value, actual: Array, graph: Mapping[str, Array]) -> str | None:
-    exact, *scores = (graph[value.name or ""] for value in _evidence_for(stored))
+    exact, *scores = (graph[value.name or ""] for value in _judged_by(stored))
     if not (quantizer := produced_by(stored, "QuantizeLinear")):
         wrong = np.count_nonzero((actual != exact) & ~_is_tied(stored, scores))
         return f"{wrong} of its {actual.size} values are wrong" if wrong else None
-    scaling, limits, result = quantization_of(quantizer), np.iinfo(actual.dtype), operands(quantizer)[0]
-    with np.errstate(over="ignore"):
-        steps = exact / np.float32(scaling.scale)
-    steps = np.where(np.isfinite(steps), np.clip(steps + scaling.zero_point, limits.min, limits.max), actual)
+    scaling, result = quantization_of(quantizer), operands(quantizer)[0]
+    steps = unrounded_steps(quantizer, exact, actual)
     error, peak = np.abs(actual - steps), np.abs(steps - scaling.zero_point).max()
     allowed, off = _STEPS[actual.itemsize], error.max()
     if table := table_ending_at(result):

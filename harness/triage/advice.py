@@ -115,7 +115,7 @@ class _Advisor:
         inquiry, given = self._inquiry, self._whole.options["activations"]
         if given == "int8" and not inquiry.run.is_segment:
             known = {**layer_names(inquiry.snapshots[1].model), **layer_names(inquiry.snapshots[-2].model)}
-            return dict.fromkeys(widening.as_patterns(names, known), "int16")
+            return dict.fromkeys(widening.as_patterns(names, list(known)), "int16")
         added = dict.fromkeys((inquiry.layer((name, "")).node for name in names), "int16")
         return {**(given if isinstance(given, Mapping) else {"*": given} if given != "int8" else {}), **added}
 

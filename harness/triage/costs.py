@@ -12,10 +12,11 @@ import numpy as np
 from hilt.passes.analysis.simulation import Activation, Errors, Simulation, Weights
 from hilt.passes.base.program import Array
 from hilt.passes.base.storage import INT8, INT16
+from hilt.passes.graph.helpers import operands, produced_by
 
 from ..compare.accuracy import DEFAULT_MIN_SQNR_DB
 from ..compare.differences import errors, magnitudes
-from ..compare.layers import computed_from, deployed_values
+from ..compare.layers import computed_from, deployed_values, unrounded_steps
 from ..compare.parts import is_within_range, part_indices
 from ..compare.run import real_values
 from .diagnosis import Layer
@@ -113,11 +114,21 @@ class Costs:
         return found
 
     def _steps_off(self) -> dict[str, Array]:
-        """How far each layer of the program is from the graph's, on the same inputs."""
+        """By how much more than rounding each layer of the program is off, on the same inputs."""
         cutter = self._inquiry.graph_cutter
         deployed = deployed_values(cutter, self._inquiry.on_reference)
-        graph = computed_from(cutter.model, self._inputs, deployed, list(deployed)) if deployed else {}
-        return {name: deployed[name].astype(np.float32) - array for name, array in graph.items()}
+        quantizers = {
+            name: node
+            for name, value in cutter.stored.items()
+            if (node := produced_by(value, "QuantizeLinear"))
+        }
+        results = [operands(node)[0].name or "" for node in quantizers.values()]
+        exact = computed_from(cutter.model, self._inputs, deployed, results) if results else {}
+        steps = {}
+        for (name, node), result in zip(quantizers.items(), results, strict=True):
+            off = deployed[name] - unrounded_steps(node, exact[result], deployed[name])
+            steps[name] = off - np.clip(off, -0.5, 0.5)
+        return steps
 
     def _failing_parts(self, index: int) -> tuple[Array, Array]:
         """Each value's part, and for each part whether it counts."""

@@ -1,8 +1,10 @@
 """Finds, in the simulation, few and cheap layers whose 16 bits give an SQNR."""
 
+import math
 import re
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
+from functools import cache
 
 from hilt.passes.analysis.simulation import Activation, Errors
 from hilt.passes.base.program import Array
@@ -12,6 +14,8 @@ from .costs import Costs, decibels
 
 _MOST_TO_PRUNE = 8
 _CLOSE_DB = 1.0
+_MOST_PATTERNS = 10
+_SLACKS = (0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1)
 
 
 class Widening:
@@ -40,19 +44,23 @@ class Widening:
                 names = fewer
         return names
 
-    def as_patterns(self, names: Sequence[str], others: Collection[str]) -> list[str]:
-        """Shorter, where a pattern widens no further tensor. `others` are all the model's names."""
-        wide, patterns = self._widened(names), dict[str, None]()
-        for name in sorted(names, key=list(others).index):
+    def as_patterns(self, names: Sequence[str], known: Sequence[str]) -> list[str]:
+        """Few enough to read, even if they then widen a little more. `known` has all names, in order."""
+        wide, ordered = self._widened(names), sorted(names, key=known.index)
+
+        @cache
+        def needless_share(prefix: str) -> float:
+            if sum(name.startswith(prefix) for name in names) < 2:
+                return math.inf
+            matched = self._widened([name for name in known if name.startswith(prefix)])
+            return sum(each.work for each in matched - wide) / max(sum(each.work for each in matched), 1)
+
+        def shortened(name: str, slack: float) -> str:
             prefixes = ["", *(name[: found.end()] for found in re.finditer(r"(?<=.)[./]", name))]
-            fitting = (
-                f"{prefix}*"
-                for prefix in prefixes
-                if sum(each.startswith(prefix) for each in names) > 1
-                and self._widened([each for each in others if each.startswith(prefix)]) <= wide
-            )
-            patterns[next(fitting, name)] = None
-        return list(patterns)
+            return next((f"{prefix}*" for prefix in prefixes if needless_share(prefix) <= slack), name)
+
+        choices = (dict.fromkeys(shortened(name, slack) for name in ordered) for slack in _SLACKS)
+        return list(next(patterns for patterns in choices if len(patterns) <= _MOST_PATTERNS))
 
     def _ranked(self) -> list[str]:
         """A layer for each tensor, those first that take most noise away for their work."""

@@ -68,12 +68,11 @@ def common_scale(t: Ops, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, float]:
 
     The factors are whole, so nothing is rounded. TOSA's RESCALE of int16 allows none above 2**14.
     """
-    steps = t.int8_sum_factor if x.dtype == y.dtype == INT8 else 2**14
-    coarser = max(x.scale, y.scale)
-    factors = [round(steps * each.scale / coarser) for each in (x, y)]
+    step = max(each.scale / (t.int8_sum_factor if each.dtype == INT8 else 2**14) for each in (x, y))
+    factors = [round(each.scale / step) for each in (x, y)]
     if factors[0] == factors[1]:
-        return centred(t, x), centred(t, y), coarser
-    return centred(t, x, factors[0]), centred(t, y, factors[1]), coarser / steps
+        return centred(t, x), centred(t, y), max(x.scale, y.scale)
+    return centred(t, x, factors[0]), centred(t, y, factors[1]), step
 
 
 def byte_planes(t: Ops, x: Tensor) -> tuple[Tensor, Tensor]:

@@ -13,6 +13,9 @@ from .ops import Ops
 from .reciprocals import reciprocal_root, scale_rows
 from .tensor import Tensor
 
+_LONG_ROW = 4096
+_FEWEST_PARTS = 16
+
 
 def _over_norm(t: Ops, x: Tensor, weight: float, epsilon: float, floor: float) -> Tensor:
     single = t.cast(x, FP32)
@@ -31,6 +34,22 @@ def rms_norm(t: Ops, node: ir.Node, x: Tensor, gamma: Tensor) -> Tensor:
     return t.elementwise("MUL", _over_norm(t, x, 1 / x.shape[-1], attribute(node, "epsilon"), 0), gamma)
 
 
+def _sum_of_squares(t: Ops, x: Tensor, shift: int) -> Tensor:
+    """In units of 2**shift. Beside an outlier that is more than most squares, so long rows go in parts."""
+    length, last, later = x.shape[-1], x.rank - 1, 0
+    if length > _LONG_ROW and shift:
+        parts = max(count for count in range(1, math.isqrt(length) + 1) if length % count == 0)
+        if parts < _FEWEST_PARTS:
+            parts = math.isqrt(length)
+            x = t.pad(x, [*[(0, 0)] * last, (0, -length % parts)])
+        later = min(parts.bit_length() - 2, shift)
+    if not later:
+        return t.reduce("REDUCE_SUM", t.elementwise("MUL", centred(t, x), centred(t, x), shift=shift), [last])
+    rows, short = x.shape[:-1], t.reshape(x, (math.prod(x.shape[:-1]) * parts, x.shape[-1] // parts))
+    sums = t.shift_right(_sum_of_squares(t, short, shift - later), later, rounded=True)
+    return t.reduce("REDUCE_SUM", t.reshape(sums, (*rows, parts)), [last])
+
+
 def normalize_integers(t: Ops, node: ir.Node, grid: Grid, x: Tensor) -> Tensor:
     """The sum of squares stays in 32 bits, and its root is taken of its leading bits.
 
@@ -47,8 +66,7 @@ def normalize_integers(t: Ops, node: ir.Node, grid: Grid, x: Tensor) -> Tensor:
     spare = 30 - math.ceil(math.log2(max(largest + epsilon, floor)))
 
     shift = min(max(-spare, 0), t.longest_product_shift)
-    squares = t.elementwise("MUL", centred(t, x), centred(t, x), shift=shift)
-    total = t.row_figures(t.reduce("REDUCE_SUM", squares, [x.rank - 1]))
+    total = t.row_figures(_sum_of_squares(t, x, shift))
     if spare > 0:
         total = t.elementwise("LOGICAL_LEFT_SHIFT", total, spare)
     if offset := round(math.ldexp(epsilon, spare)):
