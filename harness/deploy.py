@@ -82,7 +82,7 @@ def _lowered(session: Session, lowering: Lowering, options: Options, prepare: _P
             raise
         if not options["fallback"]:
             raise UnsupportedModel(error.target, error.refusals, _TRY_FALLBACK) from None
-    from hilt.passes.cutting.split import Split
+    from .splitting import split_to_fit
 
-    split = Split(lowering, prepare)
+    split = split_to_fit(lowering, prepare)
     return Deployment(session, lowering.source, split.program, split.whole, split)

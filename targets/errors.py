@@ -1,6 +1,8 @@
 """Errors of devices and their tools. The plugin loads this file, so it imports nothing heavy."""
 
-from hilt.passes.base.errors import ConfigError, HiltError
+from dataclasses import dataclass
+
+from hilt.passes.base.errors import ConfigError, HiltError, Refusal
 
 _BLAMED = "_hilt_lab_fault"
 
@@ -15,6 +17,13 @@ class ProgramFault(DeviceError):
 
 class UnusablePlatform(ConfigError):
     """Its package is broken, which must stop only the runs that ask for it."""
+
+
+@dataclass(frozen=True)
+class Shortage(Refusal):
+    """Of a segment that does not fit one of the device's memories."""
+
+    needed_bytes: int
 
 
 def blame_lab(interruption: BaseException, reason: str) -> None:

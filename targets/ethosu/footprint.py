@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from hilt.passes.base.errors import Refusal, UnsupportedModel
+from hilt.passes.base.errors import UnsupportedModel
 
+from ..errors import Shortage
 from .compiled import Compiled
 from .payload import parse_payload
 
@@ -47,7 +48,7 @@ class Footprint:
             if self.used(memory) > size:
                 raise UnsupportedModel(target, [self.refusal(memory, size)], cure or _CURES[memory])
 
-    def refusal(self, memory: str, size: int, note: str = "") -> Refusal:
+    def refusal(self, memory: str, size: int, note: str = "") -> Shortage:
         """For a system that has only `size` bytes of that memory."""
         held = (part for part in self.parts if part.memory == memory and part.size)
         listed = ", ".join(f"{part.name} {part.size:,}" for part in held)
@@ -55,7 +56,7 @@ class Footprint:
             f"in memory mode {self.memory_mode} it needs {self.used(memory):,} bytes of {memory} "
             f"({listed}), and the system has {size:,}{note}"
         )
-        return Refusal("memory", "the whole model", reason)
+        return Shortage("memory", "the whole model", reason, self.used(memory))
 
 
 def footprint_of(compiled: Compiled) -> Footprint:

@@ -141,6 +141,15 @@ def test_the_layer_that_sets_the_least_sram_is_named(widths, layer):
     assert f"; the peak is at {layer}_node (MatMul)\n" in message
 
 
+def test_a_split_model_is_told_what_its_largest_segment_needs():
+    x = normal(64, 3, 3)
+    net = model("a = Tanh(x) d = Det(a) y = MatMul(d, w)", {"x": x}, w=normal(64, 4096))
+    with connect("corstone-300:model") as target:
+        needed, message = least_sram(target, net, x, sram_bytes=100, fallback="host")
+        assert target.deploy(net, x, sram_bytes=needed, fallback="host").metrics["sram_bytes"] == 64 + 4096
+    assert "; the peak is at y_node (MatMul)\n" in message
+
+
 def test_corstone_320_has_twice_the_sram():
     spec = resolve("corstone-320:fvp")
     compiled = compile_segment(lowered(spec, *widening(224)), spec.platform.npu, "test", spec.create().vela)
