@@ -17,6 +17,7 @@ from ..versions import versions
 from . import manifest
 from .case_file import SUFFIX, case_file
 from .folder import write_folder
+from .vector import expected_outputs, raw_files
 
 _MAX_NODES_SHOWN = 5
 
@@ -29,7 +30,7 @@ def save(
     lowering: Lowering | None,
     example: Sequence[Array],
 ) -> Path:
-    """The test vector is `example`, with the host reference's outputs for it. No device has a say in it."""
+    """The test vector is `example`, with the host reference's outputs for it."""
     path, segment = _as_path(folder), _only_segment(program, source.name)
     reference = format_of(segment).reference(segment, source.name)
     if reference is None:
@@ -40,7 +41,8 @@ def save(
     if lowering:
         lowering.require_exact_integers()
     arrays = [port.to_device(example[port.position]) for port in segment.inputs]
-    inputs, expected = _raw("input", arrays), _raw("expected", reference.run_cached(segment, arrays))
+    inputs = raw_files("input", arrays)
+    expected = raw_files("expected", expected_outputs(segment, arrays, reference))
 
     artifact, platform = session.engine.artifact(segment), session.spec.platform.name
     stem = file_stem(source.name) if re.search(r"\w", source.name, re.ASCII) else "model"
@@ -87,11 +89,3 @@ def _only_segment(program: Program, name: str) -> Segment:
             "check the model, and `outputs` if you pass that"
         )
     return segment
-
-
-def _raw(role: str, arrays: Sequence[Array]) -> dict[str, bytes]:
-    """By file name, the bytes as the device holds them. Ports go by number, since a name may be any text."""
-    return {
-        f"{role}_{number}.bin": array.astype(array.dtype.newbyteorder("<")).tobytes()
-        for number, array in enumerate(arrays)
-    }

@@ -224,6 +224,14 @@ def test_litert_is_asked_where_tflite_micro_disagrees(tmp_path):
         tampered(resolve("corstone-300:model").open(), lambda y: y ^ 64).check(path, x)
 
 
+def test_a_vector_that_litert_disputes_is_saved_with_a_warning(tmp_path):
+    pytest.importorskip("tflite_micro", reason="needs the tflite extra")
+    net = connect("corstone-300:model").deploy(*dilated(tmp_path / "m.tflite"))
+    with pytest.warns(UserWarning, match=r"from TFLite Micro, and LiteRT's .* are \d+ steps") as caught:
+        net.save(tmp_path / "saved")
+    assert caught[0].filename == __file__
+
+
 def off_by(steps):
     return lambda y: np.clip(y.astype(int) + steps, -128, 127).astype(np.int8)
 

@@ -1,7 +1,7 @@
 import pytest
 
 from hilt.passes.base.lru import Lru
-from hilt.passes.base.program import Segment
+from hilt.passes.base.program import CompilerOptions, Segment
 from hilt.targets.ethosu.compiled import Compiled
 from hilt.targets.ethosu.npu import Npu
 from hilt.targets.ethosu.vela import compiler
@@ -32,5 +32,6 @@ def test_compiled_programs_are_bounded_by_size(monkeypatch, size, compilations):
     monkeypatch.setattr(compiler, "run_isolated", lambda *_, tool: calls.append(tool) or compiled)
     monkeypatch.setattr(compiler, "_compiled", Lru(most_values=8, most_bytes=100))
     for letter in (b"a", b"a", b"b", b"a"):
-        compiler.compile_segment(Segment("tosa", letter * size, (), ()), npu, "test")
+        segment = Segment("tosa", letter * size, (), (), CompilerOptions(must_fit=False))
+        compiler.compile_segment(segment, npu, "test")
     assert len(calls) == compilations
