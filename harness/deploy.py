@@ -85,9 +85,9 @@ def deploy_lowering(
             raise
         if not may_split:
             raise UnsupportedModel(error.target, error.refusals, _TRY_FALLBACK) from None
-    from hilt.passes.cutting.split import Split
+    from .splitting import split_to_fit
 
-    split = Split(lowering, prepare)
+    split = split_to_fit(lowering, prepare)
     return Deployment(session, lowering.source, split.program, split.whole, split)
 
 
