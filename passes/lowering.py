@@ -19,7 +19,7 @@ from .base.program import Array, CompilerOptions, Port, Quantization, Segment
 from .base.samples import Samples
 from .base.worker import while_waiting
 from .frontends.files import first_line
-from .frontends.inputs import conform_calibration
+from .frontends.samples import conform_calibration
 from .frontends.source import GraphSource
 from .graph.cache_key import describe
 from .graph.helpers import folded_inputs

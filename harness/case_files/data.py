@@ -8,8 +8,9 @@ import numpy as np
 
 from hilt.passes.base.errors import ConfigError, InputError
 from hilt.passes.base.program import Array, Port
-from hilt.passes.frontends.inputs import MAX_DATA_BYTES, DeferredOutputs, SampleForm, random_inputs
+from hilt.passes.frontends.inputs import MAX_DATA_BYTES, DeferredOutputs, random_inputs
 from hilt.passes.frontends.load import load
+from hilt.passes.frontends.samples import SampleForm
 from hilt.passes.frontends.source import GraphSource, ProgramSource, Source
 
 from ..evaluate.samples import DeferredData

@@ -11,7 +11,7 @@ import numpy as np
 
 from hilt.passes.base.errors import InputError
 from hilt.passes.base.program import Array, Port
-from hilt.passes.frontends.inputs import SampleForm
+from hilt.passes.frontends.samples import SampleForm
 from hilt.passes.frontends.source import InputSpec
 
 from .arrays import Files, Slot, find_arrays

@@ -3,7 +3,7 @@
 import argparse
 from dataclasses import replace
 
-from hilt.passes.frontends.inputs import conform_calibration
+from hilt.passes.frontends.samples import conform_calibration
 
 from ..case_files.data import CaseData
 from .arguments import case_of

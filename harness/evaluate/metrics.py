@@ -12,8 +12,8 @@ import numpy as np
 
 from hilt.passes.base.errors import ConfigError, InputError
 from hilt.passes.base.program import Array
+from hilt.passes.frontends.arrays import numpy_of
 from hilt.passes.frontends.files import first_line
-from hilt.passes.frontends.inputs import numpy_of
 
 from ..text import did_you_mean
 from .score import METRICS

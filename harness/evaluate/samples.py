@@ -11,7 +11,8 @@ import numpy as np
 
 from hilt.passes.base.errors import InputError
 from hilt.passes.base.program import Array, Program
-from hilt.passes.frontends.inputs import SampleForm, numpy_of, split_sample
+from hilt.passes.frontends.arrays import numpy_of
+from hilt.passes.frontends.samples import SampleForm, split_sample
 from hilt.passes.frontends.source import GraphSource, Source
 
 MAX_SAMPLES = 10_000_000

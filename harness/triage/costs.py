@@ -3,6 +3,7 @@
 import heapq
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TypeVar
@@ -75,6 +76,10 @@ class Costs:
     def of_activations(self) -> dict[Activation, float]:
         return self._shared_out(self.simulation.activations, lambda some: Errors(some, clipped=some))
 
+    @cached_property
+    def of_weights(self) -> dict[Weights, float]:
+        return self._shared_out(self.simulation.weights, lambda some: Errors(weights=some))
+
     def report(self) -> None:
         inquiry = self._inquiry
         shown = (
@@ -82,19 +87,23 @@ class Costs:
             for kind, noise in self.by_kind.items()
         )
         inquiry.note(f"each cause alone leaves: {', '.join(shown)}")
-        causes: list[tuple[float, tuple[str, str], str]] = []
-        total = sum(self.by_kind.values())
-        if self.by_kind["activations"] + self.by_kind["clipping"] > total / 20:
-            causes += [(noise, each.source, "activations") for each, noise in self.of_activations.items()]
-        if self.by_kind["weights"] > total / 20:
-            of_weights = self._shared_out(self.simulation.weights, lambda some: Errors(weights=some))
-            causes += [(noise, each.source, "weights") for each, noise in of_weights.items()]
-        causes.sort(key=lambda cause: -cause[0])
-        if costly := [cause for cause in causes[:_SHOWN] if cause[0] > max(causes[0][0] / 100, _NO_NOISE)]:
-            inquiry.found(layer=self._layer(costly[0][1]))
+        kinds, causes = self.by_kind, defaultdict[tuple[tuple[str, str], str], float](float)
+        if kinds["activations"] + kinds["clipping"] > (notable := sum(kinds.values()) / 20):
+            for tensor, noise in self.of_activations.items():
+                causes[tensor.source, "activations"] += noise
+        if kinds["weights"] > notable:
+            for weights, noise in self.of_weights.items():
+                causes[weights.source, "weights"] += noise
+        least = max(max(causes.values(), default=0) / 100, _NO_NOISE)
+        if costly := [
+            key for key in heapq.nlargest(_SHOWN, causes, causes.__getitem__) if causes[key] > least
+        ]:
+            inquiry.found(layer=self._layer(costly[0][0]))
             inquiry.note("layers that cost most, with the SQNR that each alone leaves at the output:")
-            for noise, source, kind in costly:
-                inquiry.note(f"  {self._layer(source)}: {decibels(noise):.1f} dB, by its {kind}")
+            for source, kind in costly:
+                inquiry.note(
+                    f"  {self._layer(source)}: {decibels(causes[source, kind]):.1f} dB, by its {kind}"
+                )
 
     def _shared_out(
         self, causes: Sequence[_Cause], only: Callable[[Sequence[_Cause]], Errors]

@@ -63,17 +63,24 @@ class Widening:
         return list(next(patterns for patterns in choices if len(patterns) <= _MOST_PATTERNS))
 
     def _ranked(self) -> list[str]:
-        """A layer for each tensor, those first that take most noise away for their work."""
-        noise, names, wide = self._costs.of_activations, [], set[Activation]()
-        for tensor in sorted(self.narrow, key=lambda each: -noise[each] / max(each.work, 1)):
-            if tensor not in wide and tensor.layers:
-                name = min(
-                    sorted(tensor.layers),
-                    key=lambda name: (self._work_of(name, wide), name != tensor.source[0]),
-                )
-                names.append(name)
+        """A layer for each tensor and constant, those first that take most noise away for their work."""
+        costs, names, wide = self._costs, dict[str, None](), set[Activation]()
+        worth: dict[Activation | str, float] = {
+            each: costs.of_activations[each] / max(each.work, 1) for each in self.narrow if each.layers
+        }
+        for each in (each for each in costs.simulation.weights if not each.is_layer):
+            worth[each.source[0]] = costs.of_weights[each] / max(self._work_of(each.source[0]), 1)
+        for cause in sorted(worth, key=worth.__getitem__, reverse=True):
+            if cause not in wide:
+                name = cause if isinstance(cause, str) else self._cheapest_layer(cause, wide)
+                names[name] = None
                 wide |= self._widened([name])
-        return names
+        return list(names)
+
+    def _cheapest_layer(self, tensor: Activation, wide: Collection[Activation]) -> str:
+        return min(
+            sorted(tensor.layers), key=lambda name: (self._work_of(name, wide), name != tensor.source[0])
+        )
 
     def _work_of(self, name: str, wide: Collection[Activation] = ()) -> float:
         return sum(each.work for each in self.narrow if name in each.layers and each not in wide)
@@ -84,8 +91,8 @@ class Widening:
 
     def _sqnr_db(self, names: Collection[str], *, on_samples: bool = False) -> float:
         wide = self._widened(names)
-        # Other constants than a layer's weights are as wide as the tensors that they meet.
-        beside = {name for each in wide for name in each.layers}
+        # Constants other than weights are as wide as their layer, or as the tensors that they meet.
+        beside = {*names, *(name for each in wide for name in each.readers)}
         weights = [
             each for each in self._costs.simulation.weights if each.is_layer or each.source[0] not in beside
         ]

@@ -37,6 +37,7 @@ class Activation:
     layers: set[str]
     """Each of these, in 16 bits, would widen it."""
 
+    readers: set[str] = field(default_factory=set)
     work: float = 0.0
     """A rough measure of the device's work on it, which 16 bits would double."""
 
@@ -134,6 +135,7 @@ class Simulation:
                         )
                         owner = Activation(source, grid_of(quantizer), around[group[-1]])
                         self._controls[owner] = [self._input(()) for _ in range(3)]
+                    owner.readers |= {source_of(user)[0] for user in value.consumers()}
                     owner.work += _work_on(value)
                     owners[value] = owner
                     self._switch(quantizer, *self._controls[owner])

@@ -36,7 +36,7 @@ def quantize(model: ir.Model, samples: Sequence[Sequence[Array]], activations: A
         group[-1] not in annotation.given and inherited_from(group, annotation.tabulated) is None
         for group in annotation.groups
     )
-    insert_quantizers(model, annotation, choose_grids(annotation, statistics), moments)
+    insert_quantizers(model, annotation, choose_grids(annotation, statistics), moments, wide)
 
 
 def is_calibrated(model: ir.Model) -> bool:

@@ -1,6 +1,6 @@
 """Write the chosen grids into the graph as QuantizeLinear and DequantizeLinear nodes."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import onnx_ir as ir
@@ -22,7 +22,11 @@ _Grids = dict[ir.Value, Grid]
 
 
 def insert_quantizers(
-    model: ir.Model, annotation: Annotation, grids: _Grids, moments: Mapping[ir.Node, Moments]
+    model: ir.Model,
+    annotation: Annotation,
+    grids: _Grids,
+    moments: Mapping[ir.Node, Moments],
+    wide_layers: Collection[str],
 ) -> None:
     """`grids` gains the values that are added."""
     # Found first, since what a node reads depends on who else reads it.
@@ -45,7 +49,8 @@ def insert_quantizers(
             "QuantizeLinear",
             "DequantizeLinear",
         ):
-            _quantize_constants(Builder(node), node, grids, annotation.around_jumps)
+            is_wide = source_of(node)[0] in wide_layers
+            _quantize_constants(Builder(node), node, grids, annotation.around_jumps, is_wide=is_wide)
             if op_name(node) in WEIGHTED:
                 _quantize_layer(Builder(node), node, grids, moments.get(node))
     RemoveUnusedNodesPass()(model)
@@ -61,11 +66,13 @@ def _round(first_reader: ir.Node, value: ir.Value, grid: Grid) -> ir.Value:
     return b("DequantizeLinear", b("QuantizeLinear", value, *_parameters(grid)), *_parameters(grid))
 
 
-def _quantize_constants(b: Builder, node: ir.Node, grids: _Grids, around_jumps: set[ir.Value]) -> None:
-    """A constant is as wide as the tensor that it meets. A layer's weights and bias are left."""
+def _quantize_constants(
+    b: Builder, node: ir.Node, grids: _Grids, around_jumps: set[ir.Value], *, is_wide: bool
+) -> None:
+    """A constant is as wide as its layer, or as the tensor that it meets. Weights and biases are left."""
     meets_16_bits = any(grids[value].dtype == INT16 for value in operands(node) if value in grids)
     # A remainder has the divisor's error times the quotient.
-    dtype = INT16 if meets_16_bits or op_name(node) in DIVISIONS else INT8
+    dtype = INT16 if is_wide or meets_16_bits or op_name(node) in DIVISIONS else INT8
     is_layer = op_name(node) in WEIGHTED
     for index, value in enumerate(node.inputs[:1] if is_layer else node.inputs):
         if value is not None and is_float(value) and (array := constant_of(value)) is not None:

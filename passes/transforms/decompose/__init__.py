@@ -74,6 +74,8 @@ def decompose(model: ir.Model, capabilities: Capabilities) -> None:
     rules = _RULES | _QUANTIZER_RULES[capabilities.profile] | division.rules_for(capabilities)
     if not capabilities.takes_tosa:
         rules |= convolutions.GROUPED_RULES | {op: _unless_kept(rules[op]) for op in KEPT_WHOLE}
+    elif capabilities.profile == "int":
+        rules |= normalization.INTEGER_DEFINITIONS
     rewrite(model, rules)
     if capabilities.profile == "int":
         rewrite(model, _INTEGER_RULES)

@@ -143,7 +143,7 @@ RULES: dict[str, Rule] = {
     "RMSNormalization": _rms_norm,
     "hilt.CosineSimilarity": _cosine_similarity,
 }
-INTEGER_RULES: dict[str, Rule] = {
-    "MeanVarianceNormalization": _mean_variance_norm,
-    "RMSNormalization": _split_rms_norm,
-}
+INTEGER_DEFINITIONS: dict[str, Rule] = {"MeanVarianceNormalization": _mean_variance_norm}
+"""In place of ONNX's own."""
+
+INTEGER_RULES: dict[str, Rule] = {"RMSNormalization": _split_rms_norm}

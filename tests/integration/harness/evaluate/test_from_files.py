@@ -12,7 +12,7 @@ import pytest
 from hilt.harness import cli, connect
 from hilt.harness.case_files.data import open_evaluation
 from hilt.harness.options import with_defaults
-from hilt.passes.frontends.inputs import SampleForm
+from hilt.passes.frontends.samples import SampleForm
 from support.classifiers import CALIBRATION, WEIGHTS, classifier, deployed, labelled, scores_of, top_k
 from support.graphs import model, normal
 from support.report_suite import by_name, properties, read_report

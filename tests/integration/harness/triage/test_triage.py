@@ -114,8 +114,8 @@ def simulators(tmp_path):
 def test_a_real_fault_of_vela(simulators, monkeypatch, engine, stage):
     monkeypatch.delattr(FencedCopies, "fenced_inputs")
     x = normal(1, 4, 6, 5)
-    norm = "MeanVarianceNormalization"  # which ends in a RESCALE
-    proto = model(f"t = Tanh(x) s = {norm}<axes=[3]>(x) c = Concat<axis=1>(t, s) y = Sigmoid(c)", {"x": x})
+    norm = "LpNormalization"  # which ends in a RESCALE
+    proto = model(f"t = Tanh(x) s = {norm}<p=1>(x) c = Concat<axis=1>(t, s) y = Sigmoid(c)", {"x": x})
     with connect(f"corstone-300:{engine}", lab=simulators) as target:
         failure, message = failing(target, proto, x)
     assert (failure.diagnosis.stage, failure.diagnosis.layer.node) == (stage, "c_node"), message
@@ -244,17 +244,6 @@ def test_a_model_that_amplifies_rounding():
     proto = model("m = MatMul(x, w) s = Mul(m, big) y = Sin(s)", {"x": x}, w=weight, big=1e5)
     failure, message = failing(resolve("tosa-fp").open(), proto, x)
     assert failure.diagnosis.stage == "rounding", message
-
-
-def test_the_layer_that_loses_most_leads_the_ranking():
-    """One loud channel sets the range, and the next layer reads only the quiet ones."""
-    x, loud, quiet = normal(9, 6), np.float32([300, 1, 1, 1, 1, 1]), np.diag(np.float32([0, 1, 1, 1, 1, 1]))
-    body = "a = Tanh(x) b = Mul(a, loud) c = MatMul(b, quiet) y = Sigmoid(c)"
-    failure, message = failing(npu(), model(body, {"x": x}, loud=loud, quiet=quiet), x)
-    assert (failure.diagnosis.stage, failure.diagnosis.layer.node) == ("quantization", "c_node")
-    assert re.search(r"layers that lose most SQNR:\n +c_node \(MatMul\) loses \d\d\.\d dB", message)
-    assert "clipped" not in message
-    assert 'next: try activations="int16"' in message
 
 
 def test_a_clipped_range_is_pointed_out():

@@ -45,7 +45,7 @@ CASES = {
 # A softmax may end in another operator, while a norm ends in the RESCALE that these are about.
 for name, axis in {"rescale_before_pad": 2, "rescale_before_concat": 3, "reshape_read_twice": 2}.items():
     body, *rest = CASES[name]
-    CASES[f"{name}_of_a_norm"] = (body.replace("Softmax", f"MeanVarianceNormalization<axes=[{axis}]>"), *rest)
+    CASES[f"{name}_of_a_norm"] = (body.replace("Softmax", f"LpNormalization<p=1, axis={axis}>"), *rest)
 
 
 @pytest.mark.parametrize("activations", ["int8", "int16"])

@@ -70,7 +70,7 @@ CASES = {
     ),
     "FencedCopies": (
         WRONG,
-        graph("s = MeanVarianceNormalization<axes=[3]>(x) y = Concat<axis=1>(x, s)", (1, 4, 6, 5)),
+        graph("s = LpNormalization<p=1>(x) y = Concat<axis=1>(x, s)", (1, 4, 6, 5)),
     ),
     "FencedOutputs": (
         WRONG,

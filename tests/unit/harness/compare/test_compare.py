@@ -160,7 +160,8 @@ def test_channels_last_output_is_recognised():
 @pytest.mark.parametrize("seed", range(20))
 def test_the_suggested_tolerance_passes(seed):
     rng = np.random.default_rng(seed)
-    noise = (rng.standard_normal(REAL.shape) * 10 ** rng.uniform(1, 3)).astype(np.float32)
+    noise = rng.choice(np.float32([-1, 1]), REAL.shape) * rng.uniform(1, 2, REAL.shape).astype(np.float32)
+    noise *= np.float32(rng.uniform(2.2, 3) / noise.std())
     jitter = rng.integers(1, 9, STORED.shape, dtype=np.int8)
     for arrays in (
         (REAL + noise, None, REAL),
@@ -169,6 +170,16 @@ def test_the_suggested_tolerance_passes(seed):
     ):
         name, value = re.search(r"Tolerance\((\w+)=(.*)\)", failure(*arrays)).groups()
         judge(*arrays, **{name: int(value) if name == "max_steps" else float(value)})
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_tolerance_is_suggested_under_which_the_output_is_noise(seed):
+    rng = np.random.default_rng(seed)
+    noise = (rng.standard_normal(REAL.shape) * 10 ** rng.uniform(1.2, 3)).astype(np.float32)
+    outlier = STORED.copy()
+    outlier[0, 0] += 25
+    for arrays in ((REAL + noise, None, REAL), (STORED, None, REAL + noise, SCALING), (outlier, STORED)):
+        assert "Tolerance" not in failure(*arrays)
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from hilt.passes.base.errors import InputError
-from hilt.passes.frontends import inputs as inputs_module
-from hilt.passes.frontends.inputs import conform_calibration, conform_inputs, random_inputs
+from hilt.passes.frontends import samples as samples_module
+from hilt.passes.frontends.inputs import conform_inputs, random_inputs
 from hilt.passes.frontends.load import load
+from hilt.passes.frontends.samples import conform_calibration
 from support.onnx_files import parse
 
 
@@ -88,7 +89,7 @@ def test_a_batch_shares_an_input_that_has_none():
 
 def test_the_inputs_calibrate_by_default():
     x = np.ones(2, "f4")
-    assert conform_calibration(taking("float[2] x"), None, [x]) == [[x]]
+    np.testing.assert_array_equal(conform_calibration(taking("float[2] x"), None, [x]), [[x]])
     with pytest.raises(InputError, match=r"input 'x'.*NaN"):
         conform_calibration(taking("float[2] x"), None, [x * np.nan])
 
@@ -107,7 +108,7 @@ def test_the_inputs_calibrate_by_default():
     ],
 )
 def test_bad_calibration(calibration, message, monkeypatch):
-    monkeypatch.setattr(inputs_module, "MAX_CALIBRATION_SAMPLES", 50)
+    monkeypatch.setattr(samples_module, "MAX_CALIBRATION_SAMPLES", 50)
     with pytest.raises(InputError, match=message):
         calibrate(calibration)
 

@@ -74,13 +74,21 @@ def test_the_integer_program_computes_what_the_quantized_graph_says(body):
 
 def test_clipping_outliers_lowers_the_error():
     values = normal(200_000)
-    seen = Statistics().add(values)
+    seen = Statistics(may_clip=True).add(values)
 
     def error(span):
         step = (span.high - span.low) / 255
         return np.mean((np.rint(np.clip(values, span.low, span.high) / step) * step - values) ** 2)
 
     assert error(seen.best_range(255)) < 0.9 * error(seen.whole_range())
+
+
+def test_the_range_of_many_samples_is_that_of_all_their_values():
+    values, seen = normal(2000, 500), Statistics(may_clip=True)
+    for sample in values:
+        seen.add(sample)
+    merged, at_once = seen.best_range(255), Statistics(may_clip=True).add(values).best_range(255)
+    assert (merged.low, merged.high) == pytest.approx((at_once.low, at_once.high), rel=0.02)
 
 
 def test_infinities_enter_no_range():
