@@ -76,7 +76,9 @@ def deploy_lowering(
     prepare = partial(_prepared, session, compiler)
     try:
         segment, whole = lowering.run()
-        return Deployment(session, whole.source, Program.whole(prepare(segment), len(whole.inputs)), whole)
+        with whole.opening_graphs_meanwhile():
+            segment = prepare(segment)
+        return Deployment(session, whole.source, Program.whole(segment, len(whole.inputs)), whole)
     except UnsupportedModel as error:
         # What cannot be imported, or has no reference, is refused in hilt's own name. No split helps that.
         if error.target == "hilt" or (

@@ -23,7 +23,7 @@ from .frontends.samples import conform_calibration
 from .frontends.source import GraphSource
 from .graph.cache_key import describe
 from .graph.helpers import folded_inputs
-from .graph.sessions import run_lowered
+from .graph.sessions import open_early, run_lowered
 from .graph.validity import check_dividends, may_overflow_division
 
 Observer = Callable[[str, ir.Model], None]
@@ -164,6 +164,11 @@ class Lowering:
         except Exception as error:  # ONNX Runtime's errors have no common base
             self.require_valid_stages()
             raise LoweringError(f"ONNX Runtime cannot run the lowered graph: {first_line(error)}") from error
+
+    def opening_graphs_meanwhile(self) -> AbstractContextManager[None]:
+        """Around the compiler's work."""
+        graphs = filter(None, (self.graphs.quantized, self.graphs.in_float))
+        return while_waiting(*(partial(open_early, graph) for graph in graphs))
 
     def running_graphs_meanwhile(self) -> AbstractContextManager[None]:
         """Around a device's run, so that a check finds their outputs ready."""

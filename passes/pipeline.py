@@ -49,7 +49,7 @@ class Context:
     options: Mapping[str, Any]
     kept: KeptGraphs
     output_types: Sequence[ir.DataType | None] = ()
-    unclamped: ir.Model | None = None
+    in_float: ir.Model | None = None
 
 
 Step = Callable[[ir.Model, Context], None]
@@ -85,14 +85,8 @@ def passes() -> list[Pass]:
         Pass(split_phases, lambda c: (c.capabilities,), _takes_tosa),
         Pass(convert_layout, applies=_takes_tosa),
         Pass(sink_transposes, applies=_takes_tosa, after=_keep_wide_integers),
-        Pass(
-            saturate_masks,
-            lambda c: (c.calibration, c.capabilities),
-            _is_integer,
-            _keep_unclamped,
-            _keep_in_float,
-        ),
-        Pass(equalise, lambda c: (c.calibration,), _is_integer),
+        Pass(saturate_masks, lambda c: (c.calibration, c.capabilities), _is_integer, _keep_unclamped),
+        Pass(equalise, lambda c: (c.calibration,), _is_integer, after=_keep_in_float),
         Pass(
             quantize,
             lambda c: (c.calibration, c.options.get("activations", "int8")),
@@ -166,18 +160,19 @@ def _keep_wide_integers(graph: ir.Model, context: Context) -> None:
 
 
 def _keep_unclamped(graph: ir.Model, context: Context) -> None:
-    context.unclamped = graph.clone() if _has_floats(graph) else None
+    context.in_float = graph.clone() if _has_floats(graph) else None
 
 
 def _keep_in_float(graph: ir.Model, context: Context) -> None:
     """A mask's clamp holds for the calibration data alone, so it counts as quantization."""
-    if unclamped := context.unclamped:
-        context.kept.in_float = serialized(graph if _clips(graph) == _clips(unclamped) else unclamped)
+    if context.in_float and _clips(graph) == _clips(context.in_float):
+        context.in_float = graph.clone()
 
 
 def _keep_quantized(graph: ir.Model, context: Context) -> None:
     context.kept.is_calibrated = is_calibrated(graph)
-    if context.kept.in_float:
+    if context.in_float:  # serialized only now, since calibration takes the most memory
+        context.kept.in_float, context.in_float = serialized(context.in_float), None
         context.kept.quantized = serialized(graph)
 
 

@@ -6,14 +6,16 @@ the graph gets the very inputs that it had in the program, and only its own erro
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import onnx_ir as ir
 
 from hilt.passes.base.program import Array, Segment
+from hilt.passes.base.worker import while_waiting
 from hilt.passes.cutting.graph import GraphCutter
 from hilt.passes.graph.helpers import axis_of, dtype_of, is_float, op_name, operands, produced_by, shape_of
-from hilt.passes.graph.host import HostRunner, in_graph_types
+from hilt.passes.graph.host import HostRunner
 from hilt.passes.graph.primitives import ROUNDING
 from hilt.passes.quantization.model_scales import grid_of, quantization_of
 from hilt.passes.quantization.tables import table_ending_at
@@ -51,24 +53,17 @@ def computed_from(
     model: ir.Model, inputs: Sequence[Array], fed: Mapping[str, Array], wanted: Sequence[str]
 ) -> dict[str, Array]:
     """The `wanted` tensors of the graph, if each node reads `fed` tensors in place of its own."""
-    arrays, model = in_graph_types(model, inputs), model.clone()
-    values = ir.convenience.create_value_mapping(model.graph)
-    for name in fed:
-        value = values[name]
-        model.graph.inputs.append(given := ir.Value(name=f"{name}:fed", type=value.type, shape=value.shape))
-        value.replace_all_uses_with(given)
-    names = list(dict.fromkeys(wanted))
-    results = HostRunner(model, [values[name] for name in names]).run([*arrays, *fed.values()])
-    return dict(zip(names, map(np.asarray, results), strict=True))
+    return _fed_graph(model.clone(), list(fed), wanted)(inputs, fed)
 
 
-def first_misemitted(
-    cutter: GraphCutter, deployed: Mapping[str, Array]
-) -> tuple[Misemitted | None, list[Array]]:
+def first_misemitted(cutter: GraphCutter, run: RunProgram) -> tuple[Misemitted | None, list[Array]]:
     """The first layer that is off by more than rounding, and the outputs that the last layers lead to."""
     outputs = [value.name or "" for value in cutter.model.graph.outputs]
     wanted = [value.name or "" for stored in cutter.stored.values() for value in _judged_by(stored)]
-    graph = computed_from(cutter.model, list(cutter.inputs.values()), deployed, [*wanted, *outputs])
+    opened = cache(lambda: _fed_graph(cutter.model.clone(), list(cutter.stored), [*wanted, *outputs]))
+    with while_waiting(opened):
+        deployed = deployed_values(cutter, run)
+    graph = opened()(list(cutter.inputs.values()), deployed)
     faults = (
         Misemitted(index, how)
         for index, unit in enumerate(cutter.units)
@@ -76,6 +71,26 @@ def first_misemitted(
         if (how := _fault(cutter.stored[name], deployed[name], graph))
     )
     return next(faults, None), [graph[name] for name in outputs]
+
+
+def _fed_graph(
+    model: ir.Model, fed: Sequence[str], wanted: Sequence[str]
+) -> Callable[[Sequence[Array], Mapping[str, Array]], dict[str, Array]]:
+    """Changes `model`."""
+    values, types = ir.convenience.create_value_mapping(model.graph), list(map(dtype_of, model.graph.inputs))
+    for value in map(values.__getitem__, fed):
+        given = ir.Value(name=f"{value.name}:fed", type=value.type, shape=value.shape)
+        model.graph.inputs.append(given)
+        value.replace_all_uses_with(given)
+    names = list(dict.fromkeys(wanted))
+    runner = HostRunner(model, [values[name] for name in names])
+
+    def run(inputs: Sequence[Array], arrays: Mapping[str, Array]) -> dict[str, Array]:
+        own = [array.astype(dtype, copy=False) for array, dtype in zip(inputs, types, strict=True)]
+        results = runner.run([*own, *map(arrays.__getitem__, fed)])
+        return dict(zip(names, map(np.asarray, results), strict=True))
+
+    return run
 
 
 def unrounded_steps(quantizer: ir.Node, exact: Array, stored: Array) -> Array:

@@ -61,10 +61,10 @@ def _emission_fault(run: Run, quantized: bytes, lowering: Lowering) -> tuple[Seq
     """The quantized graph's outputs and what is wrong, unless its layers differ by rounding alone."""
     from hilt.passes.cutting.graph import GraphCutter
 
-    from .layers import deployed_values, first_misemitted
+    from .layers import first_misemitted
 
     cutter = GraphCutter(deserialized(quantized), lowering.inputs, lowering.capabilities)
-    fault, outputs = first_misemitted(cutter, deployed_values(cutter, run_tosa))
+    fault, outputs = first_misemitted(cutter, run_tosa)
     if fault:
         layer = Layer(*cutter.units[fault.layer].sources[0])
         return lowering.run_graph(quantized), f"in {layer}: {fault.how}"

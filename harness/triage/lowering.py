@@ -17,7 +17,7 @@ from hilt.passes.graph.host import HostRunner, in_graph_types
 from ..compare.accuracy import accuracy_differences
 from ..compare.comparison import Comparison
 from ..compare.differences import closeness_db
-from ..compare.layers import deployed_values, first_misemitted
+from ..compare.layers import first_misemitted
 from ..compare.passes import Emission, Passes, pass_differences
 from ..compare.run import Run, real_values
 from .advice import advise
@@ -71,7 +71,7 @@ class _Examination:
 
     def find_misemitted(self) -> None:
         inquiry, cutter = self._inquiry, self._inquiry.graph_cutter
-        fault, _ = first_misemitted(cutter, deployed_values(cutter, inquiry.on_reference))
+        fault, _ = first_misemitted(cutter, inquiry.on_reference)
         noise = Noise(inquiry, deployed=True)
         inquiry.plot(noise.layers)
         if fault:

@@ -14,7 +14,7 @@ from .errors import ConfigError
 from .program import Array
 from .storage import DType
 
-_MOST_IN_MEMORY = 8 << 20
+_MOST_IN_MEMORY = 4 << 20
 
 
 class Spool:

@@ -19,11 +19,21 @@ _WORTH_KEEPING = 1 << 20
 _sessions = Lru[Callable[[Sequence[Array]], list[Array]]](most_values=4, most_bytes=16 << 20)
 
 
+def open_early(graph: bytes) -> None:
+    """One whose outputs are never cached, and so will need its session."""
+    if len(graph) < _WORTH_CACHING:
+        _session(graph)
+
+
+def _session(graph: bytes) -> Callable[[Sequence[Array]], list[Array]]:
+    session = _sessions.get(graph) or open_graph(graph, may_loop=False)  # loops have been written out
+    if len(graph) < _WORTH_KEEPING:  # for a deployment's next check
+        _sessions.put(graph, session, 3 * len(graph))
+    return session
+
+
 def run_lowered(graph: bytes, inputs: Sequence[Array]) -> Sequence[Array]:
     def run() -> list[Array]:
-        session = _sessions.get(graph) or open_graph(graph, may_loop=False)  # loops have been written out
-        if len(graph) < _WORTH_KEEPING:  # for a deployment's next check
-            _sessions.put(graph, session, 3 * len(graph))
-        return session(inputs)
+        return _session(graph)(inputs)
 
     return run() if len(graph) < _WORTH_CACHING else cached(_RUNNING, lambda: (graph, inputs), run)

@@ -129,6 +129,7 @@ def calibrate(
             seen.add(arrays[value])
         for layer, each in moments.items() if index in tuning else ():
             each.add(layer, arrays[operands(layer)[0]])
+        del arrays  # or two samples' tensors are held at once
 
 
 def tuning_indices(count: int, most: int = _MOST_TO_TUNE) -> range:

@@ -1,9 +1,13 @@
 """The mean and covariance of what a layer's weights are multiplied with."""
 
 import math
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 
 import numpy as np
 import onnx_ir as ir
+from threadpoolctl import ThreadpoolController
 
 from ..base.cache.encoding import digest
 from ..base.program import Array
@@ -15,8 +19,9 @@ _BLOCK = 64
 """Covariances are kept within blocks of at most this many inputs, so that they grow as the weights do."""
 
 _WINDOWS_A_SAMPLE = 48
+_TOO_FEW_FOR_THREADS = 64
 _DAMPING = 0.01
-_WAITING_BYTES = 1 << 19
+_WAITING_BYTES = 1 << 17
 
 
 class Moments:
@@ -26,7 +31,7 @@ class Moments:
         blocks = -(-inputs // _BLOCK)
         self.shape = groups, blocks, -(-inputs // blocks)
         self.count = 0
-        # In float64, so that the order of a sum, which follows the number of threads, tips no weight.
+        # In float64, since a small variance is taken from beside a large mean.
         self._sums = np.zeros(self.shape)
         self._products = np.zeros((*self.shape, self.shape[-1]))
         self._waiting: list[Array] = []
@@ -37,12 +42,12 @@ class Moments:
         if len(self._waiting) * windows.nbytes > _WAITING_BYTES:
             self._accumulate()
 
-    def in_blocks(self, rows: Array) -> Array:
+    def _in_blocks(self, rows: Array) -> Array:
         """From [group, row, input] to [group, block, row, input], with zeros to fill the last block."""
         groups, blocks, size = self.shape
-        padded = np.zeros((groups, rows.shape[1], blocks * size))
-        padded[..., : rows.shape[2]] = rows
-        return padded.reshape(groups, -1, blocks, size).swapaxes(1, 2)
+        if missing := blocks * size - rows.shape[2]:
+            rows = np.pad(rows, [(0, 0), (0, 0), (0, missing)])
+        return rows.reshape(groups, -1, blocks, size).swapaxes(1, 2).astype(np.float64, order="C")
 
     def estimates(self) -> tuple[Array, Array]:
         """The mean and the covariance, each shrunk by as much as so few windows leave in doubt."""
@@ -65,10 +70,21 @@ class Moments:
             windows, self._waiting = np.concatenate(self._waiting, axis=1), []
             if not np.abs(windows).max() <= LARGEST_QUANTIZED:
                 windows[is_enormous(windows)] = 0
-            rows = self.in_blocks(windows)
+            rows = self._in_blocks(windows)
             self.count += rows.shape[2]
             self._sums += rows.sum(axis=2)
             self._products += rows.swapaxes(2, 3) @ rows
+
+
+def one_blas_thread(moments: Iterable[Moments]) -> AbstractContextManager[object]:
+    """Blocks are too small to gain from more, and idle ones spin on the cores of other pytest workers."""
+    if sum(math.prod(each.shape) for each in moments) < _TOO_FEW_FOR_THREADS:
+        return nullcontext()
+    limited: AbstractContextManager[object] = _libraries().limit(limits=1, user_api="blas")
+    return limited
+
+
+_libraries = cache(ThreadpoolController)
 
 
 def tunable_layers(graph: ir.Graph) -> dict[ir.Node, ir.Node]:

@@ -1,6 +1,5 @@
 """Fixed-point building blocks: rescaling, and moving between grids."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -15,20 +14,21 @@ from .writer import SINGLE_ROUND
 _MIN_SHIFT, _MAX_SHIFT = 2, 62
 
 
-def multiplier_and_shift(factor: float, bits: int) -> tuple[int, int]:
+def multiplier_and_shift(factor: float | Array, bits: int) -> tuple[Array, Array]:
     """factor ~ multiplier / 2**shift, with the multiplier below 2**(bits - 1) and as large as can be."""
-    shift = min(max(bits - 1 - math.frexp(factor)[1], _MIN_SHIFT), _MAX_SHIFT)
-    multiplier = round(math.ldexp(factor, shift))
-    if multiplier == 1 << (bits - 1) and shift > _MIN_SHIFT:
-        return multiplier // 2, shift - 1
-    return min(multiplier, (1 << (bits - 1)) - 1), shift
+    factor, limit = np.asarray(factor, np.float64), 1 << (bits - 1)
+    shift = np.minimum(np.maximum(bits - 1 - np.frexp(factor)[1], _MIN_SHIFT), _MAX_SHIFT)
+    multiplier = np.rint(np.ldexp(factor, shift))
+    carries = (multiplier == limit) & (shift > _MIN_SHIFT)
+    return np.where(carries, limit // 2, np.minimum(multiplier, limit - 1)).astype(np.int64), shift - carries
 
 
 def rescale(t: Ops, x: Tensor, factor: float | Array, dtype: DType, zero_point: int = 0) -> Tensor:
     """(x - its zero point) * factor + zero_point, saturated. An array has one factor per channel."""
     multiplier_type = INT16 if x.dtype == INT48 else INT32
-    pairs = [multiplier_and_shift(each, 8 * multiplier_type.itemsize) for each in np.ravel(factor).tolist()]
-    multipliers, shifts = zip(*(pairs[:1] if len(set(pairs)) == 1 else pairs), strict=True)
+    multipliers, shifts = multiplier_and_shift(np.ravel(factor), 8 * multiplier_type.itemsize)
+    if len(shifts) > 1 and (multipliers == multipliers[0]).all() and (shifts == shifts[0]).all():
+        multipliers, shifts = multipliers[:1], shifts[:1]
     inputs = [
         x,
         constant(multipliers, multiplier_type),

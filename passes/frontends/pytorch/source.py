@@ -3,8 +3,8 @@
 import copy
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from io import BytesIO
 from pathlib import Path
@@ -39,6 +39,8 @@ from .importer import import_program, import_trace
 from .outputs import Kept
 from .record import EagerDispatchMode, RecorderFault, record
 from .tensors import to_numpy, to_torch
+
+_MOST_FOR_ONE_THREAD = 1 << 23
 
 
 def open_model(model: torch.nn.Module | ExportedProgram, outputs: Outputs | None = None) -> GraphSource:
@@ -125,6 +127,7 @@ class ModuleSource(_TorchSource):
                 raise InputError(
                     f"'{name}' of {self.name} has no values yet; load its weights, or run a lazy module once"
                 )
+        self._size = sum(parameter.numel() for parameter in parameters.values())
         dtypes = {parameter.dtype for parameter in parameters.values() if parameter.is_floating_point()}
         if len(dtypes) == 1:
             self.float_dtype = from_torch_dtype(dtypes.pop()).numpy()
@@ -146,7 +149,8 @@ class ModuleSource(_TorchSource):
             return self._import_exported(inputs)
 
     def _import_recorded(self, inputs: Sequence[Array]) -> ir.Model:
-        trace = record(*copy_module(self._module, "state"), [to_torch(array) for array in inputs])
+        with _threads_for(self._size, inputs):
+            trace = record(*copy_module(self._module, "state"), [to_torch(array) for array in inputs])
         self._read_only = _signature(inputs)
         return import_trace(self.name, trace, inputs, self._kept)
 
@@ -190,7 +194,7 @@ class ModuleSource(_TorchSource):
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         module, _ = copy_module(self._module, "state" if _signature(inputs) == self._read_only else "nothing")
-        with protecting(self._original):
+        with protecting(self._original), _threads_for(self._size, inputs):
             return self._outputs(lambda: module(*map(to_torch, inputs)))
 
     def _run_widened(self, inputs: Sequence[torch.Tensor]) -> list[Array]:
@@ -268,6 +272,20 @@ def _widened(tensor: torch.Tensor) -> torch.Tensor:
 
 def _signature(inputs: Sequence[Array]) -> list[Any]:
     return [(array.shape, array.dtype) for array in inputs]
+
+
+@contextmanager
+def _threads_for(weights: int, inputs: Sequence[Array]) -> Iterator[None]:
+    """After a small model, PyTorch's idle threads would spin for longer than the rest of its check takes."""
+    threads = torch.get_num_threads()
+    if threads == 1 or weights + sum(array.size for array in inputs) > _MOST_FOR_ONE_THREAD:
+        yield
+        return
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _run(name: str, call: Callable[[], Any]) -> list[torch.Tensor]:

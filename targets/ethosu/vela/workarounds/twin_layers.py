@@ -45,7 +45,7 @@ class DistinctScales(Ops):
         sums = np.rint(bias.data * _scales_of(bias) / (x.scale * scales)).tobytes()
         while True:
             factor = x.scale * float(scales[0]) / grid.scale
-            multiplier, shift = multiplier_and_shift(factor, bits)
+            multiplier, shift = map(int, multiplier_and_shift(factor, bits))
             is_distinct = self._biases.setdefault((digest, multiplier, shift), sums) == sums
             # Out of its normal range, a multiplier has no last bit to spare.
             if is_distinct or multiplier < 2 ** (bits - 2) or factor >= 2 ** (bits - 3):

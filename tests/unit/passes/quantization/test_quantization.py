@@ -99,6 +99,6 @@ def test_infinities_enter_no_range():
 @pytest.mark.parametrize("bits", [16, 32])
 def test_multipliers_use_all_their_bits(bits):
     for factor in [*np.exp(np.random.default_rng(0).uniform(-20, 8, 500)), 1.0, 1 - 2.0**-40]:
-        multiplier, shift = multiplier_and_shift(factor, bits)
+        multiplier, shift = map(int, multiplier_and_shift(factor, bits))
         assert 2 ** (bits - 2) <= multiplier < 2 ** (bits - 1)
         assert multiplier / 2**shift == pytest.approx(factor, rel=2.0 ** (1 - bits))
