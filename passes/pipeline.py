@@ -172,7 +172,8 @@ def _keep_in_float(graph: ir.Model, context: Context) -> None:
 def _keep_quantized(graph: ir.Model, context: Context) -> None:
     context.kept.is_calibrated = is_calibrated(graph)
     if context.in_float:  # serialized only now, since calibration takes the most memory
-        context.kept.in_float, context.in_float = serialized(context.in_float), None
+        context.kept.in_float = serialized(context.in_float)
+        context.in_float = None
         context.kept.quantized = serialized(graph)
 
 

@@ -64,6 +64,7 @@ def first_misemitted(cutter: GraphCutter, run: RunProgram) -> tuple[Misemitted |
     with while_waiting(opened):
         deployed = deployed_values(cutter, run)
     graph = opened()(list(cutter.inputs.values()), deployed)
+    opened.cache_clear()
     faults = (
         Misemitted(index, how)
         for index, unit in enumerate(cutter.units)
@@ -97,8 +98,11 @@ def unrounded_steps(quantizer: ir.Node, exact: Array, stored: Array) -> Array:
     """What `quantizer` would round `exact` from. Where that is not finite, whatever is `stored` is right."""
     scaling, limits = quantization_of(quantizer), np.iinfo(stored.dtype)
     with np.errstate(over="ignore"):
-        steps = exact / np.float32(scaling.scale)
-    return np.where(np.isfinite(steps), np.clip(steps + scaling.zero_point, limits.min, limits.max), stored)
+        steps = np.asarray(exact / np.float32(scaling.scale))
+    is_lost = ~np.isfinite(steps)
+    steps += scaling.zero_point
+    np.copyto(np.clip(steps, limits.min, limits.max, out=steps), stored, where=is_lost)
+    return steps
 
 
 def _judged_by(stored: ir.Value) -> list[ir.Value]:
@@ -115,7 +119,8 @@ def _fault(stored: ir.Value, actual: Array, graph: Mapping[str, Array]) -> str |
         return f"{wrong} of its {actual.size} values are wrong" if wrong else None
     scaling, result = quantization_of(quantizer), operands(quantizer)[0]
     steps = unrounded_steps(quantizer, exact, actual)
-    error, peak = np.abs(actual - steps), np.abs(steps - scaling.zero_point).max()
+    peak = max(steps.max() - scaling.zero_point, scaling.zero_point - steps.min())
+    error = np.abs(np.subtract(steps, actual, out=steps), out=steps)
     allowed, off = _STEPS[actual.itemsize], error.max()
     if table := table_ending_at(result):
         if _stored_bytes(table.argument) > 1 or any(op_name(node) in ROUNDING for node in table.nodes):

@@ -33,6 +33,7 @@ def serve(descriptor: str, *modules: str) -> None:
             answer = _answer(connection.recv_bytes(), tool)
             connection.send((os.getpid(), len(sys.modules)))
             connection.send_bytes(answer)
+            del answer
 
 
 def _answer(call: bytes, tool: str) -> bytes:
