@@ -50,7 +50,8 @@ def check_scaled(target_name, kind, size):
 
     def check(model, x):
         with connect(target_name) as target:
-            target.check(model, x, tolerance=Tolerance(max_steps=0))
+            # The widest tensors need more SRAM than a Corstone-300 has.
+            target.check(model, x, tolerance=Tolerance(max_steps=0), sram_bytes=64 << 20)
 
     check(*onnx_models.convolutions(1, width=5))
     check(*onnx_models.elementwise(2))

@@ -11,7 +11,6 @@ from hilt.passes.quantization.calibrate import tuning_indices
 from hilt.passes.quantization.precision import layer_names
 
 from ..compare.accuracy import DEFAULT_MIN_SQNR_DB
-from ..compare.differences import NOISE_DB
 from ..compare.run import Run
 from ..compare.verdict import Verdict
 from ..deploy import deploy_lowering
@@ -75,7 +74,7 @@ class _Advisor:
             note(f"next: {self._outcome(tried[-1])}, and passes")
             return
         best_db, best = max(run, key=lambda pair: pair[0], default=(self._now_db, None))
-        if best and best_db >= max(self._now_db + _WORTH_SAYING_DB, NOISE_DB):
+        if best and best_db >= self._now_db + _WORTH_SAYING_DB:
             note(f"next: {self._outcome(best)}; that is the best that was found, and not enough")
         elif best:
             note(f"no cure was found: the best that was tried gives {best_db:.1f} dB")

@@ -15,7 +15,8 @@ def test_a_failing_model_leads_to_its_layer(pytester):
     section = (ROOT / "README.md").read_text().partition("## When a check fails")[2]
     command = re.search(r"`pytest (.*?)`", section)[1]
     source, message = re.findall(r"```\w*\n(.*?)```", section, re.DOTALL)[:2]
-    cured = source.replace("def test_net", "def test_cured").replace("16))\n", '16), activations="int16")\n')
+    advice = re.search(r"next: (activations=\{.*\})", message)[1]
+    cured = source.replace("def test_net", "def test_cured").replace("16))\n", f"16), {advice})\n")
     pytester.makepyfile(test_net=f"{source}\n{cured}")
 
     result = pytester.runpytest_subprocess(*shlex.split(command), timeout=300)
