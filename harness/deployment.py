@@ -144,7 +144,7 @@ class Deployment:
 
     def _record(self, record: CheckRecord) -> None:
         self._session.record(record)
-        self._session.offer_layers(record, self.program, lambda: self.layers)
+        self._session.record_layers(record, self.program, lambda: self.layers)
 
     def _infer(self, inputs: Sequence[Array], made: list[Run]) -> Verdict:
         return self._execute(inputs, _without_answers, made)

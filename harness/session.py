@@ -60,7 +60,7 @@ class Session:
         for listener in records.listeners[-1:]:
             listener.hear(self.spec, self.engine, self.roster, replace(record, device=self.last_device))
 
-    def offer_layers(self, record: CheckRecord, program: Program, layers: Callable[[], list[Layer]]) -> None:
+    def record_layers(self, record: CheckRecord, program: Program, layers: Callable[[], list[Layer]]) -> None:
         """They are worked out only for a report, and only once for each test and program."""
         for listener in records.listeners[-1:]:
             if listener.hear_layers and record.model:
