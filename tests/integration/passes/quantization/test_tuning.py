@@ -51,6 +51,15 @@ def test_weights_that_are_rounded_for_the_data_lose_less(layer):
     assert tuned > plain + 6
 
 
+def test_the_mean_error_goes_into_the_bias():
+    calibration, others = 3 + normal(64, 1, 200, seed=1) / 10, 3 + normal(8, 1, 200, seed=2) / 10
+    proto = model("y = MatMul(x, w)", {"x": others[0]}, w=normal(200, 16))
+    plain, tuned = (
+        held_out_db(proto, each, others, activations="int16") for each in (calibration[:1], calibration)
+    )
+    assert tuned > plain + 20
+
+
 @pytest.mark.parametrize("layer", LAYERS)
 def test_windows_are_what_the_weights_meet(layer, monkeypatch):
     monkeypatch.setattr(moments, "_WINDOWS_A_SAMPLE", 10_000)
