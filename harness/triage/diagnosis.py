@@ -84,7 +84,7 @@ class Diagnosis:
     """Whether the device gave other outputs when it ran again. None if it did not run again."""
 
     layer: Layer | None = None
-    """The first that differs; for quantization, the one that loses most."""
+    """The first that differs; for quantization, the one that costs most, or the first that clips."""
 
     notes: tuple[str, ...] = ()
     """Lines of the message between the differences and the blame."""

@@ -148,7 +148,7 @@ class _Examination:
             inquiry.found(stage="quantization", blame=blame)
             costs = Costs(inquiry, self._outputs)
             costs.report()
-            noise.name_clipped()
+            noise.name_clipped(is_main_cause=costs.by_kind["clipping"] == max(costs.by_kind.values()))
             advise(inquiry, costs)
         else:
             self._blame_rounding("each layer on its own is right to within that")

@@ -76,9 +76,11 @@ class Noise:
             results = tuple(self._cutter.results(index, index + 1))
             self.layers.append(self._layer(inquiry.layer(*unit.sources), unit.reads, results, unit.writes))
 
-    def name_clipped(self) -> None:
+    def name_clipped(self, *, is_main_cause: bool) -> None:
         inquiry = self._inquiry
         clipped = [each.layer for each in self.layers if each.clipped]
+        if clipped and is_main_cause:  # later layers mostly leave their ranges because this one has
+            inquiry.found(layer=clipped[0])
         for layer in clipped[:_SHOWN]:
             inquiry.note(f"clipped: {layer}: {self._clipping[layer]}")
         if len(clipped) > _SHOWN:
