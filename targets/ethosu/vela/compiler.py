@@ -38,7 +38,7 @@ _SMALLER_ARENAS = 3
 
 _PEAK_LAYERS_SHOWN = 3
 
-_compiled = Lru[Compiled](most_values=256, most_bytes=64 << 20)
+_compiled = Lru[Compiled](most_values=48, most_bytes=64 << 20)
 
 
 def compile_segment(
