@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import closing, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -185,7 +185,10 @@ class Deployment:
         stored = [port.to_device(inputs[port.position]) for port in segment.inputs]
         if lowering:
             lowering.require_exact_integers()
-        with lowering.running_graphs_meanwhile() if lowering and compared else nullcontext():
+        meanwhile: AbstractContextManager[None] = nullcontext()
+        if lowering and compared:
+            meanwhile = lowering.preparing_check_meanwhile(is_reference=self._session.engine.is_reference)
+        with meanwhile:
             run = self._session.run(segment, stored)
         return replace(run, lowering=lowering, is_segment=bool(self._split))
 

@@ -4,8 +4,8 @@ import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx_ir as ir
@@ -23,8 +23,15 @@ from .frontends.samples import conform_calibration
 from .frontends.source import GraphSource
 from .graph.cache_key import describe
 from .graph.helpers import folded_inputs
+from .graph.host import deserialized
 from .graph.sessions import open_early, run_lowered
 from .graph.validity import check_dividends, may_overflow_division
+
+if TYPE_CHECKING:
+    from .cutting.graph import GraphCutter
+
+_LIKELY_DEEP = 1 << 20
+"""Bytes of a quantized graph. From about here on, rounding adds up, and a check looks at each layer."""
 
 Observer = Callable[[str, ir.Model], None]
 
@@ -170,10 +177,23 @@ class Lowering:
         graphs = filter(None, (self.graphs.quantized, self.graphs.in_float))
         return while_waiting(*(partial(open_early, graph) for graph in graphs))
 
-    def running_graphs_meanwhile(self) -> AbstractContextManager[None]:
-        """Around a device's run, so that a check finds their outputs ready."""
+    def preparing_check_meanwhile(self, *, is_reference: bool) -> AbstractContextManager[None]:
+        """Around a run on a device or, which takes longer, on the TOSA reference model."""
         graphs = filter(None, (self.graphs.quantized, self.graphs.in_float))
-        return while_waiting(*(partial(self._remember, graph) for graph in graphs))
+        chores: list[Callable[[], object]] = [
+            partial(self._remember, graph) for graph in graphs if graph not in self._outputs
+        ]
+        if is_reference and len(self.graphs.quantized or b"") >= _LIKELY_DEEP:
+            chores.insert(0, lambda: self.cutter.tapped)
+        return while_waiting(*chores)
+
+    @cached_property
+    def cutter(self) -> "GraphCutter":
+        """Of the quantized graph."""
+        from .cutting.graph import GraphCutter
+
+        assert self.graphs.quantized is not None
+        return GraphCutter(deserialized(self.graphs.quantized), self.inputs, self.capabilities)
 
     def run_source(self, ports: Sequence[Port]) -> list[Array]:
         """The untouched model's outputs, one for each port."""

@@ -1,6 +1,7 @@
 """Finds the right answers for a run, and from them its verdict."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -70,7 +71,8 @@ def judge_segment(
     assert segment is not None
     reference = None if engine.is_reference else format_of(segment).reference(segment, source.name)
     if reference:
-        answer = Answer(reference.name, states.expected(reference, segment, run.inputs), reference.caveat)
+        with run.lowering.preparing_check_meanwhile(is_reference=True) if run.lowering else nullcontext():
+            answer = Answer(reference.name, states.expected(reference, segment, run.inputs), reference.caveat)
         run = replace(run, reference=answer, allowed_steps=reference.allowed_steps)
     is_exact = reference is not None and not reference.allowed_steps
     if not (is_exact or engine.runs_npu_model) and (witness := engine.witness()):

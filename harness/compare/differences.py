@@ -46,11 +46,16 @@ def sqnr_db(actual: Array, expected: Array) -> float:
     """Signal to noise over the finite values; infinite where the arrays are equal."""
     finite = np.isfinite(actual) & np.isfinite(expected)
     signal = expected[finite].astype(np.float64)
-    noise = float(np.linalg.norm(actual[finite].astype(np.float64) - signal))
+    noise = _norm(actual[finite].astype(np.float64) - signal)
     if noise == 0:
         return math.inf
-    ratio = float(np.linalg.norm(signal)) / noise
+    ratio = _norm(signal) / noise
     return 20 * math.log10(ratio) if ratio > 0 else -math.inf
+
+
+def _norm(vector: Array) -> float:
+    """NumPy's would wake the threads of BLAS, which then spin on the core that the worker needs."""
+    return math.sqrt(np.einsum("i,i", vector, vector))
 
 
 def closeness_db(actual: Array, expected: Array) -> float:

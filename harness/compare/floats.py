@@ -1,7 +1,7 @@
 """Comparing outputs that are not quantized. The default limit of each value follows its own size."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,13 @@ _MOST_NOISE, _NOISE_NEAR_ONE = 1e-2, 1e-6
 """A device's error that is above this share of the peak, and above this, fails even if it is rounding."""
 
 
+class Limits(NamedTuple):
+    rtol: float
+    atol: float | Array
+    least_jump: float | Array = 0.0
+    """A smaller error is plain rounding, which no near tie excuses however tight the user's limits are."""
+
+
 def precision_of(dtype: np.dtype[Any], device: Precision) -> Precision:
     """The coarser of the two."""
     return "fp16" if dtype.kind == "f" and dtype.itemsize == 2 and device != "bf16" else device
@@ -34,13 +41,30 @@ def float_limits(
     sizes: Sizes | None = None,
     *,
     allows_any_rounding: bool = False,
-) -> tuple[float, float | Array]:
-    """rtol, and atol for each value."""
-    precision, sizes = precision_of(dtype, precision), sizes or Sizes()
-    default = _TOLERANCES[precision]
-    rtol = default if tolerance.rtol is None else tolerance.rtol
-    if tolerance.atol is not None:
-        return rtol, tolerance.atol
+) -> Limits:
+    precision = precision_of(dtype, precision)
+    rtol = _TOLERANCES[precision]
+    atol = _default_atol(expected, precision, sizes or Sizes(), allows_any_rounding)
+    atol = atol + float(np.finfo(dtype).smallest_subnormal)
+    if tolerance.rtol is None and tolerance.atol is None:
+        return Limits(rtol, atol)
+    return Limits(
+        rtol if tolerance.rtol is None else tolerance.rtol,
+        atol if tolerance.atol is None else tolerance.atol,
+        atol + rtol * magnitudes(expected),
+    )
+
+
+def is_within_any_default(actual: Array, expected: Array, sizes: Sizes) -> bool:
+    """Whether an output of one part meets the least that the float32 limits can be. This is quick."""
+    if sizes.parts is not None or not expected.size:
+        return False
+    with np.errstate(all="ignore"):
+        peak, error = np.abs(expected).max(), np.abs(actual - expected).max()
+    return bool(peak < _NO_PEAK and error <= _TOLERANCES["fp32"] * min(peak, 1))
+
+
+def _default_atol(expected: Array, precision: Precision, sizes: Sizes, allows_any_rounding: bool) -> Array:
     size, parts = magnitudes(expected), part_indices(sizes.parts, expected)
     # Masks such as -1e9 say nothing of the size of the values beside them.
     peak = peaks(np.where(size < _NO_PEAK, size, 0), parts)
@@ -50,26 +74,26 @@ def float_limits(
         # How far noise moves a value shows the size of the terms that it is made of. A clamped 0 hides that.
         felt = np.maximum(sizes.device_rounding / ROUNDING_NOISE[precision], np.where(size > 0, 1, own))
         own = np.minimum(peak, felt)
-    atol = default * own
+    atol = _TOLERANCES[precision] * own
     if sizes.rounding is not None:
         most = np.inf if allows_any_rounding else np.maximum(_MOST_NOISE * peak, _NOISE_NEAR_ONE)
         atol = np.maximum(atol, np.minimum(_NOISE_MARGIN * sizes.rounding, most))
-    return rtol, atol + float(np.finfo(dtype).smallest_subnormal)
+    return np.asarray(atol)
 
 
 def float_difference(
     actual: Array,
     expected: Array,
-    limits: tuple[float, float | Array],
+    limits: Limits,
     sizes: Sizes,
     side: Sides,
     minimum_db: float | None = None,
 ) -> Difference | None:
     if found := non_finite(actual, expected, side):
         return found
-    rtol, atol = limits
+    rtol, atol, least_jump = limits
     limit = atol + rtol * magnitudes(expected)
-    actual = _but_for_near_ties(actual, expected, limit, sizes.device_rounding)
+    actual = _but_for_near_ties(actual, expected, np.maximum(limit, least_jump), sizes.device_rounding)
     if (found := not_close(actual, expected, rtol, atol, side)) and sizes.parts is not None:
         where = np.asarray(sizes.parts == sizes.parts.flat[int((errors(actual, expected) > limit).argmax())])
         return found if where.all() else replace(found, text=f"{found.text}, in {slice_of(where)}")

@@ -45,7 +45,7 @@ def deployed_values(cutter: GraphCutter, run: RunProgram) -> dict[str, Array]:
     """Every tensor that the program stores."""
     if not cutter.units:
         return {}
-    part = cutter.part(0, len(cutter.units), list(cutter.stored))
+    part = cutter.tapped
     return part.named(run(part.segment, part.device_inputs(cutter.inputs)))
 
 

@@ -59,11 +59,9 @@ def _differ(run: Run, graph: Sequence[Array]) -> bool:
 
 def _emission_fault(run: Run, quantized: bytes, lowering: Lowering) -> tuple[Sequence[Array], str] | None:
     """The quantized graph's outputs and what is wrong, unless its layers differ by rounding alone."""
-    from hilt.passes.cutting.graph import GraphCutter
-
     from .layers import first_misemitted
 
-    cutter = GraphCutter(deserialized(quantized), lowering.inputs, lowering.capabilities)
+    cutter = lowering.cutter
     fault, outputs = first_misemitted(cutter, run_tosa)
     if fault:
         layer = Layer(*cutter.units[fault.layer].sources[0])

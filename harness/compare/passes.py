@@ -10,7 +10,7 @@ from ..triage.diagnosis import Stage
 from . import differences
 from .comparison import Comparison
 from .differences import Difference, Sides
-from .floats import exact_difference, float_difference, float_limits
+from .floats import exact_difference, float_difference, float_limits, is_within_any_default
 from .run import Answer, Run, Sizes, real_values
 
 
@@ -92,6 +92,8 @@ def _pass_difference(
     actual, expected = real_values(port, output), real_values(port, answer)
     if actual.dtype.kind != "f":
         return exact_difference(actual, expected, Tolerance(), sizes, side)
+    if answer is first and is_within_any_default(actual, expected, sizes):
+        return None
     dtype = port.dtype if port.dtype.kind == "f" else actual.dtype
     limits = float_limits(
         real_values(port, first), dtype, Tolerance(), "fp32", sizes, allows_any_rounding=True

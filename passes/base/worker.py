@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import lru_cache
 from multiprocessing import Pipe
 from typing import Any, TypeVar, cast
 
@@ -70,9 +71,19 @@ def while_waiting(*chores: Callable[[], object]) -> Iterator[None]:
         _chores.reset(token)
 
 
-def modules_loaded() -> object:
-    """Changes whenever this process or the worker has imported something."""
-    return len(sys.modules), _worker.modules if _worker else None
+def files_loaded() -> set[tuple[int, str]]:
+    """hilt's own source files that this process and the worker have imported, each with the process's id."""
+    return own_files_loaded() | (_worker.files if _worker else set())
+
+
+def own_files_loaded() -> set[tuple[int, str]]:
+    return _files_loaded(os.getpid(), len(sys.modules))
+
+
+@lru_cache(maxsize=1)
+def _files_loaded(process: int, module_count: int) -> set[tuple[int, str]]:
+    modules = (module for name, module in sys.modules.copy().items() if name.startswith("hilt."))
+    return {(process, file) for module in modules if (file := getattr(module, "__file__", None))}
 
 
 def with_log(message: str, descriptor: int = 2) -> str:
@@ -96,7 +107,7 @@ def stop_worker() -> None:
 
 class _Worker:
     def __init__(self, modules: Sequence[str] = ()) -> None:
-        self.modules = (0, 0)
+        self.files: set[tuple[int, str]] = set()
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  (lives until `close`)
         self._connection, child_end = Pipe()
         with child_end:
@@ -130,10 +141,10 @@ class _Worker:
             self._connection.send((tool, import_path(), working_directory()))
             self._connection.send_bytes(call)
             chores = _chores.get(None)
-            while chores:
+            while chores and not self._connection.poll():
                 with suppress(Exception):
                     chores.pop()()
-            self.modules = self._connection.recv()
+            self.files |= self._connection.recv()
             return cast(tuple[bool, Any], self._connection.recv())
         except (EOFError, OSError):
             ending = f"did not finish in {timeout_s:g} s" if expired.is_set() else self._ending()

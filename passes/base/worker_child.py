@@ -13,7 +13,7 @@ from importlib import import_module
 from multiprocessing.connection import Connection
 
 from .errors import HiltError, ToolError
-from .worker import with_log
+from .worker import own_files_loaded, with_log
 
 
 def serve(descriptor: str, *modules: str) -> None:
@@ -26,12 +26,14 @@ def serve(descriptor: str, *modules: str) -> None:
     for module in modules:
         with suppress(Exception):  # the call that needs it says what is wrong
             import_module(module)
+    told: set[tuple[int, str]] = set()
     with suppress(EOFError):
         while True:
             tool, sys.path[:], directory = connection.recv()
             os.chdir(directory)
             answer = _answer(connection.recv_bytes(), tool)
-            connection.send((os.getpid(), len(sys.modules)))
+            connection.send(own_files_loaded() - told)
+            told = own_files_loaded()
             connection.send_bytes(answer)
             del answer
 

@@ -1,6 +1,7 @@
 """Cuts the graph after the last pass. Each part is emitted anew, and so is as legal as the whole."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 import onnx_ir as ir
 
@@ -13,7 +14,7 @@ from ..graph.host import in_graph_types
 from ..graph.primitives import MOVEMENT
 from ..graph.provenance import set_source, source_of
 from ..pipeline import emit_segment
-from . import Cutter, Unit
+from . import Cutter, Part, Unit
 
 _NOT_WORK = MOVEMENT | {"QuantizeLinear"}
 
@@ -36,6 +37,11 @@ class GraphCutter(Cutter):
         outputs = [name for value in graph.outputs for name in self._behind(value)[1]]
         arrays = zip(map(_name, graph.inputs), in_graph_types(model, inputs), strict=True)
         super().__init__(units, dict(arrays), outputs)
+
+    @cached_property
+    def tapped(self) -> Part:
+        """The whole program, with every tensor that it stores as an output."""
+        return self.part(0, len(self.units), list(self.stored))
 
     def _behind(self, value: ir.Value) -> tuple[tuple[tuple[str, str], ...], tuple[str, ...]]:
         """The sources of the nodes that compute `value` from stored tensors, and those tensors."""

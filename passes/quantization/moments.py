@@ -19,7 +19,7 @@ _BLOCK = 64
 """Covariances are kept within blocks of at most this many inputs, so that they grow as the weights do."""
 
 _WINDOWS_A_SAMPLE = 48
-_TOO_FEW_FOR_THREADS = 64
+_TOO_FEW_FOR_THREADS = 512
 _DAMPING = 0.01
 _WAITING_BYTES = 1 << 17
 

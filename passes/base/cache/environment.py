@@ -1,8 +1,8 @@
 """What a result follows from besides its arguments: hilt's code, the tools and the machine."""
 
-import os
 import platform
 import time
+from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import PackageNotFoundError, distribution
 from importlib.util import find_spec
@@ -28,12 +28,11 @@ def code() -> str:
     return digest([(name, (_ROOT / name).read_bytes()) for name in _source_files()])
 
 
-def code_has_changed() -> bool:
-    """Whether a file was edited since hilt was loaded, so that `code` may not be the code that runs."""
+def code_has_changed(files: Iterable[str]) -> bool:
+    """Whether one was edited since hilt was loaded, so that `code` may not be the code that runs."""
     now = time.time()  # a time beyond it comes from another machine's clock
     try:
-        # pathlib would take twice as long, at each write to the cache.
-        return any(_LOADED_AT < os.stat(f"{_ROOT}/{name}").st_mtime <= now for name in _source_files())  # noqa: PTH116
+        return any(_LOADED_AT < Path(file).stat().st_mtime <= now for file in files)
     except OSError:
         return True
 

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeVar, cast
 
-from ..worker import modules_loaded
+from ..worker import files_loaded
 from . import environment
 from .encoding import decode, digest, encode
 from .settings import is_off
@@ -18,7 +18,7 @@ _Result = TypeVar("_Result")
 
 _store: ContextVar[Store | None] = ContextVar("store", default=None)
 _watching_warnings = threading.Lock()
-_current_at: object = None
+_seen_current: set[tuple[int, str]] = set()
 
 
 @dataclass(frozen=True)
@@ -59,11 +59,12 @@ def cached(step: Step, arguments: Callable[[], object], make: Callable[[], _Resu
 
 
 def _code_is_current() -> bool:
-    """An edit reaches the running code only through an import, so files are looked at only after one."""
-    global _current_at
-    if (loaded := modules_loaded()) != _current_at and not environment.code_has_changed():
-        _current_at = loaded
-    return loaded == _current_at
+    """An edit reaches the running code only through an import, so a file is looked at once after that."""
+    fresh = files_loaded() - _seen_current
+    if fresh and environment.code_has_changed({file for _, file in fresh}):
+        return False
+    _seen_current.update(fresh)
+    return True
 
 
 def _key(step: Step, arguments: Callable[[], object]) -> str | None:

@@ -6,6 +6,7 @@ import time
 import warnings
 from dataclasses import replace
 from itertools import cycle
+from pathlib import Path
 from types import ModuleType
 
 import numpy as np
@@ -21,7 +22,7 @@ from hilt.passes.base.cache.store import Store
 from hilt.passes.base.capabilities import Capabilities
 from hilt.passes.base.errors import ConfigError
 from hilt.passes.base.lru import Lru
-from hilt.passes.base.worker import modules_loaded, run_isolated
+from hilt.passes.base.worker import files_loaded, run_isolated, stop_worker
 from hilt.passes.frontends.load import load
 from hilt.targets.ethosu import model_engine
 from hilt.targets.ethosu.npu import Npu
@@ -47,7 +48,9 @@ INT = Capabilities("test", "int")
 def folder(tmp_path, monkeypatch):
     monkeypatch.delenv("HILT_NO_CACHE")
     monkeypatch.setenv("HILT_CACHE_DIR", str(tmp_path / "the cache"))
-    monkeypatch.setattr(environment, "code_has_changed", lambda: False)  # as when a developer saves a file
+    monkeypatch.setattr(
+        environment, "code_has_changed", lambda files: False
+    )  # as when a developer saves a file
     return tmp_path / "the cache" / "results"
 
 
@@ -255,19 +258,22 @@ def test_code_machine_and_tools_count(steps_of, monkeypatch):
 def test_nothing_is_stored_once_changed_code_may_have_been_imported(steps_of, folder, monkeypatch):
     steps_of(conv(), sample(1))
     before = entries(folder)
-    monkeypatch.setattr(environment, "code_has_changed", lambda: True)
-    monkeypatch.setitem(sys.modules, "imported_late", ModuleType("imported_late"))
+    monkeypatch.setattr(environment, "code_has_changed", lambda files: True)
+    late = ModuleType("hilt.imported_late")
+    late.__file__ = str(folder / "imported_late.py")
+    monkeypatch.setitem(sys.modules, late.__name__, late)
     assert steps_of(conv(), sample()) == ALL
     assert entries(folder) == before
 
 
 def test_an_import_in_the_worker_counts_too():
+    stop_worker()
     run_isolated(len, "", tool="a test")
-    before = modules_loaded()
+    before = files_loaded()
     run_isolated(len, "", tool="a test")
-    assert modules_loaded() == before
-    run_isolated(exec, "import this", tool="a test")
-    assert modules_loaded() != before
+    assert files_loaded() == before
+    run_isolated(exec, "import hilt.passes.base.lru", tool="a test")
+    assert [Path(file).name for _, file in files_loaded() - before] == ["lru.py"]
 
 
 def test_each_tflite_reference_has_its_own_outputs(steps_of, tmp_path, monkeypatch):

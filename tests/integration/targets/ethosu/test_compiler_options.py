@@ -399,7 +399,7 @@ def test_a_wrong_lab_key_is_explained(keys, said):
 def test_an_edited_file_is_compiled_again(vww, folder, monkeypatch):
     monkeypatch.delenv("HILT_NO_CACHE")
     monkeypatch.setenv("HILT_CACHE_DIR", str(folder / "cache"))
-    monkeypatch.setattr(environment, "code_has_changed", lambda: False)
+    monkeypatch.setattr(environment, "code_has_changed", lambda files: False)
     first = deployed(vww, compiler_flags=BOARD)
     with monkeypatch.context() as patch:
         patch.setattr(compiler, "_compiled", Lru(most_values=8, most_bytes=1 << 30))

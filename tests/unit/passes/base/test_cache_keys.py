@@ -125,7 +125,7 @@ def test_an_edit_while_hilt_runs_is_seen(sources, monkeypatch):
     monkeypatch.setattr(environment, "_LOADED_AT", now - 10)
     for edited, is_seen in ((now - 20, False), (now - 5, True), (now + 3600, False)):
         os.utime(sources, (edited, edited))
-        assert environment.code_has_changed() == is_seen
+        assert environment.code_has_changed([sources]) == is_seen
 
 
 def test_a_tool_counts_by_version_and_build_but_not_by_its_scripts(tmp_path, monkeypatch):
