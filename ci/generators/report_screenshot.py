@@ -16,7 +16,7 @@ from hilt.targets.ethosu import engine as ethosu_engine
 from hilt.fixtures import zoo
 from hilt.targets.errors import DeviceError
 from hilt.targets.ethosu import model_engine
-from hilt.targets.ethosu.model.stream import read_commands
+from hilt.targets.ethosu.model import read_commands
 from hilt.targets.ethosu.payload import parse_payload
 from support.small_models import determinant, sample
 
@@ -27,7 +27,7 @@ def check(hilt, name, gain=1):
 def with_wrong_add(compiled):
     '''An elementwise operation on 64 channels gets a zero point that is off by 6.'''
     payload, stream, last = bytearray(compiled.payload), parse_payload(compiled.payload).stream, {}
-    for command in read_commands(stream):
+    for command in read_commands(stream, compiled.npu):
         last[command.name] = command
         if command.name == "NPU_OP_ELEMENTWISE" and last["NPU_SET_OFM_DEPTH_M1"].value == 63:
             at = payload.index(stream) + last["NPU_SET_OFM_ZERO_POINT"].offset + 2

@@ -16,11 +16,6 @@ class Npu:
         """Vela's name for it, such as "ethos-u55-128"."""
         return f"ethos-{self.family}-{self.macs}"
 
-    @property
-    def has_model(self) -> bool:
-        """Whether hilt's functional model can run its command streams."""
-        return self.family != "u85"
-
 
 NPUS: tuple[Npu, ...] = (
     *(Npu("u55", macs) for macs in (32, 64, 128, 256)),

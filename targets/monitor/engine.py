@@ -73,7 +73,7 @@ class FirmwareEngine(EthosUEngine):
         return figures
 
     def witness(self) -> Engine | None:
-        return ModelEngine(self.spec) if self.npu.has_model else None
+        return ModelEngine(self.spec)
 
     def identify(self) -> dict[str, str]:
         """What the firmware says of itself and its NPU."""

@@ -18,7 +18,7 @@ def engine_of(name, **keys):
 
 
 def model_of(npu, **keys):
-    return engine_of(f"corstone-300-{npu.family}-{npu.macs}:model", **keys)
+    return engine_of(f"corstone-{320 if npu.family == 'u85' else 300}-{npu.family}-{npu.macs}:model", **keys)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,6 +17,9 @@ Shape = tuple[int, int, int]
 MAX_ELEMENTS = 1 << 28
 """Strides of zero let a damaged stream describe a huge map within a small region."""
 
+BAND_VALUES = 1 << 16
+"""How many results are worked out at a time, so that their wide forms stay in the CPU's cache."""
+
 _BRICK = 16
 _NHWC, _NHCWB16 = 0, 1
 
@@ -25,11 +28,22 @@ def output_shape(registers: Registers) -> Shape:
     return registers.size("OFM_HEIGHT"), registers.size("OFM_WIDTH"), registers.size("OFM_DEPTH")
 
 
+def bands(shape: Shape, most_rows: int) -> Iterator[slice]:
+    height, width, depth = shape
+    step = max(1, min(most_rows, BAND_VALUES // (width * depth)))
+    return (slice(y, min(y + step, height)) for y in range(0, height, step))
+
+
+def require_size(name: str, shape: Shape) -> None:
+    if shape[0] * shape[1] * shape[2] > MAX_ELEMENTS:
+        raise Fault(f"its {name} has the shape {shape}; the model's limit is {MAX_ELEMENTS} values")
+
+
 def element_type(registers: Registers, name: str) -> np.dtype[Any]:
     precision = f"{name}_PRECISION"
     size = 1 << registers.field(precision, 1 if name == "OFM" else 2, 2)
     kind = "i" if registers.field(precision, 0) else "u"
-    if size == 8 or (size, kind) == (4, "u"):
+    if registers.npu.family != "u85" and (size == 8 or (size, kind) == (4, "u")):
         raise Fault(f"{precision} asks for {np.dtype(f'{kind}{size}')} data, which the NPU does not have")
     return np.dtype(f"<{kind}{size}")
 
@@ -41,7 +55,7 @@ def as_16_bit(value: int, dtype: np.dtype[Any]) -> int:
 
 def input_zero_point(registers: Registers, name: str) -> int:
     dtype = element_type(registers, name)
-    return 0 if dtype.itemsize == 4 else as_16_bit(registers[f"{name}_ZERO_POINT"], dtype)
+    return 0 if dtype.itemsize >= 4 else as_16_bit(registers[f"{name}_ZERO_POINT"], dtype)
 
 
 @cache
@@ -54,8 +68,7 @@ class FeatureMap:
     """The map that the registers starting with `name` (IFM, IFM2 or OFM) describe."""
 
     def __init__(self, registers: Registers, name: str, shape: Shape) -> None:
-        if shape[0] * shape[1] * shape[2] > MAX_ELEMENTS:
-            raise Fault(f"its {name} has the shape {shape}; the model's limit is {MAX_ELEMENTS} values")
+        require_size(name, shape)
         self.shape = shape
         self.dtype = element_type(registers, name)
         self._pieces = list(self._split(registers, name))

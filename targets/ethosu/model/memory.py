@@ -17,12 +17,14 @@ INTERNAL = 8
 
 BYTE = np.dtype(np.uint8)
 
-_MARKS = b"\xff" * 64
-"""Enough for the widest element, a brick of 32-bit values."""
+_MARKS = b"\xff" * 128
+"""Enough for the widest element, a brick of 64-bit values."""
 
 
 def internal_size(npu: Npu) -> int:
-    """Bytes of one core's own memory."""
+    """Bytes of one core's own memory that a stream can address. On the U85 that is only its tables'."""
+    if npu.family == "u85":
+        return 2048
     return 1024 * {32: 16, 64: 16, 128: 24}.get(npu.macs, 48)
 
 
@@ -81,3 +83,10 @@ def _view(regions: Mapping[int, Array], access: Access, verb: str) -> Array:
         where = "the NPU's own memory" if access.region == INTERNAL else f"region {access.region}"
         raise Fault(f"it {verb} bytes {first} to {end - 1} of {where}, which has {data.size} bytes")
     return np.ndarray(access.shape, access.dtype, data, access.offset, access.strides)
+
+
+def loaded_table(memory: Memory, access: Access) -> Array:
+    table = memory.read(access)
+    if not memory.written[INTERNAL][access.offset : access.offset + table.nbytes].all():
+        raise Fault("it uses a lookup table that no DMA has loaded")
+    return table

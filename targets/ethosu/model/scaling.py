@@ -1,6 +1,6 @@
-"""Multiplying by a fixed-point scale, with the NPU's three rounding modes."""
+"""Multiplying by a fixed-point scale, with the NPUs' rounding modes."""
 
-from enum import IntEnum
+from enum import Enum, auto
 from functools import lru_cache
 from typing import Any
 
@@ -8,33 +8,27 @@ import numpy as np
 
 from hilt.passes.base.program import Array
 
-from .registers import Fault, Registers
-
 _EXACT_UP_TO = {np.float64: 1 << 53, np.int64: 3 << 61}
 """The latter leaves room for a zero point."""
 
 
-class Rounding(IntEnum):
-    DOUBLE = 0
+class Rounding(Enum):
+    DOUBLE = auto()
     """As if rounded first at bit 31, ties up, and then at the last bit, ties away from zero."""
 
-    TRUNCATE = 1
+    TRUNCATE = auto()
     """Towards zero."""
 
-    NATURAL = 2
+    NATURAL = auto()
     """To the nearest, ties up."""
 
+    DOUBLE_UP = auto()
+    """As if rounded twice, each time with ties up."""
 
-def rounding_of(registers: Registers, precision: str) -> Rounding:
-    mode = registers.field(precision, 14, 2)
-    if mode > max(Rounding):
-        raise Fault(f"{precision} has the unknown rounding mode {mode}")
-    return Rounding(mode)
+    SYMMETRIC = auto()
+    """To the nearest, ties away from zero."""
 
-
-def scale_of(registers: Registers, name: str) -> tuple[int, int]:
-    """The multiplier and shift in OFM_SCALE or OPA_SCALE."""
-    return registers.field(name, 0, 32), registers.field(name, 32, 6)
+    FLOOR = auto()
 
 
 def magnitude(values: Array | int) -> int:
@@ -42,14 +36,23 @@ def magnitude(values: Array | int) -> int:
 
 
 class Scale:
-    """(values + bias) * multiplier / 2**shift, rounded. Multiplier, shift and bias broadcast."""
+    """(values + bias) * multiplier / 2**shift, rounded. Multiplier, shift and bias broadcast.
+
+    The double modes round first at `first_bit`.
+    """
 
     def __init__(
-        self, multiplier: Array | int, shift: Array | int, rounding: Rounding, bias: Array | int = 0
+        self,
+        multiplier: Array | int,
+        shift: Array | int,
+        rounding: Rounding,
+        bias: Array | int = 0,
+        first_bit: int = 31,
     ) -> None:
-        self._terms = multiplier, shift, rounding, bias
+        self._terms = multiplier, shift, rounding, bias, first_bit
+        self.bias, self.largest_bias = bias, magnitude(bias)
         # Rounding adds less than 2**shift to the product.
-        unit, factor, offset = 1 << magnitude(shift), max(1, magnitude(multiplier)), magnitude(bias)
+        unit, factor, offset = 1 << magnitude(shift), max(1, magnitude(multiplier)), self.largest_bias
         self._limits = {dtype: (most - unit) // factor - offset for dtype, most in _EXACT_UP_TO.items()}
         """Each type scales values of a smaller magnitude exactly."""
 
@@ -63,7 +66,7 @@ class Scale:
         for dtype in (np.float64, np.int64) if values.dtype.kind == "f" else (np.int64,):
             if bound < self._limits[dtype] or magnitude(values) < self._limits[dtype]:
                 return self._apply_as(dtype, values)
-        # A 40-bit sum times a 32-bit multiplier outgrows int64. That is rare, so Python's integers do it.
+        # A wide sum times a 32-bit multiplier outgrows int64. That is rare, so Python's integers do it.
         result = self._apply_as(object, values.astype(np.int64))
         return np.asarray(np.clip(result, -(1 << 62), 1 << 62), np.int64)
 
@@ -74,25 +77,36 @@ class Scale:
 
 
 @lru_cache(256)
-def uniform_scale(multiplier: int, shift: int, rounding: Rounding) -> Scale:
+def uniform_scale(multiplier: int, shift: int, rounding: Rounding, first_bit: int = 31) -> Scale:
     """One for all channels. Vela cuts a layer into many operations, which share it."""
-    return Scale(multiplier, shift, rounding)
+    return Scale(multiplier, shift, rounding, first_bit=first_bit)
 
 
 class _Steps:
     """Every mode adds an offset to the product and rounds down. Some add more to a negative product."""
 
     def __init__(
-        self, multiplier: Array | int, shift: Array | int, rounding: Rounding, bias: Array | int, dtype: type
+        self,
+        multiplier: Array | int,
+        shift: Array | int,
+        rounding: Rounding,
+        bias: Array | int,
+        first_bit: int,
+        dtype: type,
     ) -> None:
         integer = object if dtype is object else np.int64
         multiplier, shift, bias = (np.array(term, integer, ndmin=1) for term in (multiplier, shift, bias))
         unit = np.ones_like(shift) << shift
-        if rounding == Rounding.TRUNCATE:
-            offset, if_negative = np.zeros_like(unit), unit - 1
-        else:
-            nudge = np.where((shift > 31) & (rounding == Rounding.DOUBLE), 1 << 30, 0).astype(integer)
-            offset, if_negative = (unit >> 1) + nudge, -2 * nudge
+        offset, if_negative = unit >> 1, np.zeros_like(unit)
+        if rounding in (Rounding.DOUBLE, Rounding.DOUBLE_UP):
+            nudge = np.where(shift > first_bit, 1 << (first_bit - 1), 0).astype(integer)
+            offset = offset + nudge
+            if_negative = -2 * nudge if rounding == Rounding.DOUBLE else if_negative
+        elif rounding == Rounding.SYMMETRIC:
+            if_negative = -np.minimum(shift, 1)
+        elif rounding != Rounding.NATURAL:
+            offset = np.zeros_like(unit)
+            if_negative = unit - 1 if rounding == Rounding.TRUNCATE else if_negative
 
         # Floats take the shift into the other terms, which changes only their exponents.
         self._shift: Array | None = None if dtype is np.float64 else shift

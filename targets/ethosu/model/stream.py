@@ -1,26 +1,21 @@
 """Decodes a command stream once into operations, and runs them in order."""
 
-import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from ethosu.vela.ethos_u55_regs.ethos_u55_regs import cmd0, cmd1
 
 from hilt.passes.base.lru import Lru
 
 from ..npu import Npu
-from ..payload import StreamError
-from .convolution import Convolution
-from .dma import Dma
-from .elementwise import Elementwise
+from .commands import Command, commands_from
+from .core import Core, Operation
 from .memory import INTERNAL, Memory, internal_size
-from .pooling import Pooling
 from .registers import Fault, Registers
-from .weights import WeightCache
+from .u55 import U55Core
+from .u85 import U85Core
 
-_HAS_PAYLOAD = 0x4000
-_NAMES = {code.value: code.name for code in cmd0} | {code.value | _HAS_PAYLOAD: code.name for code in cmd1}
+_CORES: dict[str, type[Core]] = {"u55": U55Core, "u65": U55Core, "u85": U85Core}
 
 # Each operation finishes before the next starts, so there is nothing to wait for.
 _WITHOUT_EFFECT = ("NPU_OP_IRQ", "NPU_OP_DMA_WAIT", "NPU_OP_KERNEL_WAIT", "NPU_OP_PMU_MASK")
@@ -28,85 +23,93 @@ _WITHOUT_EFFECT = ("NPU_OP_IRQ", "NPU_OP_DMA_WAIT", "NPU_OP_KERNEL_WAIT", "NPU_O
 _OPERATION_BYTES = 4000
 """About what Python needs for one decoded operation."""
 
+MOST_BRANCHES = 100_000
+"""In one run. A stream that passes this many is taken to loop for ever."""
+
+_Values = frozenset[tuple[str, int]]
+"""Of the registers."""
+
 
 @dataclass(frozen=True)
-class Command:
-    offset: int
-    name: str
-    value: int
-    """The 16-bit parameter. In a two-word command it lies above the 32-bit payload."""
+class _Block:
+    """The operations from some offset to the next BRANCH or STOP."""
 
-    def error(self, fault: Fault) -> StreamError:
-        return StreamError(f"cannot run {self.name} at offset {self.offset} of the command stream: {fault}")
+    operations: list[tuple[Command, Operation]]
+    branch: Command | None = None
+    values: _Values = frozenset()
+    """At the branch."""
 
 
-def read_commands(stream: bytes) -> Iterator[Command]:
+def read_commands(stream: bytes, npu: Npu) -> Iterator[Command]:
     """The commands before the first STOP."""
-    at = 0
-    while at + 4 <= len(stream):
-        code, value = struct.unpack_from("<HH", stream, at)
-        if code not in _NAMES:
-            raise StreamError(f"unknown command {code:#06x} at offset {at} of the command stream")
-        if _NAMES[code] == "NPU_OP_STOP":
-            return
-        size = 8 if code & _HAS_PAYLOAD else 4
-        if at + size > len(stream):
-            break
-        if code & _HAS_PAYLOAD:
-            value = value << 32 | int.from_bytes(stream[at + 4 : at + 8], "little")
-        yield Command(at, _NAMES[code], value)
-        at += size
-    raise StreamError(f"the command stream is truncated: it ends at offset {at} without NPU_OP_STOP")
+    return commands_from(stream, 0, _CORES[npu.family].names)
 
 
 class CommandStream:
     """A decoded stream. It can run any number of times; weights are decoded when first met."""
 
     def __init__(self, stream: bytes, npu: Npu) -> None:
-        if npu.family not in ("u55", "u65"):
-            raise StreamError(f"the model runs Ethos-U55 and U65 streams, not those of an {npu.name}")
-        self._npu = npu
-        self._weights = WeightCache()
-        self._operations: list[tuple[Command, Callable[[Memory], None]]] = []
-        values: dict[str, int] = {}
-        registers = Registers(npu, values)
-        for command in read_commands(stream):
-            if command.name.startswith("NPU_SET_"):
-                values[command.name.removeprefix("NPU_SET_")] = command.value
-            elif command.name not in _WITHOUT_EFFECT:
-                try:
-                    self._operations.append((command, self._decode(command, registers)))
-                except Fault as fault:
-                    raise command.error(fault) from None
+        self._stream, self._npu, self._core = stream, npu, _CORES[npu.family]()
+        self._blocks: dict[tuple[int, _Values], _Block] = {}
+        """Registers keep their values across a branch, so a block is decoded for each way into it."""
+
+        self._first = self._block(0, frozenset())
 
     @property
     def nbytes(self) -> int:
         """About how much memory it holds."""
-        weights = sum(each.values.nbytes + sum(map(len, each.encoded)) for each in self._weights.values())
-        return weights + _OPERATION_BYTES * len(self._operations)
+        weights = sum(
+            each.values.nbytes + sum(map(len, each.encoded)) for each in self._core.weights.values()
+        )
+        return weights + _OPERATION_BYTES * sum(len(block.operations) for block in self._blocks.values())
 
     def run(self, memory: Memory) -> None:
         memory.attach(INTERNAL, np.zeros(internal_size(self._npu), np.uint8))
-        for command, operation in self._operations:
-            try:
-                operation(memory)
-            except Fault as fault:
-                raise command.error(fault) from None
+        block, branches = self._first, 0
+        try:
+            while True:
+                for command, operation in block.operations:  # noqa: B007  (for the error)
+                    operation(memory)
+                if not block.branch:
+                    return
+                command, branches = block.branch, branches + 1
+                if branches > MOST_BRANCHES:
+                    raise Fault(f"it has not stopped after {MOST_BRANCHES:,} branches")
+                block = self._block(self._destination(command), block.values)
+        except Fault as fault:
+            raise command.error(fault) from None
+        finally:
+            self._core.reset()
 
-    def _decode(self, command: Command, registers: Registers) -> Callable[[Memory], None]:
-        """Operations take what they need from the registers now, as later commands overwrite them."""
-        match command.name:
-            case "NPU_OP_CONV":
-                return Convolution(registers, self._weights, depthwise=False)
-            case "NPU_OP_DEPTHWISE":
-                return Convolution(registers, self._weights, depthwise=True)
-            case "NPU_OP_POOL":
-                return Pooling(registers, command.value)
-            case "NPU_OP_ELEMENTWISE":
-                return Elementwise(registers, command.value)
-            case "NPU_OP_DMA_START":
-                return Dma(registers)
-        raise Fault("the model lacks this command")
+    def _destination(self, branch: Command) -> int:
+        is_conditional, target = branch.value >> 32 & 1, branch.value & 0xFFFFFFFF
+        if is_conditional and not self._core.condition:
+            return branch.offset + 8
+        if target % 4 or target >= len(self._stream):
+            raise Fault(f"its target, {target}, is no word of the stream's {len(self._stream)} bytes")
+        return target
+
+    def _block(self, offset: int, values: _Values) -> _Block:
+        if (offset, values) not in self._blocks:
+            self._blocks[offset, values] = self._decode(offset, dict(values))
+        return self._blocks[offset, values]
+
+    def _decode(self, offset: int, values: dict[str, int]) -> _Block:
+        registers, operations = Registers(self._npu, values), list[tuple[Command, Operation]]()
+        for command in commands_from(self._stream, offset, self._core.names):
+            if command.name.startswith("NPU_SET_"):
+                values[command.name.removeprefix("NPU_SET_")] = command.value
+            elif command.name == "NPU_OP_BRANCH":
+                return _Block(operations, command, frozenset(values.items()))
+            elif command.name not in _WITHOUT_EFFECT:
+                try:
+                    operation = self._core.decode(command, registers)
+                except Fault as fault:
+                    raise command.error(fault) from None
+                if operation is None:
+                    raise command.error(Fault("the model lacks this command"))
+                operations.append((command, operation))
+        return _Block(operations)
 
 
 _streams = Lru[CommandStream](most_values=8, most_bytes=32 << 20)

@@ -9,10 +9,8 @@ from hilt.passes.base.program import Array
 from .feature_map import MAX_ELEMENTS, FeatureMap, input_zero_point, limits_of, output_shape
 from .memory import Memory
 from .registers import Fault, Registers
-from .scaling import magnitude
 
 _NO_UPSCALE, _NEAREST, _ZEROS = 0, 1, 2
-_ACCUMULATOR_BITS = {0: 32, 1: 40}
 
 
 class Window:
@@ -26,9 +24,8 @@ class Window:
         self.dilation = (1 + bit(4), 1 + bit(3))
         self._span = (registers.size("KERNEL_HEIGHT"), registers.size("KERNEL_WIDTH"))
         self.kernel = (-(-self._span[0] // self.dilation[0]), -(-self._span[1] // self.dilation[1]))
-        top, left, bottom, right = (
-            registers.field(f"IFM_PAD_{side}", 0, 7) for side in ("TOP", "LEFT", "BOTTOM", "RIGHT")
-        )
+        top, left = (registers.field(f"IFM_PAD_{side}", 0, 7) for side in ("TOP", "LEFT"))
+        bottom, right = (registers.field(f"IFM_PAD_{side}", 0, 8) for side in ("BOTTOM", "RIGHT"))
         self.is_padded = any((top, left, bottom, right))
 
         self._upscale = registers.field("IFM_UPSCALE", 0, 2)
@@ -36,9 +33,9 @@ class Window:
             raise Fault(f"IFM_UPSCALE has the unknown mode {self._upscale}")
 
         # No register holds the input's size: it is whatever the output needs, less the padding.
-        output_height, self._output_width, _ = output_shape(registers)
+        output_height, self.output_width, _ = output_shape(registers)
         padded_height = (output_height - 1) * self.stride[0] + self._span[0]
-        padded_width = (self._output_width - 1) * self.stride[1] + self._span[1]
+        padded_width = (self.output_width - 1) * self.stride[1] + self._span[1]
         self._padded_shape = (padded_height, padded_width, depth)
         if padded_height * padded_width * depth > MAX_ELEMENTS:
             raise Fault(f"its IFM has the shape {self._padded_shape}; the limit is {MAX_ELEMENTS} values")
@@ -51,7 +48,6 @@ class Window:
         self._zero_point = input_zero_point(registers, "IFM")
         lowest, highest = limits_of(self.input.dtype)
         self.largest_input = max(highest - self._zero_point, self._zero_point - lowest)
-        self._accumulator_format = registers.field("ACC_FORMAT", 0, 2)
 
     def read(self, memory: Memory, padding: int = 0) -> Array:
         """The input less its zero point, upscaled and padded, in as narrow a type as holds it."""
@@ -77,7 +73,7 @@ class Window:
         (stride_y, stride_x), (dilation_y, dilation_x) = self.stride, self.dilation
         band = padded[rows.start * stride_y : (rows.stop - 1) * stride_y + self._span[0]].astype(dtype)
         row, column, channel = band.strides
-        shape = (rows.stop - rows.start, self._output_width, *self.kernel, band.shape[2])
+        shape = (rows.stop - rows.start, self.output_width, *self.kernel, band.shape[2])
         strides = (row * stride_y, column * stride_x, row * dilation_y, column * dilation_x, channel)
         return np.ndarray(shape, dtype, band, 0, strides)
 
@@ -87,12 +83,3 @@ class Window:
         inside[self._inside[axis]] = True
         windows = sliding_window_view(inside, self._span[axis])[:: self.stride[axis], :: self.dilation[axis]]
         return np.asarray(windows.sum(axis=1))
-
-    def check_accumulator(self, sums: Array, bound: int) -> None:
-        """Refuse sums that the accumulator cannot hold. `bound` is the largest that any input could give."""
-        bits = _ACCUMULATOR_BITS.get(self._accumulator_format)
-        if bits is None:
-            raise Fault(f"the model lacks accumulator format {self._accumulator_format}")
-        limit = 1 << (bits - 1)
-        if bound >= limit and (int(sums.max()) >= limit or int(sums.min()) < -limit):
-            raise Fault(f"a sum of magnitude {magnitude(sums)} overflows the {bits}-bit accumulator")

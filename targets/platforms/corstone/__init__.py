@@ -35,5 +35,5 @@ _SRAM_320, _DDR_320 = CORSTONE_320_FVP.sram.size, CORSTONE_320_FVP.ddr.size
 
 PLATFORMS = [
     *_platforms("corstone-300", Npu("u55", 128), _SRAM_300, _DDR_300, *_ENGINES),
-    *_platforms("corstone-320", Npu("u85", 256), _SRAM_320, _DDR_320, "board", "fvp"),
+    *_platforms("corstone-320", Npu("u85", 256), _SRAM_320, _DDR_320, "board", "fvp", "model"),
 ]

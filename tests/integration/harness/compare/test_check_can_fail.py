@@ -10,7 +10,7 @@ from ethosu.vela.ethos_u55_regs.ethos_u55_regs import cmd0
 from hilt.harness import Mismatch, Tolerance, connect
 from hilt.passes.base.errors import ToolError
 from hilt.targets.ethosu import engine as ethosu_engine
-from hilt.targets.ethosu.model.stream import read_commands
+from hilt.targets.ethosu.model import read_commands
 from hilt.targets.ethosu.payload import parse_payload
 from support.small_models import conv, sample, two_heads
 
@@ -35,7 +35,11 @@ def tamper(monkeypatch):
 
 
 def commands(compiled, *names):
-    return [each for each in read_commands(parse_payload(compiled.payload).stream) if each.name in names]
+    return [
+        each
+        for each in read_commands(parse_payload(compiled.payload).stream, compiled.npu)
+        if each.name in names
+    ]
 
 
 @pytest.mark.parametrize("model", [conv, two_heads])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hilt.passes.frontends.load import load
-from hilt.targets.ethosu.model.stream import read_commands
+from hilt.targets.ethosu.model import read_commands
 from hilt.targets.ethosu.model_engine import run_compiled
 from hilt.targets.ethosu.npu import Npu
 from hilt.targets.ethosu.payload import parse_payload
@@ -24,7 +24,7 @@ def test_built_in_activation_of_every_input(tmp_path, npu, op, function):
     for scale in SCALES:
         program = load(activation(tmp_path / f"{scale}.tflite", op, scale, EVERY_INPUT.shape)).segment
         compiled = compile_segment(program, npu, "test")
-        commands = read_commands(parse_payload(compiled.payload).stream)
+        commands = read_commands(parse_payload(compiled.payload).stream, compiled.npu)
         assert function in [command.value for command in commands if command.name == "NPU_SET_ACTIVATION"]
         (output,) = run_compiled(compiled, program, [EVERY_INPUT]).outputs
         (expected,) = references.TFLITE_MICRO.run(program, [EVERY_INPUT])

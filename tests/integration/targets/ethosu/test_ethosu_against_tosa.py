@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from tosa_tools import tosa_serializer as ts
 
-from hilt.targets.ethosu.model.stream import read_commands
+from hilt.targets.ethosu.model import read_commands
 from hilt.targets.ethosu.model_engine import run_compiled
 from hilt.targets.ethosu.npu import NPUS, Npu
 from hilt.targets.ethosu.payload import parse_payload
@@ -44,7 +44,7 @@ def test_stripes_over_rolling_buffers(macs):
     program, inputs = build(large_network, macs)
     settings = VelaSettings("Ethos_U65_High_End", "Dedicated_Sram_256KB")
     compiled = compile_segment(program, Npu("u65", macs), "test", settings)
-    commands = read_commands(parse_payload(compiled.payload).stream)
+    commands = read_commands(parse_payload(compiled.payload).stream, compiled.npu)
     assert any(command.name == "NPU_SET_IFM_BASE2" and command.value for command in commands)
     assert 0 < compiled.fast_arena_size <= 256 * 1024
     assert_exact(run_compiled(compiled, program, inputs), program, inputs)

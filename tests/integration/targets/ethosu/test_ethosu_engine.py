@@ -10,7 +10,7 @@ from tosa_tools import tosa_serializer as ts
 
 from hilt.passes.base.errors import ConfigError, ToolError, UnsupportedModel
 from hilt.passes.frontends.load import load
-from hilt.targets.ethosu.model.stream import read_commands
+from hilt.targets.ethosu.model import read_commands
 from hilt.targets.ethosu.model_engine import run_compiled
 from hilt.targets.ethosu.npu import Npu
 from hilt.targets.ethosu.payload import StreamError, parse_payload
@@ -33,7 +33,9 @@ def refusals_of(program, inputs=()):
 def without_operation(compiled, index):
     """With an operation replaced by a wait."""
     stream = parse_payload(compiled.payload).stream
-    pools = [command.offset for command in read_commands(stream) if command.name == "NPU_OP_POOL"]
+    pools = [
+        command.offset for command in read_commands(stream, compiled.npu) if command.name == "NPU_OP_POOL"
+    ]
     at = len(compiled.payload) - len(stream) + pools[index]
     return replace(compiled, payload=compiled.payload[:at] + b"\x12\0\0\0" + compiled.payload[at + 4 :])
 

@@ -1,4 +1,4 @@
-"""Streams, inputs and outputs that Arm publishes as tests for its Corstone-300 FVP."""
+"""Streams, inputs and outputs that Arm and vendors publish, or that were recorded on a real FVP."""
 
 import numpy as np
 import pytest
@@ -19,6 +19,7 @@ VECTORS = [
     "kws_dnn_medium-u55-128",
     "kws_ds_cnn_large_clustered-u55-128",
     "kws_ds_cnn_large_clustered-u65-512",
+    "kws_cnn_small-u85-256-alif",
 ]
 
 
@@ -32,7 +33,7 @@ def run_vector(folder, npu):
 @pytest.mark.parametrize("name", VECTORS)
 def test_compiled_model(test_data, name):
     folder = test_data / "golden" / name
-    _, family, macs = name.split("-")
+    family, macs = name.split("-")[1:3]
     execution = run_vector(folder, Npu(family, int(macs)))
     assert execution.outputs[0].tobytes() == (folder / "expected.bin").read_bytes()
     assert not execution.unwritten
@@ -46,6 +47,29 @@ def test_raw_stream(test_data):
     memory = Memory({region: np.fromfile(folder / f"region{region}.bin", np.uint8) for region in (0, 1)})
     CommandStream(payload.stream, Npu("u55", 128)).run(memory)
     assert memory.regions[1][1024:1152].tobytes() == (folder / "expected.bin").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("name", "fast_arena_size"),
+    [
+        ("fvp_cnn_s", 11232),
+        ("fvp_ds_cnn_s", 22048),
+        ("fvp_vww2", 34640),
+        ("hello_world", 32),
+        ("tiny_cnn", 5120),
+    ],
+)
+def test_raw_stream_of_a_u85(test_data, name, fast_arena_size):
+    folder = test_data / "golden" / f"raw_{name}-u85-256"
+    payload, expected = (
+        parse_payload((folder / "payload.bin").read_bytes()),
+        (folder / "expected.bin").read_bytes(),
+    )
+    regions = {region: np.fromfile(folder / f"region{region}.bin", np.uint8) for region in (0, 1)}
+    memory = Memory(regions | {2: np.full(fast_arena_size, 0xA5, np.uint8)})
+    CommandStream(payload.stream, payload.npu).run(memory)
+    assert memory.regions[1][: len(expected)].tobytes() == expected
+    assert memory.written[1][: len(expected)].all()
 
 
 @pytest.mark.parametrize(

@@ -131,11 +131,6 @@ def test_every_truncation_is_an_error():
             run(stream[:length])
 
 
-def test_u85_streams_are_refused():
-    with pytest.raises(StreamError, match="ethos-u85-256"):
-        CommandStream(STOP, Npu("u85", 256))
-
-
 def test_random_registers_give_a_result_or_a_stream_error():
     rng = np.random.default_rng(0)
     names = [code.name.removeprefix("NPU_SET_") for code in (*cmd0, *cmd1) if "_SET_" in code.name]

@@ -8,7 +8,8 @@ from ethosu.vela.api import NpuAccelerator, NpuBlockTraversal, npu_encode_bias, 
 from numpy.lib.stride_tricks import sliding_window_view
 
 from hilt.passes.base.lru import Lru
-from hilt.targets.ethosu.model import CommandStream, Memory, output, run_stream, weights
+from hilt.targets.ethosu.model import CommandStream, Memory, feature_map, run_stream
+from hilt.targets.ethosu.model.u55 import weight_order
 from hilt.targets.ethosu.npu import Npu
 from hilt.targets.ethosu.payload import StreamError
 from support.command_streams import STOP, assemble
@@ -76,8 +77,8 @@ def keep_streams(monkeypatch, most_bytes):
 
 @pytest.fixture
 def decodings(monkeypatch):
-    calls, decompress = [], weights.decompress
-    monkeypatch.setattr(weights, "decompress", lambda stream: calls.append(stream) or decompress(stream))
+    calls, decompress = [], weight_order.decompress
+    monkeypatch.setattr(weight_order, "decompress", lambda stream: calls.append(stream) or decompress(stream))
     keep_streams(monkeypatch, 1 << 20)
     return calls
 
@@ -87,7 +88,7 @@ def decodings(monkeypatch):
 @pytest.mark.parametrize("shape", [(3, 1, 2, 5), (37, 3, 2, 70), (35, 9, 11, 67)])
 @pytest.mark.parametrize("order", ["depth", "part_kernel", "depthwise"])
 def test_whole_and_partial_blocks(order, shape, largest, stride, monkeypatch):
-    monkeypatch.setattr(output, "_BAND_VALUES", 2 * 7 * shape[0])  # bands of 2, 2 and 1 rows
+    monkeypatch.setattr(feature_map, "BAND_VALUES", 2 * 7 * shape[0])  # bands of 2, 2 and 1 rows
     shape = (*shape[:3], 1) if order == "depthwise" else shape
     flags = {} if order == "depth" else {order: True}
     layer = Layer(shape, largest, stride=stride, **flags)

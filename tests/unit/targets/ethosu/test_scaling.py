@@ -12,9 +12,15 @@ def rounded(product, shift, rounding):
     half = Fraction(1, 2)
     if rounding == Rounding.TRUNCATE:
         return math.trunc(Fraction(product, 2**shift))
+    if rounding == Rounding.FLOOR:
+        return math.floor(Fraction(product, 2**shift))
+    if rounding == Rounding.SYMMETRIC:
+        return (-1 if product < 0 else 1) * math.floor(Fraction(abs(product), 2**shift) + half)
     if rounding == Rounding.NATURAL or shift <= 31:
         return math.floor(Fraction(product, 2**shift) + half)
     high = math.floor(Fraction(product, 2**31) + half)
+    if rounding == Rounding.DOUBLE_UP:
+        return math.floor(Fraction(high, 2 ** (shift - 31)) + half)
     return (-1 if high < 0 else 1) * math.floor(Fraction(abs(high), 2 ** (shift - 31)) + half)
 
 
@@ -47,7 +53,7 @@ def test_products_beside_a_step_at_every_width(rounding, dtype):
     for shift in range(1, 64):
         for bits in range(17, 36, 2):
             total = int(rng.choice([-1, 1])) * (int(rng.integers(2**bits, 2 ** (bits + 1))) | 1)
-            step = 0 if rounding == Rounding.TRUNCATE else 2 ** (shift - 1)
+            step = 0 if rounding in (Rounding.TRUNCATE, Rounding.FLOOR) else 2 ** (shift - 1)
             multiplier = (step + int(rng.integers(-1, 2))) * pow(total, -1, 2**shift) % 2 ** min(shift, 32)
             bias = int(rng.integers(-(2**bits), 2**bits))
             values = np.array([total - bias], dtype)

@@ -6,11 +6,12 @@ import numpy as np
 
 from hilt.passes.base.program import Array
 
-from .feature_map import FeatureMap, Shape, as_16_bit, element_type, input_zero_point
-from .memory import Memory
+from ..feature_map import FeatureMap, Shape, as_16_bit, element_type, input_zero_point
+from ..memory import Memory
+from ..registers import Fault, Registers
+from ..scaling import Scale, uniform_scale
 from .output import Output
-from .registers import Fault, Registers
-from .scaling import Scale, rounding_of, scale_of, uniform_scale
+from .scale_registers import rounding_of, scale_of
 
 
 class Mode(IntEnum):

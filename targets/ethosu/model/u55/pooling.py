@@ -6,12 +6,14 @@ import numpy as np
 
 from hilt.passes.base.program import Array
 
-from .channel_scales import ChannelScales
-from .memory import Memory
+from ..memory import Memory
+from ..registers import Fault, Registers
+from ..scaling import Scale, uniform_scale
+from ..window import Window
+from .accumulator import Accumulator
+from .channel_scales import channel_scales
 from .output import Output
-from .registers import Fault, Registers
-from .scaling import Scale, rounding_of, scale_of, uniform_scale
-from .window import Window
+from .scale_registers import rounding_of, scale_of
 
 _MAX, _AVERAGE, _REDUCE_SUM = 0, 1, 2
 _BELOW_ANY_INPUT = -(1 << 31)
@@ -21,7 +23,7 @@ class Pooling:
     def __init__(self, registers: Registers, mode: int) -> None:
         if mode > _REDUCE_SUM:
             raise Fault(f"the pooling mode {mode} is unknown")
-        self._mode = mode
+        self._mode, self._accumulator = mode, Accumulator(registers)
         self._output = Output(registers)
         channels = self._output.map.shape[2]
         if mode == _REDUCE_SUM and channels != 1:
@@ -42,7 +44,7 @@ class Pooling:
             raise Fault("the model lacks OFM_SCALE for maximum pools and padded average pools")
         if self._counts and not all(counts.all() for counts in self._counts):
             raise Fault("an average pool's window lies wholly in the padding")
-        self._scales = ChannelScales(registers, channels) if is_scaled and not is_global else None
+        self._scales = channel_scales(registers, channels) if is_scaled and not is_global else None
 
     def __call__(self, memory: Memory) -> None:
         if self._mode == _MAX:
@@ -62,7 +64,7 @@ class Pooling:
         if self._mode == _REDUCE_SUM:
             sums = sums.sum(axis=2, keepdims=True)
         bound = windows.size // sums.size * self._window.largest_input
-        self._window.check_accumulator(sums, bound)
+        self._accumulator.check(sums, bound)
         if self._counts is None:
             return scale.apply(sums, bound)
         counts = self._counts[0][rows, None, None] * self._counts[1][:, None]

@@ -1,7 +1,7 @@
 """NPU_OP_DMA_START: a copy within or between regions, or into the NPU's own memory."""
 
-from .memory import INTERNAL, Access, Memory
-from .registers import Fault, Registers
+from ..memory import INTERNAL, Access, Memory
+from ..registers import Fault, Registers
 
 
 class Dma:

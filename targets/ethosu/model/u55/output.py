@@ -7,19 +7,16 @@ import numpy as np
 
 from hilt.passes.base.program import Array
 
+from ..feature_map import BAND_VALUES, FeatureMap, as_16_bit, bands, limits_of, output_shape
+from ..memory import INTERNAL, Access, Memory, internal_size, loaded_table
+from ..registers import Fault, Registers
 from .activation import sigmoid, tanh
-from .feature_map import FeatureMap, as_16_bit, limits_of, output_shape
-from .memory import INTERNAL, Access, Memory, internal_size
-from .registers import Fault, Registers
 
 _CLAMP_ONLY = 0
 _BUILT_IN = {3: tanh, 4: sigmoid}
 _TABLES = range(16, 24)
 _TABLE_AREA, _TABLE_SLOT = 2048, 256
 _FORCED_RANGES = {2: "u1", 3: "i1", 5: "i2"}
-
-_BAND_VALUES = 1 << 16
-"""How many results are worked out at a time, so that their wide forms stay in the CPU's cache."""
 
 
 class Output:
@@ -43,14 +40,11 @@ class Output:
             raise Fault(f"the model has the NPU's built-in {name} for int16 results, not {self.map.dtype}")
         self._table = None if self._built_in else self._find_table(registers, function)
 
-    def write(self, memory: Memory, compute: Callable[[slice], Array], most_rows: int = _BAND_VALUES) -> None:
+    def write(self, memory: Memory, compute: Callable[[slice], Array], most_rows: int = BAND_VALUES) -> None:
         """Store what `compute` gives for each band of rows: whole numbers, in an array to overwrite."""
-        height, width, depth = self.map.shape
-        table = self._load_table(memory, self._table) if self._table else None
+        table = loaded_table(memory, self._table) if self._table else None
         results = np.empty(self.map.shape, self.map.dtype)
-        step = max(1, min(most_rows, _BAND_VALUES // (width * depth)))
-        for y in range(0, height, step):
-            rows = slice(y, min(y + step, height))
+        for rows in bands(self.map.shape, most_rows):
             values = self._activate(compute(rows))
             results[rows] = values if table is None else self._look_up(table, values)
         self.map.write(memory, results)
@@ -76,12 +70,6 @@ class Output:
         if self._range == result == np.int16:
             return Access(INTERNAL, start, (512, 2), (4, 2), result)
         raise Fault(f"the model lacks tables from {self._range} to {result}")
-
-    def _load_table(self, memory: Memory, access: Access) -> Array:
-        table = memory.read(access)
-        if not memory.written[INTERNAL][access.offset : access.offset + table.nbytes].all():
-            raise Fault("it uses a lookup table that no DMA has loaded")
-        return table
 
     def _look_up(self, table: Array, values: Array) -> Array:
         position = values.astype(np.int64) - limits_of(self._range)[0]
