@@ -29,17 +29,17 @@ class Convolution:
 
 
 class MatrixProduct:
-    """A convolution of 1 by 1 whose weights are IFM2: a row of it for each input channel."""
+    """A convolution of 1 by 1 whose weights are IFM2: a row of it for each output channel."""
 
     def __init__(self, registers: Registers, state: State) -> None:
         self._accumulator, depth = Accumulator(registers, state), registers.size("IFM_DEPTH")
         self._window = input_window(registers, depth, widest=2)
         if self._window.kernel != (1, 1):
             raise Fault(f"weights from IFM2 need a kernel of 1 by 1, not {self._window.kernel}")
-        self._matrix = input_map(registers, "IFM2", (1, depth, self._accumulator.shape[2]), widest=2)
+        self._matrix = input_map(registers, "IFM2", (1, self._accumulator.shape[2], depth), widest=2)
         self._zero_point = input_zero_point(registers, "IFM2")
 
     def __call__(self, memory: Memory) -> None:
         matrix = self._matrix.read(memory)[0].astype(np.int32) - self._zero_point
-        products = Products(self._window, Weights.of(matrix.T[:, None, None]), memory, depthwise=False)
+        products = Products(self._window, Weights.of(matrix[:, None, None]), memory, depthwise=False)
         self._accumulator.run(memory, products, products.bound, products.most_rows)

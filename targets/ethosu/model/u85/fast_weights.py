@@ -25,4 +25,4 @@ def decode_fast(stream: bytes) -> Array:
     entries = [header >> _PALETTE_BIT + _ENTRY_BITS * index & 0x1FF for index in range(16)]
     palette = np.array([-(entry >> 1) if entry & 1 else entry >> 1 for entry in entries], np.int16)
     bits = 2 if header & _SMALL_PALETTE else 4
-    return palette.take(body[:, None] >> np.arange(0, 8, bits, dtype=np.uint8) & (1 << bits) - 1).ravel()
+    return np.ravel(palette.take(body[:, None] >> np.arange(0, 8, bits, dtype=np.uint8) & (1 << bits) - 1))

@@ -71,7 +71,7 @@ class _Extreme:
 
 
 class _ArgMax:
-    """Each accumulator holds the first greatest value, plus 65,536 times its place in the kernel."""
+    """Each accumulator holds the first greatest value in its low 16 bits, and above them its place."""
 
     def __init__(self, registers: Registers, accumulator: Accumulator, axis: int) -> None:
         self._accumulator, self._window = accumulator, input_window(registers, accumulator.shape[2], widest=2)
@@ -84,7 +84,7 @@ class _ArgMax:
             windows = self._window.slide(padded, rows, np.int32)
             taps = windows.reshape(*windows.shape[:2], -1, windows.shape[4])
             places = np.divmod(taps.argmax(axis=2), self._window.kernel[1])[self._axis]
-            return np.asarray(taps.max(axis=2) + (places << 16))
+            return np.asarray(taps.max(axis=2) & 0xFFFF | places << 16)
 
         def keep_first(old: Array, new: Array) -> Array:
             return np.where(new.astype(np.int16) > old.astype(np.int16), new, old)
