@@ -62,6 +62,9 @@ class Capabilities:
     precision: Precision = "fp32"
     """What it computes float32 tensors in. Default tolerances follow this."""
 
+    resizes: bool = False
+    """Whether an integer target gets RESIZE where that serves, in place of copies and layers."""
+
     def runs(self, name: str) -> bool:
         """Whether it takes segments of that format."""
         return name == self.format or name in self.other_formats

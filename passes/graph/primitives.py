@@ -52,7 +52,7 @@ ALONG_AN_AXIS = frozenset({"ArgMax", "Softmax"})
 MOVEMENT = frozenset({"Concat", "Gather", "Identity", "Pad", "Reshape", "Slice", "Tile", "Transpose"})
 WEIGHTED = frozenset({"hilt.Conv", "hilt.ConvTranspose", "hilt.Linear"})
 
-SELECTING = MOVEMENT | {"Max", "Min", "ReduceMax", "ReduceMin", "Where", "hilt.MaxPool"}
+SELECTING = MOVEMENT | {"Max", "Min", "ReduceMax", "ReduceMin", "Where", "hilt.MaxPool", "hilt.NearestResize"}
 """Each output value of these is one of the input values, so they work on quantized values as they are."""
 
 PRIMITIVES = (
@@ -61,6 +61,7 @@ PRIMITIVES = (
     | ALONG_AN_AXIS
     | MOVEMENT
     | {"DequantizeLinear", "QuantizeLinear", "RMSNormalization", "hilt.Normalize"}
+    | {"hilt.LinearResize", "hilt.NearestResize"}
     | {"AveragePool", "Conv", "ConvTranspose", "MatMul", "MaxPool", "hilt.Linear"}
 )
 """The layout pass later moves the convolutions and pools among these to the domain `hilt`."""

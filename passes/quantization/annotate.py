@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from ..base.storage import INT8, DType, Grid
 from ..graph.builder import is_wide
-from ..graph.helpers import is_constant, is_float, op_name, operands, scalar_of, sole_consumer
+from ..graph.helpers import is_constant, is_float, op_name, operands, produced_by, scalar_of, sole_consumer
 from ..graph.primitives import SELECTING, WEIGHTED
 from ..graph.provenance import source_of
 from .jumps import around_jumps
@@ -16,6 +16,8 @@ from .predicates import is_quantizable
 from .tables import is_fused_activation, tabulated_nodes
 
 _LINEAR = WEIGHTED | {"Add", "MatMul", "ReduceMean", "ReduceSum", "Sub", "hilt.AveragePool"}
+_BLEND = "hilt.LinearResize"
+"""It stays within its input's range. On that grid too it needs only a shift, which an NPU does on the way."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def _groups(activations: list[ir.Value], tabulated: dict[ir.Node, ir.Value]) -> 
     """
     last = {value: value for value in activations}
     for value in reversed(activations):
-        user = sole_consumer(value)
+        user = None if produced_by(value, _BLEND) else sole_consumer(value)
         if user is not None and _passes_values_on(user, tabulated) and user.outputs[0] in last:
             last[value] = last[user.outputs[0]]
     groups: dict[ir.Value, list[ir.Value]] = {value: [] for value in activations if last[value] is value}
@@ -90,7 +92,9 @@ def inherited_from(group: list[ir.Value], tabulated: dict[ir.Node, ir.Value]) ->
     sources = set()
     for value in group:
         node = value.producer()
-        if node is None or op_name(node) == "Clip" or not _passes_values_on(node, tabulated):
+        if node is None or op_name(node) == "Clip":
+            return None
+        if op_name(node) != _BLEND and not _passes_values_on(node, tabulated):
             return None
         sources |= {source for source in operands(node) if is_float(source) and scalar_of(source) != 0}
     outside = sources - set(group)

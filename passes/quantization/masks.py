@@ -24,7 +24,7 @@ from .tables import tabulated_nodes
 
 Samples = Sequence[Sequence[Array]]
 
-_CARRIERS = MOVEMENT | {"Add", "Div", "Mul", "Sub", "Where"}
+_CARRIERS = MOVEMENT | {"Add", "Div", "Mul", "Sub", "Where", "hilt.NearestResize"}
 _SINKS = COMPARISONS | {"ArgMax", "Clip", "Max", "Min", "ReduceMax", "ReduceMin", "Softmax", "hilt.MaxPool"}
 _ATTEMPTS = 10
 

@@ -19,7 +19,7 @@ from hilt.passes.graph.helpers import (
     shape_of,
 )
 
-from . import movement, norms, windows
+from . import movement, norms, resize, windows
 from .ops import Ops
 from .tensor import Tensor, constant, storage_type
 from .writer import PROPAGATE_NAN
@@ -238,4 +238,5 @@ LOWERINGS: dict[str, Lowering] = {
     "hilt.ConvTranspose": partial(_layer, windows.conv_transpose),
     "hilt.Linear": partial(_layer, windows.linear),
     "hilt.MaxPool": windows.pool,
+    "hilt.NearestResize": resize.nearest,
 }

@@ -13,7 +13,7 @@ from hilt.passes.base.storage import BOOL, INT8, INT16, INT32, Grid
 from hilt.passes.graph.helpers import attribute, axis_of, integers_of, is_float, op_name, operands, shape_of
 from hilt.passes.graph.primitives import SELECTING
 
-from . import division, norms, plain, windows
+from . import division, norms, plain, resize, windows
 from .fixed_point import (
     byte_planes,
     centred,
@@ -147,6 +147,7 @@ LOWERINGS: dict[str, Lowering] = {
     "hilt.AveragePool": _average_pool,
     "hilt.Conv": partial(_layer, windows.conv),
     "hilt.ConvTranspose": partial(_layer, windows.conv_transpose),
+    "hilt.LinearResize": resize.linear,
     "hilt.Linear": partial(_layer, windows.linear),
 }
 

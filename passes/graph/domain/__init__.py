@@ -6,12 +6,18 @@ import onnx
 import onnx.parser
 
 from ..helpers import OPSET
-from . import division, layers, norms, paddle
+from . import division, layers, norms, paddle, resize
 
 DOMAIN = "hilt"
 VERSION = 1
 
-_DEFINITIONS = {**layers.DEFINITIONS, **paddle.DEFINITIONS, **norms.DEFINITIONS, **division.DEFINITIONS}
+_DEFINITIONS = {
+    **layers.DEFINITIONS,
+    **paddle.DEFINITIONS,
+    **norms.DEFINITIONS,
+    **division.DEFINITIONS,
+    **resize.DEFINITIONS,
+}
 
 
 @cache

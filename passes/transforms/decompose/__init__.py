@@ -75,7 +75,7 @@ def decompose(model: ir.Model, capabilities: Capabilities) -> None:
     if not capabilities.takes_tosa:
         rules |= convolutions.GROUPED_RULES | {op: _unless_kept(rules[op]) for op in KEPT_WHOLE}
     elif capabilities.profile == "int":
-        rules |= normalization.INTEGER_DEFINITIONS
+        rules |= normalization.INTEGER_DEFINITIONS | (resize.NATIVE_RULES if capabilities.resizes else {})
     rewrite(model, rules)
     if capabilities.profile == "int":
         rewrite(model, _INTEGER_RULES)

@@ -1,13 +1,14 @@
 """Resize, one axis at a time. TOSA's RESIZE is for two axes, and lacks most of ONNX's modes.
 
 Nearest neighbours are repeats or slices. Linear enlargement by whole factors is those repeats, smoothed by a
-depthwise convolution. Any other interpolation is a product with a constant matrix.
+depthwise convolution. Any other interpolation is a product with a constant matrix. A target that asks for
+RESIZE gets it where it serves.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 import onnx_ir as ir
@@ -28,6 +29,7 @@ from hilt.passes.graph.helpers import (
 from hilt.passes.graph.rewrite import Rule
 
 from .movement import is_few_slices, result_shape, take
+from .native_resize import Places, resized
 
 _LARGEST_MATRIX = 2**22
 _LARGEST_SMOOTHED_FACTOR = 8
@@ -58,6 +60,7 @@ class _Taps:
 
 
 def _resize(
+    may_be_native: bool,
     b: Builder,
     node: ir.Node,
     x: ir.Value,
@@ -69,22 +72,42 @@ def _resize(
     axes = [axis % len(shape) for axis in attribute(node, "axes", range(len(shape)))]
     crops = attribute(node, "coordinate_transformation_mode") == "tf_crop_and_resize"
     spans = _numbers(roi).reshape(2, -1).T if crops else [(0.0, 1.0)] * len(axes)
-    taps, outside = {}, np.zeros((), bool)
+    taps, places, outside = {}, {}, np.zeros((), bool)
     for axis, scale, span in zip(axes, _scales(node, x, axes, scales, sizes), spans, strict=True):
         if scale == 1 and tuple(span) == (0, 1):
             continue
-        at = _coordinates(node, shape[axis], result[axis], scale, *span)
+        at = places[axis] = _coordinates(node, shape[axis], result[axis], scale, *span)
         taps[axis] = _taps(node, at, shape[axis], scale)
         if crops:
             beyond = (at < 0) | (at > shape[axis] - 1)
             outside = outside | beyond.reshape(-1, *[1] * (len(shape) - axis - 1))
-    if attribute(node, "mode") == "nearest":
+    if may_be_native and (whole := _native(b, node, x, places, taps)):
+        x = whole
+    elif attribute(node, "mode") == "nearest":
         x = _nearest(b, x, {axis: each.indices[:, 0] for axis, each in taps.items()})
     elif not is_float(x):
         raise Refused(f"it interpolates {dtype_of(x)}, whose rounding ONNX leaves open; resize floats")
     elif taps:
         x = _smoothed_repeats(b, x, taps) or _interpolated(b, x, taps)
     return b("Where", outside, attribute(node, "extrapolation_value"), x) if outside.any() else x
+
+
+def _native(
+    b: Builder, node: ir.Node, x: ir.Value, places: dict[int, Array], taps: dict[int, _Taps]
+) -> ir.Value | None:
+    mode, shape = attribute(node, "mode"), shape_of(x)
+    if mode == "nearest":
+        found = {
+            axis: Places.nearest(at, taps[axis].indices[:, 0], shape[axis]) for axis, at in places.items()
+        }
+        return resized(b, "hilt.NearestResize", x, found)
+    if mode != "linear" or any(
+        each.indices.shape[1] != 2 or not each.weights.any(1).all() for each in taps.values()
+    ):
+        return None
+    return resized(
+        b, "hilt.LinearResize", x, {axis: Places.linear(at, shape[axis]) for axis, at in places.items()}
+    )
 
 
 def _numbers(value: ir.Value | None) -> Array:
@@ -224,4 +247,5 @@ def _along(b: Builder, x: ir.Value, axis: int, taps: _Taps, *, wide: bool) -> ir
     return b.transpose(last_op("MatMul", b.transpose(x, order), matrix.astype(dtype_of(x))), inverse(order))
 
 
-RULES: dict[str, Rule] = {"Resize": _resize}
+RULES: dict[str, Rule] = {"Resize": partial(_resize, False)}
+NATIVE_RULES: dict[str, Rule] = {"Resize": partial(_resize, True)}

@@ -65,7 +65,13 @@ WINDOWS_BEFORE_U85 = WindowLimits(
 def capabilities_of(npu: Npu, target: str) -> Capabilities:
     if npu.family == "u85":
         return Capabilities(
-            target, "int", missing_ops=frozenset({"CUSTOM"}), ops=f"{_OPS}:U85Ops", other_formats=_FILES
+            target,
+            "int",
+            frozenset({"CUSTOM"}),
+            windows=WINDOWS_BEFORE_U85,
+            resizes=True,
+            ops=f"{_OPS}:U85Ops",
+            other_formats=_FILES,
         )
     return Capabilities(
         target,

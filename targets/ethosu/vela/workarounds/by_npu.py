@@ -3,6 +3,8 @@
 from hilt.passes.emit.tosa.emulation import EmulatingOps
 
 from .broadcasts import MergedAxes
+from .chained_tables import TablesApart
+from .clamped_widening import FencedWidening
 from .columns import ColumnsAsRows
 from .folded_copies import FencedCopies
 from .lost_outputs import FencedOutputs
@@ -11,11 +13,16 @@ from .repeated_constants import ConstantsInSram
 from .reverse import Int32ReverseBySlices, ReverseAlongWidth
 from .shifts import AdderShift, ShortProductShift
 from .sums import SumsByConvolution
+from .turned_outputs import UnfusedTurns
 from .twin_layers import DistinctScales
 from .widening import WideningByProduct
 
 
-class U85Ops(
+class OpsBeforeU85(
+    ConstantsInSram,
+    FencedOutputs,
+    FencedCopies,
+    PadBeforeSplitOps,
     AdderShift,
     ColumnsAsRows,
     DistinctScales,
@@ -28,8 +35,27 @@ class U85Ops(
     WideningByProduct,
     EmulatingOps,
 ):
-    """The tests show the need for these on the U55. No model can show that the U85 does without them."""
-
-
-class OpsBeforeU85(ConstantsInSram, FencedOutputs, FencedCopies, PadBeforeSplitOps, U85Ops):
     """For the U55 and U65."""
+
+
+class U85Ops(
+    TablesApart,
+    FencedWidening,
+    UnfusedTurns,
+    ConstantsInSram,
+    FencedOutputs,
+    FencedCopies,
+    PadBeforeSplitOps,
+    AdderShift,
+    ColumnsAsRows,
+    DistinctScales,
+    Int32ReverseBySlices,
+    MergedAxes,
+    ReverseAlongWidth,
+    ShortProductShift,
+    SpareRow,
+    SumsByConvolution,
+    WideningByProduct,
+    EmulatingOps,
+):
+    pass

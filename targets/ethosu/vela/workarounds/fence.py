@@ -50,7 +50,9 @@ class FencingOps(Ops):
         numbers = replace(x, dtype=INT8) if x.dtype == BOOL else x
         limits = np.iinfo(numbers.dtype)
         maker = self.makers.pop(x.name, "")  # so that the fence gets no fence of its own
-        if x.dtype == INT32:
+        if x.dtype == BOOL and self.capabilities.has_booleans:
+            fence = self.elementwise("LOGICAL_OR", x, 0)
+        elif x.dtype == INT32:
             fence = self.elementwise("MAXIMUM", numbers, limits.min)
         else:
             fence = self.clamp(numbers, limits.min, limits.max)

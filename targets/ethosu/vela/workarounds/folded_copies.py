@@ -58,6 +58,6 @@ class FencedCopies(FencingOps):
         maker = self.makers.get(x.name)
         if reader == "RESCALE":
             return maker == "SLICE" or maker in _ASSEMBLING
-        if reader in ("MATMUL", "REDUCE_MAX", "REDUCE_SUM"):
+        if reader in ("ARGMAX", "MATMUL", "RESIZE") or reader.startswith("REDUCE_"):
             return maker == "SLICE"
         return maker == "RESCALE" and (reader in _ASSEMBLING or reader == "RESHAPE")
