@@ -10,6 +10,7 @@ from .folded_copies import FencedCopies
 from .lost_outputs import FencedOutputs
 from .padding import PadBeforeSplitOps, SpareRow
 from .repeated_constants import ConstantsInSram
+from .reshaped_slices import FencedSlices
 from .reverse import Int32ReverseBySlices, ReverseAlongWidth
 from .shifts import AdderShift, ShortProductShift
 from .sums import SumsByConvolution
@@ -42,6 +43,7 @@ class U85Ops(
     TablesApart,
     FencedWidening,
     UnfusedTurns,
+    FencedSlices,
     ConstantsInSram,
     FencedOutputs,
     FencedCopies,

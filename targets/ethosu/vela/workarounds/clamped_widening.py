@@ -17,7 +17,7 @@ from .fence import FencingOps
 
 VELA_VERSIONS = ("5.2.0",)
 
-_NEVER_TAKING_A_SCALE = {"CLAMP", "CONCAT", "GATHER", "PAD", "SELECT", "TABLE"}
+_NEVER_TAKING_A_SCALE = {"CLAMP", "CONCAT", "GATHER", "PAD", "TABLE"}
 _VANISHING = {"IDENTITY", "RESHAPE"}
 
 
