@@ -20,7 +20,6 @@ import unicorn
 from unicorn import arm_const as arm
 
 from stand_ins.npu import NpuStandIn
-from stand_ins.unicorn_machine_u85 import answer_job
 
 NPU_BEHAVIOURS = ("work", "fault", "hang", "no_output")
 
@@ -98,8 +97,6 @@ class Machine:
         for address, data in self._segments:
             cpu.mem_write(address, data)
         self.npu = NpuStandIn(self._npu, banks, self._log)
-        if self._npu.family == "u85":
-            self.npu.runner = answer_job
         cpu.mmio_map(self.system.uart0, 0x1000, self._read_uart, None, self._write_uart, None)
         cpu.mmio_map(self.system.npu, self.npu.span, self._read_npu, None, self._write_npu, None)
         cpu.mmio_map(_SCS, 0x1000, self._read_scs, None, self._write_scs, None)

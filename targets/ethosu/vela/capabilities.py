@@ -51,13 +51,14 @@ MISSING_FORMS_BEFORE_U85 = frozenset(
     }
 )
 
-WINDOWS_BEFORE_U85 = WindowLimits(
+# For the U85, Vela takes more, and splits it into steps that lose their padding or their accumulators.
+WINDOWS = WindowLimits(
     stride=3,
     padding=127,
     spatial_axes=2,
     depth_multiplier=False,
-    # Vela takes only int8 at strides of 1 and 2, miscompiles that after a SLICE, and puts it at several
-    # times the cycles of the phases.
+    # Before the U85, Vela takes only int8 at strides of 1 and 2, miscompiles that after a SLICE, and puts
+    # it at several times the cycles of the phases. For the U85 it refuses some paddings.
     transposed=False,
 )
 
@@ -68,7 +69,7 @@ def capabilities_of(npu: Npu, target: str) -> Capabilities:
             target,
             "int",
             frozenset({"CUSTOM"}),
-            windows=WINDOWS_BEFORE_U85,
+            windows=WINDOWS,
             resizes=True,
             ops=f"{_OPS}:U85Ops",
             other_formats=_FILES,
@@ -78,7 +79,7 @@ def capabilities_of(npu: Npu, target: str) -> Capabilities:
         "int",
         MISSING_BEFORE_U85,
         MISSING_FORMS_BEFORE_U85,
-        WINDOWS_BEFORE_U85,
+        WINDOWS,
         ops=f"{_OPS}:OpsBeforeU85",
         other_formats=_FILES,
     )

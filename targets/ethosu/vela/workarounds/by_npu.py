@@ -19,45 +19,25 @@ from .twin_layers import DistinctScales
 from .widening import WideningByProduct
 
 
-class OpsBeforeU85(
-    ConstantsInSram,
+class SharedOps(
     FencedOutputs,
     FencedCopies,
     PadBeforeSplitOps,
-    AdderShift,
     ColumnsAsRows,
     DistinctScales,
-    Int32ReverseBySlices,
     MergedAxes,
-    ReverseAlongWidth,
     ShortProductShift,
     SpareRow,
     SumsByConvolution,
     WideningByProduct,
     EmulatingOps,
 ):
+    """What every Ethos-U needs."""
+
+
+class OpsBeforeU85(ConstantsInSram, AdderShift, Int32ReverseBySlices, ReverseAlongWidth, SharedOps):
     """For the U55 and U65."""
 
 
-class U85Ops(
-    TablesApart,
-    FencedWidening,
-    UnfusedTurns,
-    FencedSlices,
-    ConstantsInSram,
-    FencedOutputs,
-    FencedCopies,
-    PadBeforeSplitOps,
-    AdderShift,
-    ColumnsAsRows,
-    DistinctScales,
-    Int32ReverseBySlices,
-    MergedAxes,
-    ReverseAlongWidth,
-    ShortProductShift,
-    SpareRow,
-    SumsByConvolution,
-    WideningByProduct,
-    EmulatingOps,
-):
-    pass
+class U85Ops(TablesApart, FencedWidening, UnfusedTurns, FencedSlices, SharedOps):
+    """Vela fuses and chains more for the U85, and has more ways to get that wrong."""

@@ -1,4 +1,4 @@
-"""Each work-around for Vela is switched off alone, and the Ethos-U55 is then wrong, refused or slower."""
+"""Each work-around for Vela is switched off alone, and the NPU that has it is then wrong, refused or slower."""
 
 import math
 import pkgutil
@@ -19,6 +19,7 @@ from hilt.targets.ethosu.vela.workarounds import by_npu, passed_through
 from hilt.targets.ethosu.vela.workarounds.fence import FencingOps
 from support.graphs import INT, model, normal
 from support.lowering import prepare
+from support.random_graphs import random_graph
 from support.targets import engine_of, target_on
 from support.tosa_builder import Builder
 from support.window_cases import window
@@ -27,10 +28,12 @@ pytestmark = pytest.mark.filterwarnings("ignore::hilt.harness.WeakCheckWarning")
 
 WRONG, REFUSED, SLOWER = "wrong", "refused", "slower"
 EXACT = Tolerance(max_steps=0, min_sqnr_db=-math.inf)
+U55, U85 = "corstone-300:model", "corstone-320:model"
 WORKAROUNDS = {
-    each.__name__: each
-    for each in by_npu.OpsBeforeU85.__mro__
-    if each not in (*EmulatingOps.__mro__, FencingOps, by_npu.OpsBeforeU85, by_npu.U85Ops)
+    (target, each.__name__): each
+    for target, ops in ((U55, by_npu.OpsBeforeU85), (U85, by_npu.U85Ops))
+    for each in ops.__mro__[1:]
+    if each not in (*EmulatingOps.__mro__, FencingOps, by_npu.SharedOps)
 }
 
 
@@ -88,6 +91,27 @@ CASES = {
     "SumsByConvolution": (SLOWER, graph("y = ReduceMean(x, axis)", (1, 7, 7, 256), axis=[1, 2])),
     "WideningByProduct": (SLOWER, SOFTMAX),
 }
+U85_CASES = CASES | {
+    "FencedCopies": (
+        WRONG,
+        graph("s = Slice(x, start, end, axis) y = ReduceMin(s, axis)", (3, 8), start=[4], end=[6], axis=[1]),
+    ),
+    "FencedSlices": (WRONG, window("MaxPool", (2, 3, 23), strides=[2], dilations=[4], kernel_shape=[2])),
+    "FencedWidening": (
+        WRONG,
+        graph(
+            "p = MaxPool<kernel_shape=[1,1], strides=[2,2]>(x) y = ReduceL1(p, axis)", (2, 4, 3, 3), axis=[1]
+        ),
+    ),
+    "MergedAxes": (WRONG, (lambda proto, inputs: (proto, *inputs))(*random_graph(440))),
+    "TablesApart": (
+        WRONG,
+        graph("t = Tanh(x) m = Min(t, k) y = Mish(m)", (1, 3, 5, 9), k=normal(1, 3, 5, 9)),
+    ),
+    "UnfusedTurns": (WRONG, window("Conv", (1, 2, 9, 11), (19, 2, 1, 2), dilations=[1, 3])),
+}
+IN_16_BITS = {(U55, "SpareRow"), (U85, "SpareRow"), (U85, "TablesApart"), (U85, "MergedAxes")}
+"""Only there is the zero point 0, and a table as large as the memory for all."""
 
 
 def cycles(case, engine=None, **options):
@@ -105,14 +129,14 @@ def outcome(run, usual_cycles):
         return WRONG
 
 
-@pytest.mark.parametrize("name", WORKAROUNDS)
-def test_an_emission_rule_is_needed(name, monkeypatch):
-    expected, case = CASES[name]
-    activations = "int16" if name == "SpareRow" else "int8"  # whose zero point is 0
-    usual = cycles(case, activations=activations)
-    for member in [each for each in vars(WORKAROUNDS[name]) if not each.startswith("_")]:
-        monkeypatch.delattr(WORKAROUNDS[name], member)
-    assert outcome(lambda: cycles(case, activations=activations), usual) == expected
+@pytest.mark.parametrize(("target", "name"), WORKAROUNDS)
+def test_an_emission_rule_is_needed(target, name, monkeypatch):
+    (expected, case), rule = (U85_CASES if target == U85 else CASES)[name], WORKAROUNDS[target, name]
+    activations = "int16" if (target, name) in IN_16_BITS else "int8"
+    usual = cycles(case, engine_of(target), activations=activations)
+    for member in [each for each in vars(rule) if not each.startswith("_")]:
+        monkeypatch.delattr(rule, member)
+    assert outcome(lambda: cycles(case, engine_of(target), activations=activations), usual) == expected
 
 
 FORMS = {
@@ -141,6 +165,27 @@ def test_a_form_must_be_emulated(form):
     assert outcome(lambda: cycles(case, engine, activations=activations), usual) == expected
 
 
+@pytest.mark.parametrize("form", [form for form in FORMS if "int32" not in form])
+def test_the_u85_has_those_forms_and_is_faster_with_them(form):
+    _, case, activations = FORMS[form]
+    usual, engine = cycles(case, engine_of(U85), activations=activations), engine_of(U85)
+    engine.capabilities = replace(engine.capabilities, missing_forms=frozenset({form}))
+    assert outcome(lambda: cycles(case, engine, activations=activations), usual) == SLOWER
+
+
+@pytest.mark.parametrize(
+    ("op", "case"),
+    [
+        ("GATHER", FORMS["truncating ARITHMETIC_RIGHT_SHIFT"][1]),
+        ("GREATER", graph("g = Greater(x, k) y = Where(g, x, k)", (9, 40), k=normal(9, 40, seed=1))),
+    ],
+)
+def test_the_u85_has_operators_that_the_u55_emulates(op, case):
+    usual, engine = cycles(case, engine_of(U85)), engine_of(U85)
+    engine.capabilities = replace(engine.capabilities, missing_ops=frozenset({op}))
+    assert outcome(lambda: cycles(case, engine), usual) == SLOWER
+
+
 WINDOWS = {
     "stride": (REFUSED, window("Conv", (1, 3, 17, 13), (3, 1, 5, 3), strides=[4, 2], group=3)),
     "padding": (WRONG, window("Conv", (1, 2, 90), (3, 2, 301), pads=[150, 150])),
@@ -153,19 +198,41 @@ WINDOWS = {
 }
 
 
+U85_WINDOWS = WINDOWS | {
+    "stride": (WRONG, window("Conv", (1, 3, 9, 2), (3, 1, 2, 2), strides=[5, 1], pads=[1, 0, 0, 0], group=3)),
+    "spatial_axes": (
+        REFUSED,
+        window("Conv", (3, 3, 3, 11, 12), (4, 3, 2, 1, 1), strides=[2, 1, 1], pads=[1, 0, 0, 0, 1, 0]),
+    ),
+    "transposed": (
+        REFUSED,
+        window(
+            "ConvTranspose",
+            (1, 2, 6, 1),
+            (2, 1, 5, 2),
+            strides=[2, 3],
+            pads=[4, 1, 4, 0],
+            output_padding=[0, 1],
+        ),
+    ),
+}
+
+
 @pytest.mark.parametrize("limit", WINDOWS)
-def test_a_limit_on_windows_is_needed(limit):
-    expected, case = WINDOWS[limit]
-    usual, engine = cycles(case), engine_of("corstone-300:model")
+@pytest.mark.parametrize("target", [U55, U85])
+def test_a_limit_on_windows_is_needed(target, limit):
+    expected, case = (U85_WINDOWS if target == U85 else WINDOWS)[limit]
+    usual, engine = cycles(case, engine_of(target)), engine_of(target)
     windows = replace(engine.capabilities.windows, **{limit: getattr(INT.windows, limit)})
     engine.capabilities = replace(engine.capabilities, windows=windows)
     assert outcome(lambda: cycles(case, engine), usual) == expected
 
 
-def test_an_output_that_is_an_input_must_be_copied(monkeypatch):
+@pytest.mark.parametrize("target", [U55, U85])
+def test_an_output_that_is_an_input_must_be_copied(target, monkeypatch):
     b = Builder()
     x = b.input((7, 9))
-    segment, engine = b.segment(b.clamp(x, 0, 9), x), engine_of("corstone-300:model")
+    segment, engine = b.segment(b.clamp(x, 0, 9), x), engine_of(target)
     np.testing.assert_array_equal(engine.run(segment, b.arrays).outputs[1], b.arrays[0])
     monkeypatch.setattr(passed_through, "copied", lambda segment: segment.data)
     monkeypatch.setattr(compiler, "run_isolated", lambda function, *arguments, tool: function(*arguments))

@@ -1,7 +1,6 @@
 """The regression suite, run as a user would on every engine that has the firmware.
 
 A UART is slow, so by default only a slice runs. With HILT_WHOLE_REGRESSION=1 all of it does.
-The U85's stand-in executes no stream, so on a Corstone-320 this tests all but Vela and the NPU.
 """
 
 import os
@@ -14,7 +13,6 @@ import pytest
 
 from hilt.targets.ethosu.npu import Npu
 from stand_ins import fvp as fvp_stand_in
-from stand_ins import unicorn_machine_u85
 from stand_ins.board import U55, BoardStandIn, write_lab
 from stand_ins.ser2net import ser2net
 from support.checkout import ROOT
@@ -59,8 +57,7 @@ SET_UPS = {
 
 
 @pytest.mark.parametrize("name", SET_UPS)
-def test_regression_suite(name, tmp_path, monkeypatch):
-    monkeypatch.setenv(unicorn_machine_u85.PROGRAMS, str(tmp_path))
+def test_regression_suite(name, tmp_path):
     with ExitStack() as stack:
         keys = SET_UPS[name](tmp_path, stack)
         target, lab = (
@@ -69,7 +66,6 @@ def test_regression_suite(name, tmp_path, monkeypatch):
         )
         tests = WHOLE if os.environ.get("HILT_WHOLE_REGRESSION") else SLICE
         command = [sys.executable, "-P", "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests]
-        command += ["-p", unicorn_machine_u85.__name__]
         command += [f"--target={target}", f"--hilt-lab={lab}", f"--basetemp={tmp_path / 'inner'}"]
         done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=3600, check=False)
     print(done.stdout[-6000:], done.stderr)

@@ -6,13 +6,13 @@ import pytest
 from hilt.passes.base.errors import UnsupportedModel
 from hilt.passes.frontends.load import load
 from hilt.passes.pipeline import lower
-from hilt.targets.ethosu.vela.capabilities import WINDOWS_BEFORE_U85
+from hilt.targets.ethosu.vela.capabilities import WINDOWS
 from hilt.targets.formats.tosa.reference import run_tosa
 from support.graphs import FP, checked_stages, model, normal, ops, run, stages
 from support.window_cases import random_window, window
 
 # In floats, the rewrites for an NPU's limits can be held to the source far more tightly.
-LIMITED = replace(FP, windows=WINDOWS_BEFORE_U85)
+LIMITED = replace(FP, windows=WINDOWS)
 
 
 def assert_tosa_agrees(proto, *inputs, capabilities=FP):
