@@ -19,7 +19,7 @@ from .graph.helpers import folded_inputs, is_float, operands
 from .graph.host import serialized
 from .quantization import is_calibrated, quantize
 from .quantization.equalise import equalise
-from .quantization.masks import saturate_masks
+from .quantization.masks import has_clamped_masks, saturate_masks
 from .quantization.model_scales import fold_quantized_constants
 from .transforms.canonicalise import canonicalise
 from .transforms.check_support import check_support
@@ -165,7 +165,7 @@ def _keep_unclamped(graph: ir.Model, context: Context) -> None:
 
 def _keep_in_float(graph: ir.Model, context: Context) -> None:
     """A mask's clamp holds for the calibration data alone, so it counts as quantization."""
-    if context.in_float and _clips(graph) == _clips(context.in_float):
+    if context.in_float and not has_clamped_masks(graph):
         context.in_float = graph.clone()
 
 
@@ -179,10 +179,6 @@ def _keep_quantized(graph: ir.Model, context: Context) -> None:
 
 def _has_floats(model: ir.Model) -> bool:
     return any(is_float(value) for node in model.graph for value in operands(node))
-
-
-def _clips(model: ir.Model) -> int:
-    return sum(node.op_type == "Clip" for node in model.graph)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from hilt.passes.frontends.load import load
 from support import onnx_backend
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
-TARGETS = ("tosa-fp", "tosa-int", "corstone-300")
+TARGETS = ("tosa-fp", "tosa-int", "corstone-300", "corstone-320")
 CASES_PER_OPERATOR = 4
 _ORDINARY = {getattr(onnx.TensorProto, name) for name in ("FLOAT", "BOOL", "INT8", "UINT8", "INT32", "INT64")}
 _WITH_PARAMETERS = {"Conv", "ConvTranspose", "ConvInteger", "Pow", "QLinearConv", "QLinearMatMul"}
@@ -27,6 +27,8 @@ default tolerances and no host fallback. They are spread over those cases that O
 that use only float32, bool, int8, uint8, int32 and int64. PyTorch and float TFLite models are imported as
 these operators. One that gives only shapes or constants is computed while lowering. The weights of
 convolutions, the parameters of quantizers and the exponent of Pow are made constants, as in real models.
+
+`corstone-300` has an Ethos-U55, and `corstone-320` an Ethos-U85.
 
 - **yes**: every case passes.
 - **refused**: the error gives the reason, such as a missing lowering or a NaN that cannot be quantized.
@@ -93,11 +95,12 @@ def page():
     cases = _cases()
     rows = {op: [] for op in cases}
     for name in TARGETS:
-        with connect(name) as target, warnings.catch_warnings(action="ignore", category=WeakCheckWarning):
+        engine = f"{name}:model" if name.startswith("corstone") else name
+        with connect(engine) as target, warnings.catch_warnings(action="ignore", category=WeakCheckWarning):
             for op, names in cases.items():
                 rows[op].append(_cell([_outcome(target, case) for case in names]))
     nowhere = [op for op, cells in rows.items() if set(cells) == {"refused"}]
-    lines = [["Operator", *(f"`{name}`" for name in TARGETS)], ["---"] * 4]
+    lines = [["Operator", *(f"`{name}`" for name in TARGETS)], ["---"] * (1 + len(TARGETS))]
     lines += [[op, *cells] for op, cells in rows.items() if op not in nowhere]
     table = "".join(f"| {' | '.join(line)} |\n" for line in lines)
     return f"{_INTRODUCTION}{table}\nRefused on every target: {', '.join(nowhere)}.\n"

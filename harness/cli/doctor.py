@@ -22,7 +22,7 @@ _OPTIONAL = {
     "ai-edge-litert": ("tflite", "the .tflite reference where tflite-micro has no wheel"),
     "ziglang": ("firmware", "boards, FVPs and QEMU, unless arm-none-eabi-gcc is on PATH"),
 }
-_TRIED_BY_DEFAULT = ("tosa-int", "tosa-fp", "corstone-300:model")
+_TRIED_BY_DEFAULT = ("tosa-int", "tosa-fp", "corstone-300:model", "corstone-320:model")
 _SIMULATORS = ("corstone-300:qemu", "corstone-300:fvp", "corstone-320:fvp")
 
 

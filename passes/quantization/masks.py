@@ -27,6 +27,7 @@ Samples = Sequence[Sequence[Array]]
 _CARRIERS = MOVEMENT | {"Add", "Div", "Mul", "Sub", "Where", "hilt.NearestResize"}
 _SINKS = COMPARISONS | {"ArgMax", "Clip", "Max", "Min", "ReduceMax", "ReduceMin", "Softmax", "hilt.MaxPool"}
 _ATTEMPTS = 10
+_CLAMPED = "has_clamped_masks"
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,7 @@ def saturate_masks(model: ir.Model, samples: Samples, capabilities: Capabilities
     beside = {*reached, *(value for origin in masks for value in operands(origin.node))}
     peak = max((ordinary_peaks.get(value, 0.0) for value in beside), default=0.0)
     if masks and _find_bound(model, samples, masks, peak or 1.0):
+        model.graph.meta[_CLAMPED] = True
         for node in filter(None, (value.producer() for value in reached)):
             mark_wide(node)
     else:
@@ -83,6 +85,10 @@ def saturate_masks(model: ir.Model, samples: Samples, capabilities: Capabilities
         )
         refusals = [refusal(origin.node, reason.format(origin.peak)) for origin in stuck]
         raise UnsupportedModel(capabilities.target, list(dict.fromkeys(refusals)))
+
+
+def has_clamped_masks(model: ir.Model) -> bool:
+    return bool(model.graph.meta.get(_CLAMPED))
 
 
 def _peak(array: Array) -> float:

@@ -88,6 +88,30 @@ class Builder:
     def reshape(self, x, shape):
         return self.op("RESHAPE", [x, self.shape(shape)], shape=shape)
 
+    def graph(self, name, like, body):
+        """A nested graph with inputs `like` these. `body` takes them and returns its outputs."""
+        outer, region = self._block, self._serializer.currRegion
+        self._serializer.startRegion(name)
+        self._serializer.addBasicBlock(name)
+        self._block = self._serializer.currRegion.currBasicBlock
+        inputs = [self._tensor("inner", x.shape, x.dtype) for x in like]
+        for x in inputs:
+            self._block.addInput(x.name)
+        for y in body(*inputs):
+            self._block.addOutput(y.name)
+        self._block, self._serializer.currRegion = outer, region
+        return name
+
+    def flow(self, op, inputs, like, *graphs):
+        """A COND_IF or a WHILE_LOOP, with outputs `like` these."""
+        outputs = [self._tensor(op.lower(), x.shape, x.dtype) for x in like]
+        attribute = ts.TosaSerializerAttribute()
+        attribute.setAttribute(getattr(ts.Op, op), *graphs)
+        self._block.addOperator(
+            getattr(ts.Op, op), [x.name for x in inputs], [y.name for y in outputs], attribute
+        )
+        return outputs
+
     def segment(self, *outputs):
         for output in outputs:
             self._block.addOutput(output.name)

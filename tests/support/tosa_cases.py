@@ -149,12 +149,12 @@ def transpose_conv2d(b):
 
 
 @case
-def matmul(b):
+def matmul(b, per_channel=None):
     batch, rows, inner, columns = b.integer(1, 3), b.integer(1, 9), b.integer(1, 40), b.integer(1, 7)
     operands = [b.input((batch, rows, inner)), b.input((batch, inner, columns))]
     zeros = [b.const(zero_point(b, "int8"), "int8") for _ in range(2)]
     sums = b.op("MATMUL", [*operands, *zeros], shape=(batch, rows, columns), dtype="int32")
-    return requantize(b, sums, 15000 * inner) if b.integer(0, 2) else sums
+    return requantize(b, sums, 15000 * inner, per_channel=per_channel) if b.integer(0, 2) else sums
 
 
 @case

@@ -1,4 +1,4 @@
-"""Random graphs agree with ONNX Runtime in float, and with the TOSA reference model on the NPU.
+"""Random graphs agree with ONNX Runtime in float, and with the TOSA reference model on the NPUs.
 
 HILT_RANDOM_GRAPHS sets how many; the default is a quick slice.
 """
@@ -14,7 +14,9 @@ from support.random_graphs import random_graph
 pytestmark = pytest.mark.filterwarnings("ignore::hilt.harness.WeakCheckWarning")
 
 # Vela miscompiles each of these unless the lowering steers around it.
-TELLING_SEEDS = {38, 1532, 1672, 1678, 1816, 1861, 1900}
+TELLING_SEEDS = {38, 1532, 1672, 1678, 1816, 1861, 1900} | {97, 104, 232, 328, 440}
+# In this one, a part of an output holds only the zeros of a masked softmax.
+TELLING_SEEDS |= {1039}
 SEEDS = sorted({*range(int(os.environ.get("HILT_RANDOM_GRAPHS", "80"))), *TELLING_SEEDS})
 
 # A random graph may magnify rounding without bound, so its accuracy says nothing.
@@ -26,6 +28,16 @@ def test_random_graph(seed):
     model, inputs = random_graph(seed)
     with connect("tosa-fp") as target:
         assert target.check(model, *inputs).compared_with == ("ONNX Runtime",)
-    with connect("corstone-300:model") as target:
+    check_exactly("corstone-300:model", model, inputs)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_graph_on_the_u85(seed):
+    macs = (256, 128, 512, 1024, 2048)[seed % 5]
+    check_exactly(f"corstone-320-u85-{macs}:model", *random_graph(seed))
+
+
+def check_exactly(name, model, inputs):
+    with connect(name) as target:
         for activations in ("int8", "int16"):
             assert target.check(model, *inputs, tolerance=EXACT, activations=activations).max_steps == 0

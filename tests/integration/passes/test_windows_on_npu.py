@@ -1,5 +1,10 @@
-"""Every form of convolution and pool runs on the Ethos-U55 and U65, exactly as on the TOSA reference."""
+"""Every form of convolution and pool runs on each Ethos-U, exactly as on the TOSA reference.
 
+HILT_RANDOM_WINDOWS sets how many random ones; the default is a quick slice.
+"""
+
+import math
+import os
 import warnings
 
 import numpy as np
@@ -46,15 +51,21 @@ def u55():
         yield target
 
 
+@pytest.fixture(scope="module", params=["corstone-300:model", "corstone-320:model"])
+def npu(request):
+    with connect(request.param) as target:
+        yield target
+
+
 def check(target, proto, x, activations="int8", min_sqnr_db=28):
     tolerance = Tolerance(max_steps=0, min_sqnr_db=min_sqnr_db)
     return target.check(proto, x, calibration=[(x,)], tolerance=tolerance, activations=activations)
 
 
 @pytest.mark.parametrize("name", FORMS)
-def test_forms_that_vela_refuses_or_miscompiles(u55, name):
+def test_forms_that_vela_refuses_or_miscompiles(npu, name):
     op, shape, weight, attributes = FORMS[name]
-    check(u55, *window(op, shape, weight, surrounded=True, **attributes))
+    check(npu, *window(op, shape, weight, surrounded=True, **attributes))
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -63,6 +74,14 @@ def test_random_geometries(seed):
     floor = 15 if random_geometry(seed)[3].get("p") == 3 else 28
     with connect(f"corstone-300-{'u55-128' if seed % 4 < 2 else 'u65-256'}:model") as target:
         check(target, *random_window(seed), "int16" if seed % 3 == 0 else "int8", floor)
+
+
+@pytest.mark.filterwarnings("ignore::hilt.harness.WeakCheckWarning")
+@pytest.mark.parametrize("seed", sorted({*range(int(os.environ.get("HILT_RANDOM_WINDOWS", "25"))), 62}))
+def test_random_geometries_on_the_u85(seed):
+    with connect(f"corstone-320-u85-{(256, 128, 512, 1024, 2048)[seed // 5 % 5]}:model") as target:
+        for activations in ("int8", "int16"):
+            check(target, *random_window(seed), activations, -math.inf)
 
 
 @pytest.mark.parametrize("activations", ["int8", "int16"])
@@ -80,14 +99,14 @@ def test_output_padding(u55, shape, filters, pad, result, activations):
 
 @pytest.mark.parametrize("activations", ["int8", "int16"])
 @pytest.mark.parametrize("gain", [0, 1])
-def test_layers_that_differ_only_in_their_bias_keep_it(u55, gain, activations):
+def test_layers_that_differ_only_in_their_bias_keep_it(npu, gain, activations):
     x, biases = normal(1, 5, 3, 4), {"b": np.float32([0.5, 0.2]), "c": np.float32([-0.5, 0.2])}
     proto = model(
         "y = Conv(x, w, b) z = Conv(x, w, c)", {"x": x}, "y z", w=gain * normal(2, 5, 1, 1), **biases
     )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", WeakCheckWarning)
-        check(u55, proto, x, activations)
+        check(npu, proto, x, activations)
 
 
 def test_the_torch_case_is_accurate_and_no_slower_than_through_executorch(u55):

@@ -43,8 +43,8 @@ def test_every_listed_platform_opens_under_its_name(platform):
         ("corstone-300:modle", "no engine 'modle'; use .*corstone-300:model"),
         ("corstone-300:", "no engine ''"),
         ("tosa-int:model", "no engine 'model'; use tosa-int"),
-        ("corstone-320", "corstone-320:fvp needs Arm's FVP"),
-        ("corstone-320-u85-1024:model", "no engine 'model'"),
+        ("corstone-320:fvp", "corstone-320:fvp needs Arm's FVP"),
+        ("corstone-320-u85-1024:qemu", "no engine 'qemu'"),
         (None, "a target is a name"),
     ],
 )
@@ -56,6 +56,11 @@ def test_refusals(given, message):
 def test_lists_keep_their_order_and_hold_each_engine_once():
     specs = resolve_all(["tosa-fp, corstone-300,", "corstone-300:model", "tosa-int"])
     assert [spec.requested for spec in specs] == ["tosa-fp", "corstone-300", "tosa-int"]
+
+
+@pytest.mark.parametrize("platform", ["corstone-300", "corstone-320", "corstone-320-u85-2048"])
+def test_without_a_lab_or_an_fvp_a_corstone_is_its_model(platform):
+    assert [spec.name for spec in resolve_all([platform])] == [f"{platform}:model"]
 
 
 def test_no_list_is_the_default_but_an_empty_one_is_an_error():

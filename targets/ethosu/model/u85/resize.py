@@ -21,7 +21,9 @@ class _Axis:
 
     def __init__(self, registers: Registers, name: str, mode: int, inputs: int, outputs: int) -> None:
         parts = registers.field(f"RESIZE_{name}_SCALE_N_M1", 0, 11) + 1
-        step = registers.field(f"RESIZE_{name}", 32, 4) * parts + registers.field(f"RESIZE_{name}", 0, 11)
+        step = registers.field(f"RESIZE_{name}_STEP", 32, 4) * parts + registers.field(
+            f"RESIZE_{name}_STEP", 0, 11
+        )
         before, beyond = np.divmod(
             np.arange(outputs) * step + signed(registers[f"RESIZE_{name}_OFFSET"], 12), parts
         )

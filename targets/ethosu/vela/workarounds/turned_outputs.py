@@ -1,8 +1,11 @@
-"""Vela splits a convolution at a dilation above 2 into ones that each write every few pixels.
+"""On the U85, Vela fuses a TRANSPOSE or a REVERSE into the operation before it, in two cases wrongly.
 
-On the U85 it fuses a TRANSPOSE or a REVERSE into those, and takes their steps along the wrong axes.
+It splits a convolution at a dilation above 2 into ones that each write every few pixels, and then takes their
+steps along the wrong axes. And where channels are reversed, it does not put their scales in the order that
+the NPU then reads them in.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,7 +24,8 @@ _FUSED = {"CLAMP", "IDENTITY", "RESCALE", "RESHAPE", "TABLE"}
 class UnfusedTurns(FencingOps):
     def __init__(self, writer: Writer, capabilities: Capabilities) -> None:
         super().__init__(writer, capabilities)
-        self._stepped: set[str] = set()
+        self._dilations: dict[str, int] = {}
+        """By a tensor's name, the greater one of the convolution that writes it."""
 
     def write(
         self,
@@ -32,10 +36,14 @@ class UnfusedTurns(FencingOps):
         attributes: Sequence[Any],
     ) -> Tensor:
         x, *others = inputs
-        is_stepped = isinstance(x, Tensor) and x.name in self._stepped
-        if isinstance(x, Tensor) and is_stepped and op in ("REVERSE", "TRANSPOSE"):
+        assert isinstance(x, Tensor)
+        dilation = self._dilations.get(x.name, 0)
+        reverses_channels = op == "REVERSE" and math.prod(shape[attributes[0] + 1 :]) == 1
+        if (dilation and reverses_channels) or (dilation > 2 and op in ("REVERSE", "TRANSPOSE")):
             inputs = [self.fence(self.fence(x)), *others]  # the first is fused too
         result = super().write(op, inputs, shape, dtype, attributes)
-        if (is_stepped and op in _FUSED) or (op in ("CONV2D", "DEPTHWISE_CONV2D") and max(attributes[2]) > 2):
-            self._stepped.add(result.name)
+        if op in ("CONV2D", "DEPTHWISE_CONV2D"):
+            self._dilations[result.name] = max(attributes[2])
+        elif op in _FUSED:
+            self._dilations[result.name] = dilation
         return result

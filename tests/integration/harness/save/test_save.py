@@ -155,6 +155,8 @@ def test_a_u85_is_saved_without_its_device(folder):
     with target_on(engine_of("corstone-320:board", serial="no-such-port")) as target:
         again = target.deploy(path, *vector(folder, "inputs"))
         assert again.metrics["flash_bytes"] == manifest_in(folder)["compiler"]["flash_bytes"]
+    with target_on(engine_of("corstone-320:model")) as target:
+        np.testing.assert_equal(target.run(path, *vector(folder, "inputs")), vector(folder, "outputs"))
 
 
 def test_the_vector_owes_nothing_to_the_engine(folder, monkeypatch):

@@ -19,6 +19,7 @@ from hilt.passes.emit.tosa import plain
 from hilt.passes.frontends.load import load
 from hilt.passes.frontends.tflite.model import read_model
 from hilt.passes.frontends.tosa.file import TosaFile
+from hilt.targets.ethosu.vela.workarounds.chained_tables import TablesApart
 from hilt.targets.ethosu.vela.workarounds.folded_copies import FencedCopies
 from hilt.targets.monitor import engine as corstone
 from hilt.targets.registry import resolve
@@ -120,6 +121,36 @@ def test_a_real_fault_of_vela(simulators, monkeypatch, engine, stage):
         failure, message = failing(target, proto, x)
     assert (failure.diagnosis.stage, failure.diagnosis.layer.node) == (stage, "c_node"), message
     assert f"it shows with the layers from s_node ({norm}) on" in message
+
+
+@pytest.fixture
+def u85_simulator(tmp_path):
+    fvp = str(fvp_stand_in.install(tmp_path / "bin").executable("u85"))
+    lab = write_lab(
+        tmp_path / "lab.toml", {"a": {"platform": "corstone-320", "engine": "fvp", "executable": fvp}}
+    )
+    with connect("corstone-320:fvp", lab=lab) as target:
+        yield target
+
+
+def test_a_real_fault_of_vela_on_a_u85_is_not_blamed_on_the_device(u85_simulator, monkeypatch):
+    monkeypatch.delattr(TablesApart, "write")
+    x = normal(1, 3, 5, 9)
+    proto = model("t = Tanh(x) m = Min(t, k) y = Mish(m)", {"x": x}, k=normal(1, 3, 5, 9, seed=1))
+    failure, message = failing(u85_simulator, proto, x, activations="int16")
+    assert failure.diagnosis.stage == "compiler", message
+
+
+def test_a_wrong_u85_is_told_from_the_compiler(u85_simulator, monkeypatch):
+    run = corstone.FirmwareEngine.run
+
+    def broken(engine, program, inputs):
+        execution = run(engine, program, inputs)
+        return off_by_one(execution) if CONV in layers_in(program) else execution
+
+    monkeypatch.setattr(corstone.FirmwareEngine, "run", broken)
+    failure, message = failing(u85_simulator)
+    assert (failure.diagnosis.stage, failure.diagnosis.layer.node) == ("device", CONV), message
 
 
 def test_one_wrong_device_of_a_pool_is_told_from_the_compiler(simulators, monkeypatch):

@@ -1,4 +1,4 @@
-"""Each work-around for Vela is switched off alone, and the NPU that has it is then wrong, refused or slower."""
+"""Each work-around for Vela is switched off alone, and its NPU is then wrong, refused or slower."""
 
 import math
 import pkgutil
@@ -108,7 +108,7 @@ U85_CASES = CASES | {
         WRONG,
         graph("t = Tanh(x) m = Min(t, k) y = Mish(m)", (1, 3, 5, 9), k=normal(1, 3, 5, 9)),
     ),
-    "UnfusedTurns": (WRONG, window("Conv", (1, 2, 9, 11), (19, 2, 1, 2), dilations=[1, 3])),
+    "UnfusedTurns": (WRONG, window("Conv", (1, 1, 5, 4), (19, 1, 1, 2), strides=[2, 1], dilations=[1, 3])),
 }
 IN_16_BITS = {(U55, "SpareRow"), (U85, "SpareRow"), (U85, "TablesApart"), (U85, "MergedAxes")}
 """Only there is the zero point 0, and a table as large as the memory for all."""
@@ -137,6 +137,14 @@ def test_an_emission_rule_is_needed(target, name, monkeypatch):
     for member in [each for each in vars(rule) if not each.startswith("_")]:
         monkeypatch.delattr(rule, member)
     assert outcome(lambda: cycles(case, engine_of(target), activations=activations), usual) == expected
+
+
+def test_reversed_channels_of_a_convolution_need_a_fence_on_the_u85(monkeypatch):
+    body = "c = Conv(x, w, b) s = Slice(c, back, end, axis, back) y = Transpose<perm=[0,2,3,1]>(s)"
+    case = graph(body, (1, 3, 4, 5), w=normal(40, 3, 1, 1), b=normal(40), back=[-1], end=[-99], axis=[1])
+    usual = cycles(case, engine_of(U85))
+    monkeypatch.delattr(by_npu.UnfusedTurns, "write")
+    assert outcome(lambda: cycles(case, engine_of(U85)), usual) == WRONG
 
 
 FORMS = {
@@ -201,7 +209,7 @@ WINDOWS = {
 U85_WINDOWS = WINDOWS | {
     "stride": (WRONG, window("Conv", (1, 3, 9, 2), (3, 1, 2, 2), strides=[5, 1], pads=[1, 0, 0, 0], group=3)),
     "spatial_axes": (
-        REFUSED,
+        SLOWER,
         window("Conv", (3, 3, 3, 11, 12), (4, 3, 2, 1, 1), strides=[2, 1, 1], pads=[1, 0, 0, 0, 1, 0]),
     ),
     "transposed": (

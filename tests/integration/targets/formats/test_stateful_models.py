@@ -60,7 +60,8 @@ def test_second_run_goes_on_from_the_first(target, model):
 
 
 @pytest.mark.parametrize(
-    "name", ["corstone-300:model", "corstone-300-u55-32:model", "corstone-300-u65-512:model"]
+    "name",
+    ["corstone-300:model", "corstone-300-u55-32:model", "corstone-300-u65-512:model", "corstone-320:model"],
 )
 def test_noise_suppressor(test_data, name):
     model = test_data / "models" / "dtln_lstm_int8" / "model.tflite"

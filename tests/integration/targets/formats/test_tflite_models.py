@@ -33,6 +33,12 @@ def target():
         yield target
 
 
+@pytest.fixture(params=["corstone-300:model", "corstone-320:model"])
+def each_npu(request):
+    with connect(request.param) as target:
+        yield target
+
+
 @pytest.fixture
 def case(test_data):
     def build(name, seed=0):
@@ -54,8 +60,8 @@ def pretend_absent(monkeypatch, *modules):
 @needs_micro
 @pytest.mark.filterwarnings("error::hilt.harness.WeakCheckWarning")
 @pytest.mark.parametrize("name", MODELS)
-def test_model_agrees_with_tflite_micro(target, case, name):
-    results = [target.check(*case(name, seed)) for seed in range(2 if name.startswith("mobilenet") else 4)]
+def test_model_agrees_with_tflite_micro(each_npu, case, name):
+    results = [each_npu.check(*case(name, seed)) for seed in range(2 if name.startswith("mobilenet") else 4)]
 
     outputs = np.stack([result.outputs[0] for result in results])
     assert {result.compared_with for result in results} == {("TFLite Micro",)}
@@ -66,18 +72,18 @@ def test_model_agrees_with_tflite_micro(target, case, name):
 
 @needs_micro
 @pytest.mark.filterwarnings("error::hilt.harness.WeakCheckWarning")
-def test_int16_transposed_convolution(target, test_data):
+def test_int16_transposed_convolution(each_npu, test_data):
     path = test_data / "models" / "seanet_transpose_conv_int16" / "model.tflite"
     for seed in range(3):
         x = waves(seed, (1, 1, 40, 32), 0, 1000).astype(np.int16)
-        [y] = target.check(path, np.int32([1, 4, 82, 16]), x).outputs
+        [y] = each_npu.check(path, np.int32([1, 4, 82, 16]), x).outputs
         assert len(np.unique(y)) > 1000
         assert np.isin(y, (-32768, 32767)).mean() < 0.01
 
 
 @needs_litert
 @pytest.mark.filterwarnings("error::hilt.harness.WeakCheckWarning")
-@pytest.mark.parametrize("platform", ["tosa-fp", "tosa-int", "corstone-300"])
+@pytest.mark.parametrize("platform", ["tosa-fp", "tosa-int", "corstone-300:model", "corstone-320:model"])
 @pytest.mark.parametrize("name", FLOAT_MODELS)
 def test_float_model_agrees_with_litert(test_data, name, platform):
     path, sample = test_data / "models" / name / "model.tflite", FLOAT_MODELS[name]

@@ -106,8 +106,6 @@ def test_mps4_that_is_reset_between_leases_gives_the_golden_vector(test_data, tm
 
 @pytest.mark.parametrize("retries", [0, 1])
 def test_ddr_that_dies_in_an_inference_is_the_boards_fault(tmp_path, impatient, caplog, retries):
-    """On an MPS3, since the stand-in's U85 cannot compute the health check."""
-
     def watchdog():
         machine.npu_behaviour, machine.ddr_works, machine.on_job = "hang", False, recover
         machine.reset()

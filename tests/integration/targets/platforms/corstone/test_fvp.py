@@ -8,14 +8,11 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from hilt.harness.cli import main
-from hilt.harness.target import connect
 from hilt.passes.base.cache.settings import cache_folder
 from hilt.passes.base.errors import ConfigError
-from hilt.passes.frontends.load import load
 from hilt.targets.errors import DeviceError
 from hilt.targets.ethosu.npu import Npu
 from hilt.targets.platforms.corstone.fvp.device import FvpDevice
@@ -136,14 +133,6 @@ def test_one_simulator_until_a_failure_and_the_next_test_runs(fvps, pytester):
     )
     assert len(fvps.starts()) == 4
     assert not survivors(pid for pid, _ in fvps.starts())
-
-
-def test_u85_stand_in_replays_nothing_for_another_input(test_data, fvps, tmp_path):
-    model = test_data / "golden" / "kws_cnn_small-u85-256-alif" / "model.tflite"
-    (port,) = load(model).segment.inputs
-    lab = write_lab(tmp_path, "corstone-320", "fvp", executable=str(fvps.executable("u85")), retries=0)
-    with connect("sim", lab=lab) as target, pytest.raises(DeviceError, match="memory lacks the input"):
-        target.run(model, np.zeros(port.shape, port.device_dtype))
 
 
 def assert_holds(monitor, system):
