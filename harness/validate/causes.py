@@ -1,4 +1,4 @@
-"""Why certain conformance tests give no right result on an Ethos-U55 or U65, though Vela accepts them.
+"""Why certain conformance tests give no right result on an Ethos-U, though Vela accepts them.
 
 A cause is for one version of Vela, for tests that it names by operator and attributes, and for one symptom.
 """
@@ -17,6 +17,12 @@ VELA = "5.2.0"
 
 _RIGHT_ROWS = 8
 """Well inside the first block, which has 32 on the U55-128."""
+
+_WRITES_CONSTANTS = "it writes to region 0, which is read-only"
+_AMONG_CONSTANTS = (
+    "and puts the tensors that it makes among the constants, which are in read-only memory. With writable "
+    "constants the result is exact."
+)
 
 
 @dataclass(frozen=True)
@@ -78,10 +84,20 @@ CAUSES: dict[str, Cause] = {
         "the NPU cannot pool 32-bit data",
     ),
     "transpose-writes-constants": BadStream(
-        r"transpose_[\dx]+_i(8|16|32)_perm\d\w*",
-        f"Vela {VELA} transposes a constant in several steps, and puts the tensors between them among the "
-        "constants, which are in read-only memory. With writable constants the result is exact.",
-        "it writes to region 0, which is read-only",
+        r"transpose_[\dx]+_(b|i8|i16|i32)_perm\d\w*",
+        f"Vela {VELA} transposes a constant in several steps, {_AMONG_CONSTANTS}",
+        _WRITES_CONSTANTS,
+    ),
+    "convolution-writes-constants": BadStream(
+        r"conv2d_\dx\d_[\dx]+_i8xi8_\w+",
+        f"Vela {VELA} copies the constant operands of a convolution whose weights or bias are inputs, "
+        f"{_AMONG_CONSTANTS}",
+        _WRITES_CONSTANTS,
+    ),
+    "reduction-writes-constants": BadStream(
+        r"reduce_(all|any|max|min)_(\d+x)*655\d\d(x\d+)*_(b|i8)_axis\d\w*",
+        f"Vela {VELA} reduces a constant in blocks along an axis above 65,536, {_AMONG_CONSTANTS}",
+        _WRITES_CONSTANTS,
     ),
 }
 

@@ -88,7 +88,11 @@ def _quantize_layer(b: Builder, node: ir.Node, grids: _Grids, moments: Moments |
     x, weight_value, bias_value = operands(node)
     weight, bias = constant_of(weight_value), np.asarray(constant_of(bias_value))
     if weight is None:
-        scales = np.full(bias.shape, grids[weight_value].scale, np.float32)
+        if (grid := grids[weight_value]).dtype != INT8:  # TOSA's convolutions take 8 bits
+            grid = Grid(INT8, float(np.float32(grid.scale * 32767 / 127)), 0)
+            narrowed = b("QuantizeLinear", weight_value, *_parameters(grid))
+            node.replace_input_with(1, b("DequantizeLinear", narrowed, *_parameters(grid)))
+        scales = np.full(bias.shape, grid.scale, np.float32)
     else:
         axis = attribute(node, "kernel_layout", "O").index("O")
         given = _given_grid(node, weight, axis, bias, grids[x])

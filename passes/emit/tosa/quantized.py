@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 
 import numpy as np
@@ -66,9 +66,6 @@ def _multiply(t: Ops, node: ir.Node, grid: Grid, x: Tensor, y: Tensor) -> Tensor
 def _layer(
     accumulate: plain.Lowering, t: Ops, node: ir.Node, grid: Grid, x: Tensor, weight: Tensor, bias: Tensor
 ) -> Tensor:
-    if weight.dtype != INT8:
-        # Computed weights can be 16 bits wide, but TOSA's convolutions take 8.
-        weight = requantize(t, weight, Grid(INT8, weight.scale * 32767 / 127, 0))
     if bias.data is None:
         raise Refused("its bias is not a constant")
     scales = x.scale * (weight.scale if weight.channel_scales is None else weight.channel_scales)
@@ -107,8 +104,25 @@ def _sum(is_mean: bool, t: Ops, node: ir.Node, grid: Grid, x: Tensor, _: Tensor)
     scale = x.scale / count if is_mean else x.scale
     # Give up as many low bits as it takes for the sum to fit 32.
     dropped = 2 ** max((count << 8 * x.dtype.itemsize).bit_length() - 31, 0)
-    sums, scale = t.reduce("REDUCE_SUM", rescale(t, x, 1 / dropped, INT32), axes), scale * dropped
-    return t.reshape(to_grid(t, sums, scale, grid), shape_of(node.outputs[0]))
+    # Each part's sum is exact. Rounding single values would add up to a bias.
+    sums = [t.reduce("REDUCE_SUM", centred(t, part), axes) for part in _parts(t, x, axes, dropped)]
+    if dropped > 1:
+        sums = [rescale(t, each, 1 / dropped, INT32) for each in sums]
+    total = reduce(partial(t.elementwise, "ADD"), sums)
+    return t.reshape(to_grid(t, total, scale * dropped, grid), shape_of(node.outputs[0]))
+
+
+def _parts(t: Ops, x: Tensor, axes: Sequence[int], count: int) -> Iterator[Tensor]:
+    """Slices along `axes`, each with at most one `count`th of the values."""
+    if count == 1:
+        yield x
+        return
+    axis = max(axes, key=x.shape.__getitem__)
+    length = x.shape[axis]
+    step = max(length // count, 1)
+    for start in range(0, length, step):
+        part = t.slice_axis(x, axis, start, min(step, length - start))
+        yield from _parts(t, part, axes, math.ceil(count * step / length))
 
 
 def _softmax(t: Ops, node: ir.Node, grid: Grid, x: Tensor) -> Tensor:

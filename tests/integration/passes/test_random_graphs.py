@@ -14,7 +14,7 @@ from support.random_graphs import random_graph
 pytestmark = pytest.mark.filterwarnings("ignore::hilt.harness.WeakCheckWarning")
 
 # Vela miscompiles each of these unless the lowering steers around it.
-TELLING_SEEDS = {38, 1532, 1672, 1678, 1816, 1861, 1900} | {97, 104, 232, 328, 440}
+TELLING_SEEDS = {38, 1532, 1672, 1678, 1816, 1861, 1900} | {97, 104, 232, 328, 440, 1635, 1930, 1966}
 # In this one, a part of an output holds only the zeros of a masked softmax.
 TELLING_SEEDS |= {1039}
 SEEDS = sorted({*range(int(os.environ.get("HILT_RANDOM_GRAPHS", "80"))), *TELLING_SEEDS})

@@ -117,3 +117,13 @@ def test_the_torch_case_is_accurate_and_no_slower_than_through_executorch(u55):
     tolerance = Tolerance(max_steps=0, min_sqnr_db=37)
     result = u55.check(case.model, *case.inputs, calibration=case.calibration, tolerance=tolerance)
     assert result.metrics["estimated_cycles"] <= 87_076
+
+
+@pytest.mark.parametrize("activations", ["int8", "int16"])
+@pytest.mark.parametrize("name", ["tosa-int", "corstone-320:model"])
+@pytest.mark.parametrize(("groups", "weight"), [(1, (4, 3, 3, 3)), (3, (3, 1, 3, 3))])
+def test_computed_weights(groups, weight, name, activations):
+    inputs = {"x": normal(1, 3, 6, 7), "w": normal(*weight, seed=1)}
+    proto = model(f"y = Conv<group={groups}, pads=[1,1,1,1]>(x, w, b)", inputs, b=normal(weight[0]))
+    with connect(name) as target:
+        assert target.check(proto, *inputs.values(), activations=activations).sqnr_db > 30

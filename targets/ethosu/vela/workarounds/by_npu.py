@@ -7,11 +7,13 @@ from .chained_tables import TablesApart
 from .clamped_widening import FencedWidening
 from .columns import ColumnsAsRows
 from .folded_copies import FencedCopies
+from .long_sums import FencedLongSums
 from .lost_outputs import FencedOutputs
 from .padding import PadBeforeSplitOps, SpareRow
 from .repeated_constants import ConstantsInSram
 from .reshaped_slices import FencedSlices
 from .reverse import Int32ReverseBySlices, ReverseAlongWidth
+from .selections import FencedSelections
 from .shifts import AdderShift, ShortProductShift
 from .sums import SumsByConvolution
 from .turned_outputs import UnfusedTurns
@@ -22,10 +24,10 @@ from .widening import WideningByProduct
 class SharedOps(
     FencedOutputs,
     FencedCopies,
+    FencedLongSums,
     PadBeforeSplitOps,
     ColumnsAsRows,
     DistinctScales,
-    MergedAxes,
     ShortProductShift,
     SpareRow,
     SumsByConvolution,
@@ -35,9 +37,11 @@ class SharedOps(
     """What every Ethos-U needs."""
 
 
-class OpsBeforeU85(ConstantsInSram, AdderShift, Int32ReverseBySlices, ReverseAlongWidth, SharedOps):
+class OpsBeforeU85(
+    ConstantsInSram, AdderShift, Int32ReverseBySlices, MergedAxes, ReverseAlongWidth, SharedOps
+):
     """For the U55 and U65."""
 
 
-class U85Ops(TablesApart, FencedWidening, UnfusedTurns, FencedSlices, SharedOps):
+class U85Ops(TablesApart, FencedWidening, UnfusedTurns, FencedSlices, FencedSelections, SharedOps):
     """Vela fuses and chains more for the U85, and has more ways to get that wrong."""

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from tosa_tools import tosa_serializer as ts
 
 from hilt.fixtures import zoo
 from hilt.harness import cli
@@ -32,6 +33,18 @@ def absolute(b):
     return b.op("ABS", [b.input((3, 5), "int32", -99, 99)])
 
 
+def convolution_with_bias_as_input(b):
+    x, weights = b.input((1, 9, 14, 28)), b.const(b.random((15, 1, 1, 28), "int8", -127), "int8")
+    operands = [x, weights, b.input((15,), "int32", -99, 99), b.const(0, "int8"), b.const(0, "int8")]
+    attributes = (0,) * 4, (1, 1), (1, 1), False, ts.DType.INT32
+    return b.op("CONV2D", operands, *attributes, shape=(1, 9, 14, 15), dtype="int32")
+
+
+def long_reduction(b):
+    x = b.const(b.random((1, 1, 65538, 1), "int8"), "int8")
+    return b.op("REDUCE_MIN", [x], 2, ts.NanPropagationMode.PROPAGATE, shape=(1, 1, 1, 1))
+
+
 TESTS = {
     "abs": {f"abs_3x5_i32_{index}": absolute for index in range(5)},
     "arithmetic_right_shift": {
@@ -40,6 +53,8 @@ TESTS = {
     },
     "bitwise_not": {f"bitwise_not_{n}_i8": lambda b: b.op("BITWISE_NOT", [b.input((3,))]) for n in (3, 4)},
     "cast": {"cast_5x7_i16_outi8": lambda b: b.op("CAST", [b.input((5, 7), "int16")], False, dtype="int8")},
+    "conv2d": {"conv2d_1x1_1x9x14x28_i8xi8_acci32_st11": convolution_with_bias_as_input},
+    "reduce_min": {"reduce_min_1x1x65538x1_i8_axis2": long_reduction},
     "reverse": {"reverse_5x7x3_i32_axis0": lambda b: b.op("REVERSE", [b.input((5, 7, 3), "int32")], 0)},
     "transpose": {
         "transpose_5x1x7_i32_perm1": lambda b: b.op(
@@ -149,6 +164,17 @@ def test_known_causes_and_refusals_are_no_passes(generated):
     [reason] = report["operators"]["bitwise_not"]["compiler"]
     assert (reason["tests"], "could not run on NPU" in reason["reason"]) == (2, True)
     assert report["causes"]["cast-saturates"] in Path("out/validation.md").read_text()
+
+
+def test_the_u85_has_causes_of_its_own(generated):
+    status, report = validate("arithmetic_right_shift,cast,conv2d,reduce_min,reverse", "corstone-320:model")
+    assert status == 0
+    assert [test["cause"] or test["status"] for test in report["tests"]] == [
+        *["passed"] * 3,
+        "convolution-writes-constants",
+        "reduction-writes-constants",
+        "passed",
+    ]
 
 
 def test_a_run_in_which_nothing_passed_is_no_success(generated, capfd):

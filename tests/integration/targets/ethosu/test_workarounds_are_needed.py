@@ -75,6 +75,7 @@ CASES = {
         WRONG,
         graph("s = LpNormalization<p=1>(x) y = Concat<axis=1>(x, s)", (1, 4, 6, 5)),
     ),
+    "FencedLongSums": (REFUSED, graph("y = ReduceSum(x, axis)", (3, 66000), axis=[1])),
     "FencedOutputs": (
         WRONG,
         graph("z = Reshape(x, sizes) y = Transpose(z)", (2, 1, 9, 6), "y z", sizes=[1, 2, 9, 6]),
@@ -96,6 +97,8 @@ U85_CASES = CASES | {
         WRONG,
         graph("s = Slice(x, start, end, axis) y = ReduceMin(s, axis)", (3, 8), start=[4], end=[6], axis=[1]),
     ),
+    "FencedLongSums": (WRONG, CASES["FencedLongSums"][1]),
+    "FencedSelections": (WRONG, (lambda proto, inputs: (proto, *inputs))(*random_graph(1966))),
     "FencedSlices": (WRONG, window("MaxPool", (2, 3, 23), strides=[2], dilations=[4], kernel_shape=[2])),
     "FencedWidening": (
         WRONG,
@@ -103,14 +106,13 @@ U85_CASES = CASES | {
             "p = MaxPool<kernel_shape=[1,1], strides=[2,2]>(x) y = ReduceL1(p, axis)", (2, 4, 3, 3), axis=[1]
         ),
     ),
-    "MergedAxes": (WRONG, (lambda proto, inputs: (proto, *inputs))(*random_graph(440))),
     "TablesApart": (
         WRONG,
         graph("t = Tanh(x) m = Min(t, k) y = Mish(m)", (1, 3, 5, 9), k=normal(1, 3, 5, 9)),
     ),
     "UnfusedTurns": (WRONG, window("Conv", (1, 1, 5, 4), (19, 1, 1, 2), strides=[2, 1], dilations=[1, 3])),
 }
-IN_16_BITS = {(U55, "SpareRow"), (U85, "SpareRow"), (U85, "TablesApart"), (U85, "MergedAxes")}
+IN_16_BITS = {(U55, "SpareRow"), (U85, "SpareRow"), (U85, "TablesApart")}
 """Only there is the zero point 0, and a table as large as the memory for all."""
 
 
