@@ -11,6 +11,7 @@ from hilt.passes.base.errors import (
     ToolError,
     UnsupportedModel,
 )
+from hilt.passes.user.placement import Pass
 from hilt.targets.errors import DeviceError
 
 from .errors import Mismatch, Regression, WeakCheckWarning
@@ -25,6 +26,7 @@ __all__ = [
     "InputError",
     "LoweringError",
     "Mismatch",
+    "Pass",
     "Regression",
     "Result",
     "Score",

@@ -3,20 +3,25 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hilt.passes.base.cache.results import caching
 from hilt.passes.base.errors import ConfigError, UnsupportedModel
-from hilt.passes.base.program import WHOLE_GRAPH, CompilerOptions, Program, Segment
+from hilt.passes.base.program import WHOLE_GRAPH, Array, CompilerOptions, Program, Segment
 from hilt.passes.frontends.inputs import conform_inputs
 from hilt.passes.frontends.load import load
-from hilt.passes.frontends.source import GraphSource, ProgramSource
+from hilt.passes.frontends.source import GraphSource, ProgramSource, Source
 from hilt.passes.lowering import Lowering
 from hilt.targets.formats import format_of
 
 from .deployment import Deployment
+from .history import History
+from .lineage import Lineage
 from .options import Options, for_passes, with_defaults
 from .session import Session
+
+if TYPE_CHECKING:
+    from hilt.passes.pipeline import Hold
 
 _TRY_FALLBACK = (
     'Pass fallback="host" (--fallback host) to run these nodes on the host, '
@@ -36,13 +41,29 @@ def deploy(
         is_open = isinstance(model, GraphSource | ProgramSource)
         source = model if is_open else load(model, options["signature"], options["outputs"])
         if isinstance(source, ProgramSource):
-            return _as_it_is(session, source, inputs, options, compiler)
-        source = source.snapshot() if is_kept else source
-        arrays = conform_inputs(source, inputs)
+            return _as_it_is(session, source, inputs, options, compiler, is_kept)
+        kwargs, for_lowering = options["kwargs"] or {}, for_passes(options)
+        source = (source.snapshot() if is_kept else source).taking(inputs, kwargs)
+        arrays = conform_inputs(source, inputs, kwargs)
+        lineage = _lineage(source, arrays, options, is_kept)
+        hold = _holding_passes(session, source.name) if options["passes"] else None
         lowering = Lowering.of(
-            source, arrays, options["calibration"], engine.capabilities, for_passes(options)
+            source, arrays, options["calibration"], engine.capabilities, for_lowering, hold
         )
-        return deploy_lowering(session, lowering, compiler, may_split=bool(options["fallback"]))
+        history = History(session, source, lowering.inputs[len(arrays) :], lineage)
+        return deploy_lowering(
+            session, lowering, compiler, may_split=bool(options["fallback"]), history=history
+        )
+
+
+def _lineage(model: Source, example: Sequence[Array], options: Options, is_kept: bool) -> Lineage | None:
+    return None if options["source"] is None else Lineage(model, example, options, is_kept=is_kept)
+
+
+def _holding_passes(session: Session, model: str) -> "Hold":
+    from .rewrites import hold_pass  # which a check without passes of the user's need not load
+
+    return partial(hold_pass, session, model)
 
 
 def _as_it_is(
@@ -51,6 +72,7 @@ def _as_it_is(
     inputs: Sequence[Any],
     options: Options,
     compiler: CompilerOptions | None,
+    is_kept: bool,
 ) -> Deployment:
     capabilities = session.engine.capabilities
     if options["activations"] != "int8" and capabilities.profile == "int":
@@ -58,12 +80,17 @@ def _as_it_is(
             f"{source.name} is deployed as it is, so hilt cannot give it int16 "
             "activations; leave out `activations`, or pass the float model"
         )
-    format_of(source.segment).require_fit(source.segment, capabilities, source.name)
-    example = conform_inputs(source, inputs)
-    try:
-        return Deployment(
-            session, replace(source, segment=_prepared(session, compiler, source.segment)), example=example
+    if options["passes"]:
+        raise ConfigError(
+            f"{source.name} is deployed as it is, so no pass runs on it; "
+            "leave out `passes`, or pass the float model"
         )
+    format_of(source.segment).require_fit(source.segment, capabilities, source.name)
+    example = conform_inputs(source, inputs, options["kwargs"])
+    history = History(session, source, lineage=_lineage(source, example, options, is_kept))
+    try:
+        prepared = replace(source, segment=_prepared(session, compiler, source.segment))
+        return Deployment(session, prepared, example=example, history=history)
     except UnsupportedModel as error:
         if not options["fallback"]:
             raise
@@ -71,14 +98,21 @@ def _as_it_is(
 
 
 def deploy_lowering(
-    session: Session, lowering: Lowering, compiler: CompilerOptions | None, *, may_split: bool
+    session: Session,
+    lowering: Lowering,
+    compiler: CompilerOptions | None,
+    *,
+    may_split: bool,
+    history: History | None = None,
 ) -> Deployment:
     prepare = partial(_prepared, session, compiler)
     try:
         segment, whole = lowering.run()
         with whole.opening_graphs_meanwhile():
             segment = prepare(segment)
-        return Deployment(session, whole.source, Program.whole(segment, len(whole.inputs)), whole)
+        return Deployment(
+            session, whole.source, Program.whole(segment, len(whole.inputs)), whole, history=history
+        )
     except UnsupportedModel as error:
         # What cannot be imported, or has no reference, is refused in hilt's own name. No split helps that.
         if error.target == "hilt" or (
@@ -90,7 +124,7 @@ def deploy_lowering(
     from .splitting import split_to_fit
 
     split = split_to_fit(lowering, prepare)
-    return Deployment(session, lowering.source, split.program, split.whole, split)
+    return Deployment(session, lowering.source, split.program, split.whole, split, history=history)
 
 
 def _prepared(session: Session, compiler: CompilerOptions | None, segment: Segment) -> Segment:

@@ -1,10 +1,12 @@
 """A program on an engine. Every run of a device, and so every verdict, goes through here."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from hilt.passes.base.cache.results import caching
@@ -12,15 +14,18 @@ from hilt.passes.base.program import Array, Program, Segment
 from hilt.passes.frontends.inputs import conform_inputs
 from hilt.passes.frontends.source import ProgramSource, Source
 from hilt.passes.lowering import Lowering
+from hilt.passes.stages import Stage
 from hilt.targets.formats import format_of
 
+from .call import Call
 from .compare.answers import expected_answer, judge_lowered, judge_segment, require_an_answer
-from .compare.run import Run, combined_metrics, joined
+from .compare.run import Answer, Run, combined_metrics, joined
 from .compare.verdict import Verdict
 from .compare.weakness import weaknesses
 from .errors import Mismatch, warn_of_weakness
 from .evaluate.metrics import MetricForm
 from .evaluate.score import DEFAULT_MAX_DROP, DEFAULT_METRIC, Score
+from .history import History
 from .layers import Layer, layers_of
 from .records import CheckRecord
 from .result import Result, record_of, result_of
@@ -42,6 +47,7 @@ class Deployment:
         lowering: Lowering | None = None,
         split: "Split | None" = None,
         example: Sequence[Array] = (),
+        history: History | None = None,
     ) -> None:
         """A source that is deployed as it is needs nothing more."""
         if program is None:
@@ -49,6 +55,7 @@ class Deployment:
             program = Program.whole(source.segment, len(source.inputs))
         self._session, self._source, self._lowering, self._split = session, source, lowering, split
         self.program, self._example = program, lowering.inputs if lowering else example
+        self._history = history or History(session, source)
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -63,6 +70,13 @@ class Deployment:
         with caching():
             return layers_of(self.program, self._session.engine)
 
+    @cached_property
+    def stages(self) -> Mapping[str, Stage]:
+        """By name, in order, what each pass did. Empty for a model that is deployed as it is."""
+        with self._session.recording_errors():
+            lowered = self._split or self._lowering
+            return MappingProxyType(dict(lowered.stages if lowered else {}))
+
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Write what was checked, ready to ship. Returns the path of the file that the device runs."""
         from .save import save
@@ -71,23 +85,29 @@ class Deployment:
         with self._session.recording_errors(), caching():
             return save(folder, self._session, self._source, self.program, self._lowering, self._example)
 
-    def run(self, *inputs: Any) -> list[Array]:
+    def run(self, *inputs: Any, kwargs: Mapping[str, Any] | None = None) -> list[Array]:
         """The device's outputs, in the source model's types and shapes. Compares nothing."""
         with self._session.recording_errors(), caching():
-            verdict = self._infer(conform_inputs(self._source, inputs), [])
+            verdict = self._infer(self._call(inputs, kwargs))
             if verdict.failed:
                 raise Mismatch(verdict.failed.message())
         self._record(record_of(self._source.name, verdict))
-        return verdict.run.in_source_types(verdict.run.outputs)
+        return verdict.run.for_user(verdict.run.outputs)
 
-    def check(self, *inputs: Any, tolerance: Tolerance | None = None, expected: Any = None) -> Result:
+    def check(
+        self,
+        *inputs: Any,
+        tolerance: Tolerance | None = None,
+        expected: Any = None,
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Result:
         """Run the model, and raise a Mismatch unless it agrees with its host reference and its source."""
         session, name = self._session, self._source.name
         with session.recording_errors():
-            limits, arrays = limits_of(tolerance), conform_inputs(self._source, inputs)
-            require_an_answer(self._source, self.program, session.engine, expected)
+            limits, call = limits_of(tolerance), self._call(inputs, kwargs)
+            require_an_answer(self._source, self.program, session.engine, self._history.lineage or expected)
             with caching():  # which triage must neither trust nor flood
-                verdict = self.judge(arrays, limits, expected)
+                verdict = self.judge(call, limits, expected)
             if verdict.failed:
                 self._record(record_of(name, verdict))
                 raise session.explain(name, verdict)
@@ -111,32 +131,37 @@ class Deployment:
             with closing(DataSet(data, source, form)) as samples:
                 return evaluation.run(samples, form.batch)
 
-    def judge(
-        self,
-        inputs: Sequence[Array],
-        tolerance: Tolerance,
-        expected: Any = None,
-        made: list[Run] | None = None,
-    ) -> Verdict:
-        """The heart of `check`, for triage and replay too: it neither raises a Mismatch nor records.
+    def judge(self, call: Call, tolerance: Tolerance, expected: Any = None) -> Verdict:
+        """The heart of `check`, for triage and replay too.
 
-        The runs in `made` are judged in the place of new ones, and new ones are added to it.
+        It raises and records no mismatch of the device, only one of the user's own passes or `source`.
         """
         session, source = self._session, self._source
         # Wrong expected outputs are refused before a model's state moves on, where the ports are known.
         answer = None if self._split else expected_answer(self.program.segments[0].outputs, expected, source)
 
         def judge(run: Run) -> Verdict:
-            return judge_segment(
-                replace(run, expected=answer), source, session.engine, session.states, tolerance
-            )
+            if run.lowering:
+                run.lowering.hold_rewrites()
+            if not run.is_segment:
+                run = self._with_answers(call, run, answer, tolerance)
+            return judge_segment(run, source, session.engine, session.states, tolerance)
 
-        verdict = self._execute(inputs, judge, [] if made is None else made)
+        verdict = self._execute(call, judge)
         if (run := verdict.run).segments:  # each has passed, and the model as a whole remains
-            return judge_lowered(
-                replace(run, expected=expected_answer(run.ports, expected, source)), tolerance
-            )
+            assert run.lowering is not None
+            run.lowering.hold_rewrites()
+            answer = expected_answer(run.ports, expected, source)
+            return judge_lowered(self._with_answers(call, run, answer, tolerance), tolerance)
         return verdict
+
+    def _with_answers(self, call: Call, run: Run, expected: Answer | None, tolerance: Tolerance) -> Run:
+        self._history.hold_to_source(call, run, tolerance)
+        return self._history.with_answers(call, replace(run, expected=expected and run.completed(expected)))
+
+    def _call(self, inputs: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Call:
+        is_as_given = isinstance(self._source, ProgramSource)
+        return Call(conform_inputs(self._source, inputs, kwargs), inputs if is_as_given else ())
 
     def _require_calibration(self, action: str) -> None:
         for lowering in filter(None, self._split.lowerings.values() if self._split else [self._lowering]):
@@ -146,14 +171,15 @@ class Deployment:
         self._session.record(record)
         self._session.record_layers(record, self.program, lambda: self.layers)
 
-    def _infer(self, inputs: Sequence[Array], made: list[Run]) -> Verdict:
-        return self._execute(inputs, _without_answers, made)
+    def _infer(self, call: Call) -> Verdict:
+        return self._execute(call, _without_answers)
 
-    def _execute(self, inputs: Sequence[Array], judge: Callable[[Run], Verdict], made: list[Run]) -> Verdict:
+    def _execute(self, call: Call, judge: Callable[[Run], Verdict]) -> Verdict:
         """Each segment is judged at once, so that a fault is not blamed on what comes after it.
 
         Returns the verdict on the only segment or on the first that fails, or else the joined run.
         """
+        inputs, made = self._history.start(call), call.runs
         whole = self._lowering and self._lowering.with_inputs(inputs)
         program, split, tensors = self.program, self._split, dict(enumerate(inputs))
         runs, index = list[Run](), 0
@@ -170,6 +196,8 @@ class Deployment:
                 if len(made) == len(runs):
                     lowering = split.lowerings[index].with_inputs(arrays) if split else whole
                     made.append(self._run_on_device(segment, arrays, lowering, judge is not _without_answers))
+                if not split:
+                    self._history.follow(call, made[0])
                 verdict = judge(made[len(runs)])
                 if verdict.failed or not split:
                     return verdict
@@ -177,7 +205,8 @@ class Deployment:
                 outputs = verdict.run.in_source_types(verdict.run.outputs)
             tensors.update(zip(segment.writes, outputs, strict=True))
             index += 1
-        return Verdict(replace(joined(program, runs, tensors), lowering=whole), Tolerance(), kinds=())
+        self._history.follow(call, run := replace(joined(program, runs, tensors), lowering=whole))
+        return Verdict(run, Tolerance(), kinds=())
 
     def _run_on_device(
         self, segment: Segment, inputs: Sequence[Array], lowering: Lowering | None, compared: bool

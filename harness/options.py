@@ -7,8 +7,10 @@ from types import UnionType
 from typing import Annotated, Any, Literal, TypedDict, Union, cast, get_args, get_origin, get_type_hints
 
 from hilt.passes.base.errors import ConfigError
+from hilt.passes.user.placement import placed
 
 from .text import did_you_mean
+from .triage.diagnosis import STAGES
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,9 @@ class Keyword:
     holds_flags: bool = False
     """Whether its words are another command's, and may name files."""
 
+    is_model: bool = False
+    """Whether it is a path where it is written, and in Python any model."""
+
 
 def _is_text(value: object) -> bool:
     return isinstance(value, str)
@@ -39,6 +44,17 @@ def _is_integer(value: object) -> bool:
 
 class Options(TypedDict, total=False):
     calibration: Iterable[Any] | None
+    kwargs: Mapping[str, Any] | None
+    passes: Sequence[Any] | None
+    source: Annotated[
+        Any,
+        Keyword(
+            "the model that this one was made from, against which its accuracy is judged",
+            metavar="MODEL",
+            lowers=False,
+            is_model=True,
+        ),
+    ]
     activations: Annotated[
         Literal["int8", "int16"] | Mapping[str, str],
         Keyword(
@@ -123,6 +139,8 @@ def checked(name: str, value: Any) -> Any:
     keyword = KEYWORDS[name]
     if value is None and (keyword.default is None or takes_list(name)):
         return keyword.default
+    if keyword.is_model:
+        return value
     if choices := choices_of(name):
         return _chosen(name, value, choices)
     items = list(value) if takes_list(name) and isinstance(value, list | tuple | range) else [value]
@@ -152,7 +170,7 @@ def with_defaults(options: Mapping[str, Any]) -> Options:
             f"unknown keyword '{name}'{did_you_mean(name, _HINTS)} (there are {', '.join(_HINTS)})"
         )
     values = {name: checked(name, options.get(name, each.default)) for name, each in KEYWORDS.items()}
-    return cast(Options, {"calibration": options.get("calibration"), **values})
+    return cast(Options, {name: options.get(name) for name in _HINTS} | values)
 
 
 def options_in(holder: object) -> Options:
@@ -161,4 +179,9 @@ def options_in(holder: object) -> Options:
 
 
 def for_passes(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: options[name] for name, keyword in KEYWORDS.items() if keyword.lowers}
+    read = {name: options[name] for name, keyword in KEYWORDS.items() if keyword.lowers}
+    if (given := options["passes"]) is None or given in ([], ()):
+        return read
+    from hilt.passes.pipeline import passes
+
+    return read | {"passes": placed(given, [each.name for each in passes()], STAGES)}

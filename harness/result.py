@@ -24,7 +24,7 @@ class Result:
     """The largest difference between a stored integer of the device and of the reference."""
 
     sqnr_db: float
-    """The worst output's, against the source model; against the reference for a `.tflite` or `.tosa`."""
+    """The worst output's, against the source model or, where there is none, against the reference."""
 
     engine: str
     metrics: Mapping[str, float]
@@ -44,8 +44,8 @@ class Result:
 def result_of(verdict: Verdict) -> Result:
     run = verdict.run
     return Result(
-        outputs=run.in_source_types(run.outputs),
-        reference=run.in_source_types(run.deployed),
+        outputs=run.for_user(run.outputs),
+        reference=run.for_user(run.deployed),
         max_steps=verdict.max_steps,
         sqnr_db=verdict.sqnr_db,
         engine=run.engine,
@@ -66,8 +66,8 @@ def record_of(model: str, verdict: Verdict) -> CheckRecord:
         run.engine,
         "mismatched" if verdict.failed else "passed",
         run.compared_with,
-        verdict.max_steps if run.reference or not run.source else None,
-        verdict.sqnr_db if run.source else None,
+        verdict.max_steps if run.reference or not (run.source or run.original) else None,
+        verdict.sqnr_db if run.source or run.original else None,
         host_nodes,
         model=model,
         metrics=dict(run.metrics),

@@ -49,7 +49,7 @@ class Target:
 
     def run(self, model: Any, *inputs: Any, **options: Unpack[Options]) -> list[Array]:
         """`deploy`, and then `run`."""
-        return deploy(self.session, model, inputs, options).run(*inputs)
+        return deploy(self.session, model, inputs, options).run(*inputs, kwargs=options.get("kwargs"))
 
     def check(
         self,
@@ -63,7 +63,7 @@ class Target:
         with self.session.recording_errors():
             limits = limits_of(tolerance)  # before the lowering, which may take long
         return deploy(self.session, model, inputs, options).check(
-            *inputs, tolerance=limits, expected=expected
+            *inputs, tolerance=limits, expected=expected, kwargs=options.get("kwargs")
         )
 
     def close(self) -> None:

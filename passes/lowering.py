@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -20,18 +20,23 @@ from .base.samples import Samples
 from .base.worker import while_waiting
 from .frontends.files import first_line
 from .frontends.samples import conform_calibration
-from .frontends.source import GraphSource
+from .frontends.source import GraphSource, input_name
 from .graph.cache_key import describe
-from .graph.helpers import folded_inputs
+from .graph.helpers import bodies_of, folded_inputs
 from .graph.host import deserialized
 from .graph.sessions import open_early, run_lowered
 from .graph.validity import check_dividends, may_overflow_division
+from .stages import Stage, StageLog
 
 if TYPE_CHECKING:
     from .cutting.graph import GraphCutter
+    from .pipeline import Hold
 
 _LIKELY_DEEP = 1 << 20
 """Bytes of a quantized graph. From about here on, rounding adds up, and a check looks at each layer."""
+
+_FIXED_BRANCHES = "fixed_branches"
+"""An option of hilt's own: inputs that choose a branch are part of the program."""
 
 Observer = Callable[[str, ir.Model], None]
 
@@ -59,6 +64,10 @@ class Lowering:
     graphs: KeptGraphs = field(default_factory=KeptGraphs)
     """Empty until the passes have run."""
 
+    hold: "Hold | None" = None
+    logged: Mapping[str, Stage] | None = None
+    """The stages, where the user's passes must not run again just to show them."""
+
     _outputs: dict[bytes, Sequence[Array]] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )
@@ -71,18 +80,36 @@ class Lowering:
         calibration: object,
         capabilities: Capabilities,
         options: Mapping[str, Any],
+        hold: "Hold | None" = None,
     ) -> "Lowering":
+        """The source's state, if it has any, follows the user's `inputs`."""
+        with _collecting_afterwards():
+            state = source.initial_state(inputs)
         # A float target calibrates nothing, so its inputs may hold NaN.
         needs_no_samples = calibration is None and capabilities.profile == "fp"
-        samples = Samples() if needs_no_samples else conform_calibration(source, calibration, inputs)
-        return cls(source, inputs, samples, calibration is not None, capabilities, options)
+        samples = Samples() if needs_no_samples else conform_calibration(source, calibration, inputs, state)
+        return cls(
+            source, [*inputs, *state], samples, calibration is not None, capabilities, options, hold=hold
+        )
 
     @property
     def calibrates_on_inputs(self) -> bool:
         return self.capabilities.profile == "int" and self.samples.includes(self.inputs)
 
     def import_graph(self) -> ir.Model:
-        return self.source.import_graph(self.inputs)
+        graph = self.source.import_graph(self.inputs)
+        if self.options.get(_FIXED_BRANCHES):
+            from .transforms.canonicalise.fix_inputs import fix_branches
+
+            fix_branches(graph)
+        return graph
+
+    @property
+    def stages(self) -> Mapping[str, Stage]:
+        if self.logged is not None:
+            return self.logged
+        self.lower(graph := self.import_graph(), log := StageLog(graph))
+        return log.stages
 
     def run(self, observe: Observer | None = None) -> tuple[Segment, "Lowering"]:
         """The segment, and this with its graphs. With an observer the passes run whatever the cache has."""
@@ -90,13 +117,19 @@ class Lowering:
             graph = self.import_graph()
             self._require_named_layers(graph)
             folded = folded_inputs(graph.graph)  # which the cache's key leaves out
+            has_bodies = any(map(bodies_of, graph.graph))
+            log = StageLog(graph) if self.options.get("passes") and not observe else None
             try:
-                segment, kept = self.lower(graph, observe) if observe else self._cached(graph)
-            except (LoweringError, UnsupportedModel):
-                self.require_valid_stages()
+                segment, kept = self.lower(graph, observe or log) if observe or log else self._cached(graph)
+            except (InputError, LoweringError, UnsupportedModel) as error:
+                if has_bodies and not isinstance(error, LoweringError) and self._has_open_branches():
+                    return replace(self, options={**self.options, _FIXED_BRANCHES: True}).run(observe)
+                if not isinstance(error, InputError) and not getattr(error, "user_pass", None):
+                    self._require_fitting_inputs(error)
+                    self.require_valid_stages()
                 raise
         kept.folded_inputs = tuple(sorted({*folded, *kept.folded_inputs}))
-        return segment, replace(self, graphs=kept)
+        return segment, replace(self, graphs=kept, logged=log.stages if log else None)
 
     def lower(self, graph: ir.Model, observe: Observer | None = None) -> tuple[Segment, KeptGraphs]:
         """Leaves `graph` lowered."""
@@ -104,7 +137,7 @@ class Lowering:
 
         kept = KeptGraphs()
         arguments = graph, self.inputs, self.samples, self.capabilities, observe
-        return lower(*arguments, keep=kept, **self.options), kept
+        return lower(*arguments, keep=kept, hold=self.hold, **self.options), kept
 
     def require_valid_stages(self) -> None:
         """Blame a pass that breaks the graph, or a later pass or the user's model would get the blame."""
@@ -116,9 +149,8 @@ class Lowering:
         """Why what was lowered does not hold for these inputs, if it does not."""
         if len(inputs) != len(self.inputs):
             return f"it takes {len(self.inputs)} input(s), and got {len(inputs)}"
-        specs = self.source.inputs
         for position, (new, old) in enumerate(zip(inputs, self.inputs, strict=True)):
-            name = f"input '{specs[position].name}'" if specs else f"input {position}"
+            name = f"input {input_name(self.source, position)}"
             if (new.dtype, new.shape) != (old.dtype, old.shape):
                 return f"{name} was {old.dtype}{list(old.shape)}, and is now {new.dtype}{list(new.shape)}"
             if position in self.graphs.folded_inputs and new.tobytes() != old.tobytes():
@@ -137,6 +169,12 @@ class Lowering:
         if any(map(may_overflow_division, inputs)):
             check_dividends(self.import_graph().graph, inputs)
         return replace(self, inputs=inputs)
+
+    def hold_rewrites(self) -> None:
+        """Hold the user's passes to the graphs before them, for these inputs too."""
+        if self.hold:
+            for rewrite in self.graphs.rewrites:
+                self.hold(rewrite, self.inputs)
 
     def require_calibration(self, action: str) -> None:
         """Ranges from one example serve a check of that example, and nothing more."""
@@ -203,6 +241,19 @@ class Lowering:
                 f"{self.source.name} has {len(outputs)} outputs, but its program {len(ports)}"
             )
         return [outputs[port.position] for port in ports]
+
+    def _has_open_branches(self) -> bool:
+        """Both branches are tried first, since the program then holds for either."""
+        from .transforms.canonicalise.fix_inputs import has_branch_on_input
+
+        return not self.options.get(_FIXED_BRANCHES) and has_branch_on_input(self.import_graph(), self.inputs)
+
+    def _require_fitting_inputs(self, error: Exception) -> None:
+        """Where the user has chosen sizes, the source says whether they are at fault."""
+        is_open = any(spec.shape is None or None in spec.shape for spec in self.source.inputs or ())
+        if is_open and getattr(error, "target", None) != "hilt":  # which may be over a limit of the host's
+            with suppress(UnsupportedModel):
+                self.source.run(self.inputs)
 
     def _require_named_layers(self, graph: ir.Model) -> None:
         if isinstance(activations := self.options.get("activations", "int8"), str):

@@ -11,7 +11,7 @@ from .analysis.kept_graphs import KeptGraphs
 from .analysis.output_parts import parts_graph
 from .analysis.wide_integers import wide_integer_graph
 from .base.capabilities import Capabilities
-from .base.errors import HiltError, LoweringError
+from .base.errors import HiltError, LoweringError, UnsupportedModel
 from .base.program import Array, Segment, Signature
 from .emit.onnx import emit_graph
 from .emit.tosa.emit import emit
@@ -33,8 +33,12 @@ from .transforms.fuse_rms_norm import fuse_rms_norm
 from .transforms.narrow_floats import narrow_floats, refuse_beyond_float32
 from .transforms.sink_transposes import sink_transposes
 from .transforms.split_phases import split_phases
+from .user.placement import FIRST, QUANTIZE, Placed, Relation
+from .user.rewrite import Rewrite, apply, blamed
 
 Observer = Callable[[str, ir.Model], None]
+Hold = Callable[[Rewrite, Sequence[Array]], None]
+"""Raises if a user's pass has changed the graph's outputs for these inputs."""
 
 _NARROWED = {"fp": {ir.DataType.DOUBLE}, "int": {ir.DataType.DOUBLE, ir.DataType.FLOAT16}}
 
@@ -50,13 +54,15 @@ class Context:
     kept: KeptGraphs
     output_types: Sequence[ir.DataType | None] = ()
     in_float: ir.Model | None = None
+    observe: Observer = lambda name, graph: None
+    hold: Hold = lambda rewrite, inputs: None
 
 
 Step = Callable[[ir.Model, Context], None]
 
 
 @dataclass(frozen=True)
-class Pass:
+class OwnPass:
     """A function that changes the graph in place. Its name is that of its stage."""
 
     function: Callable[..., None]
@@ -66,32 +72,41 @@ class Pass:
     after: Step | None = None
     """Work beside the pass that is no stage: a refusal, or a graph that is kept."""
 
+    is_needed: bool = False
+    """Whether emission relies on it, so that it must also see what a later pass of the user's adds."""
+
     @property
     def name(self) -> str:
         return self.function.__name__
 
 
-def passes() -> list[Pass]:
+def passes() -> list[OwnPass]:
     """In order. docs/architecture.md says what each does."""
     return [
-        Pass(canonicalise, lambda c: (c.inputs,), after=_keep_parts),
-        Pass(expand_qlinear),
-        Pass(fuse_rms_norm),
-        Pass(fold_quantized_constants, applies=_is_integer),
-        Pass(decompose, lambda c: (c.capabilities,)),
-        Pass(narrow_floats, lambda c: (_NARROWED[c.capabilities.profile],), before=_prepare_narrowing),
-        Pass(fold_affine, before=lambda graph, c: check_support(graph, c.capabilities)),
-        Pass(fold_padding),
-        Pass(split_phases, lambda c: (c.capabilities,), _takes_tosa),
-        Pass(convert_layout, applies=_takes_tosa),
-        Pass(sink_transposes, applies=_takes_tosa, after=_keep_wide_integers),
-        Pass(saturate_masks, lambda c: (c.calibration, c.capabilities), _is_integer, _keep_unclamped),
-        Pass(equalise, lambda c: (c.calibration,), _is_integer, after=_keep_in_float),
-        Pass(
+        OwnPass(canonicalise, lambda c: (c.inputs,), after=_keep_parts),
+        OwnPass(expand_qlinear),
+        OwnPass(fuse_rms_norm),
+        OwnPass(fold_quantized_constants, applies=_is_integer),
+        OwnPass(decompose, lambda c: (c.capabilities,), is_needed=True),
+        OwnPass(
+            narrow_floats,
+            lambda c: (_NARROWED[c.capabilities.profile],),
+            before=_prepare_narrowing,
+            is_needed=True,
+        ),
+        OwnPass(fold_affine, before=lambda graph, c: check_support(graph, c.capabilities)),
+        OwnPass(fold_padding),
+        OwnPass(split_phases, lambda c: (c.capabilities,), _takes_tosa, is_needed=True),
+        OwnPass(convert_layout, applies=_takes_tosa, is_needed=True),
+        OwnPass(sink_transposes, applies=_takes_tosa, after=_keep_wide_integers),
+        OwnPass(saturate_masks, lambda c: (c.calibration, c.capabilities), _is_integer, _keep_unclamped),
+        OwnPass(equalise, lambda c: (c.calibration,), _is_integer),
+        OwnPass(
             quantize,
             lambda c: (c.calibration, c.options.get("activations", "int8")),
             _is_integer,
-            after=_keep_quantized,
+            _keep_in_float,
+            _keep_quantized,
         ),
     ]
 
@@ -104,27 +119,81 @@ def lower(
     observe: Observer | None = None,
     *,
     keep: KeptGraphs | None = None,
+    hold: Hold | None = None,
     **options: Any,
 ) -> Segment:
     """Change `graph` in place, pass by pass, showing it to `observe` after each, and emit the segment."""
     context = Context(inputs, calibration, capabilities, options, keep or KeptGraphs())
+    context.observe, context.hold = observe or context.observe, hold or context.hold
     input_signature = [
         (value.name or "", array.dtype) for value, array in zip(graph.graph.inputs, inputs, strict=True)
     ]
     output_names = [value.name or "" for value in graph.graph.outputs]
-    for each in (each for each in passes() if each.applies(capabilities)):
-        with _blaming(each.name):
-            if each.before:
-                each.before(graph, context)
-            each.function(graph, *each.arguments(context))
-        if observe:
-            observe(each.name, graph)
-        with _blaming(each.name):
-            if each.after:
-                each.after(graph, context)
+    own = passes()
+    for count in range(1, len(own) + 1):
+        _run_last_of(own[:count], graph, context)
     outputs = zip(output_names, context.output_types, strict=True)
     output_signature = [(name, dtype.numpy()) for name, dtype in outputs if dtype]
-    return emit_segment(graph, capabilities, input_signature, output_signature)
+    try:
+        return emit_segment(graph, capabilities, input_signature, output_signature)
+    except (LoweringError, UnsupportedModel) as error:
+        late = {user.name for user in _users(context, "after", QUANTIZE) if _is_integer(capabilities)}
+        if names := [each.name for each in context.kept.rewrites if each.name in late]:
+            cause = error.refusals[0].reason if isinstance(error, UnsupportedModel) else repr(error.__cause__)
+            cure = "each float op needs quantizers around it there"
+            raise blamed(names[-1], f"left a graph that cannot be emitted ({cause}); {cure}") from error
+        raise
+
+
+def run_early_passes(graph: ir.Model, context: Context) -> None:
+    """Those that know no target, which a model goes through before it is split."""
+    _run_last_of(passes()[:1], graph, context)
+
+
+def _run_last_of(so_far: Sequence[OwnPass], graph: ir.Model, context: Context) -> None:
+    """With the user's passes around it, or in its place."""
+    own, applies = so_far[-1], so_far[-1].applies(context.capabilities)
+    _run_users(_users(context, "before", own.name), so_far[:-1], graph, context)
+    if applies and own.before:
+        with _blaming(own.name):
+            own.before(graph, context)
+    if replacements := _users(context, "instead_of", own.name):
+        _run_users(replacements, so_far[:-1], graph, context)
+    if applies and (not replacements or own.is_needed or own.name == FIRST):
+        _run_own(own, graph, context)
+        context.observe(replacements[-1].name if replacements else own.name, graph)
+    _run_users(_users(context, "after", own.name), so_far, graph, context)
+    if applies and own.after:
+        with _blaming(own.name):
+            own.after(graph, context)
+
+
+def _run_own(own: OwnPass, graph: ir.Model, context: Context) -> None:
+    with _blaming(own.name):
+        own.function(graph, *own.arguments(context))
+
+
+def _users(context: Context, relation: Relation, anchor: str) -> list[Placed]:
+    placed: Sequence[Placed] = context.options.get("passes", ())
+    return [each for each in placed if (each.relation, each.anchor) == (relation, anchor)]
+
+
+def _run_users(users: Sequence[Placed], done: Sequence[OwnPass], graph: ir.Model, context: Context) -> None:
+    done = [each for each in done if each.applies(context.capabilities)]
+    names = [each.name for each in done]
+    for user in users:
+        rewrite = apply(user, graph, context.inputs, is_canonical=bool(done))
+        context.observe(user.name, graph)
+        if not rewrite:
+            continue
+        context.hold(rewrite, context.inputs)
+        context.kept.rewrites += (rewrite,)
+        if needed := [each for each in done if each.is_needed and QUANTIZE not in names]:
+            for own in needed:
+                _run_own(own, graph, context)
+            context.observe(user.name, graph)
+        if fold_affine.__name__ in names:
+            check_support(graph, context.capabilities)
 
 
 def emit_segment(

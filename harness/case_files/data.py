@@ -8,8 +8,9 @@ import numpy as np
 
 from hilt.passes.base.errors import ConfigError, InputError
 from hilt.passes.base.program import Array, Port
-from hilt.passes.frontends.inputs import MAX_DATA_BYTES, DeferredOutputs, random_inputs
+from hilt.passes.frontends.inputs import MAX_DATA_BYTES, DeferredOutputs
 from hilt.passes.frontends.load import load
+from hilt.passes.frontends.made_up import Shapes, random_inputs
 from hilt.passes.frontends.samples import SampleForm
 from hilt.passes.frontends.source import GraphSource, ProgramSource, Source
 
@@ -61,12 +62,18 @@ def open_case(
         inputs, origin = _read_inputs(source, files, input_type)
     else:
         inputs, origin = random_inputs(source, np.random.default_rng(seed)), f"random inputs from seed {seed}"
+        sizes = (
+            zip(spec.shape or (), x.shape, strict=True)
+            for spec, x in zip(source.inputs or (), inputs, strict=True)
+        )
+        if any(wanted is None and size > 1 for pairs in sizes for wanted, size in pairs):
+            origin += f", of the sizes {', '.join(str(list(x.shape)) for x in inputs)}"
     case = CaseData(source, inputs, options, f"{_title(model, options)}: {origin}")
     if files or calibration_files or not case.is_lowered:
         return _calibrated(case, calibration_files, calibration_type)
     # The checked sample is the first, so that nothing clips; the others keep small tensors' ranges honest.
     count = min(_RANDOM_SAMPLES, MAX_DATA_BYTES // max(1, sum(array.nbytes for array in inputs)))
-    samples = _Stream(lambda: _random_samples(source, seed, count))
+    samples = _Stream(lambda: _random_samples(source, [x.shape for x in inputs], seed, count))
     return CaseData(
         source,
         inputs,
@@ -177,9 +184,9 @@ def _names(items: Sequence[Files]) -> str:
     return first_few([str(path) for each in items for path in _paths(each)], _MAX_FILES_SHOWN)
 
 
-def _random_samples(source: Source, seed: int, count: int) -> Iterator[Sample]:
+def _random_samples(source: Source, shapes: Shapes, seed: int, count: int) -> Iterator[Sample]:
     rng = np.random.default_rng(seed)
-    return (tuple(random_inputs(source, rng)) for _ in range(count))
+    return (tuple(random_inputs(source, rng, shapes)) for _ in range(count))
 
 
 def _paths(files: Files) -> list[Path]:

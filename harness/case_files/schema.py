@@ -158,6 +158,8 @@ class KnownFailure(Table):
 def _option(name: str) -> Any:
     def validate(value: object, info: ValidationInfo) -> object:
         assert info.context is not None
+        if KEYWORDS[name].is_model:
+            return _file(value, info)
         if isinstance(value, dict):
             value = {key: _in_any_case(each) for key, each in value.items()}
         try:

@@ -16,6 +16,12 @@ from hilt.passes.frontends.files import first_line
 from hilt.passes.frontends.inputs import MAX_DATA_BYTES
 
 _LFS_POINTER = b"version https://git-lfs"
+_OTHER_FORMATS = {
+    "an image": ".bmp .gif .jpeg .jpg .pgm .png .ppm .tif .tiff .webp",
+    "a recording": ".flac .mp3 .ogg .wav",
+    "text": ".csv .json .tsv .txt",
+    "a pickle": ".pickle .pkl .pt .pth",
+}
 
 
 @dataclass(frozen=True)
@@ -92,8 +98,9 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
         if not path.is_file():
             raise InputError(f"{path} is not a file; check the path")
         with path.open("rb") as stream:
-            if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            if (head := stream.read(len(_LFS_POINTER))) == _LFS_POINTER:
                 raise InputError(f"{path} is a Git LFS pointer, not the data; run `git lfs pull`")
+            _refuse_other_format(path, head)
             stream.seek(0)
             yield stream
     except InputError:
@@ -109,6 +116,17 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
         raise InputError(
             f"{path} is not a whole {form} file of numbers ({first_line(error)}); {cure}"
         ) from None
+
+
+def _refuse_other_format(path: Path, head: bytes) -> None:
+    """None says how the model wants it scaled, cropped or resampled, so hilt does not guess."""
+    suffix = path.suffix.lower()
+    if suffix not in ("", ".bin", ".npy", ".npz") and not head.startswith(np.lib.format.MAGIC_PREFIX):
+        kind = next((f"{kind}, " for kind, known in _OTHER_FORMATS.items() if suffix in known.split()), "")
+        raise InputError(
+            f"{path} is a {suffix} file, {kind}which hilt does not read; load it as your application does, "
+            "and write the model's array with numpy.save, or name a raw file *.bin"
+        )
 
 
 def check_size(label: str, size: int) -> None:

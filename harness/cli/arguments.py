@@ -46,7 +46,9 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 def add_options(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
     for name in names:
         keyword, how = KEYWORDS[name], dict[str, Any]()
-        if takes_mapping(name):
+        if keyword.is_model:
+            how = {"type": Path}
+        elif takes_mapping(name):
             how = {"type": partial(_word_or_mapping, name)}
         elif choices := choices_of(name):
             how = {"type": str.lower, "choices": choices}

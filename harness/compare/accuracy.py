@@ -97,10 +97,8 @@ def accuracy_difference(
 
     if actual.dtype.kind == "f" and not (port.quantization or port.position in run.after_quantization):
         if minimum_db is None and not has_limits:
-            minimum_db = _REDUCED_MIN_SQNR_DB.get(run.precision)
-        limits = float_limits(
-            real_values(port, first), _coarsest_float(port), tolerance, run.precision, sizes
-        )
+            minimum_db = _REDUCED_MIN_SQNR_DB.get(run.coarsest)
+        limits = float_limits(real_values(port, first), _coarsest_float(port), tolerance, run.coarsest, sizes)
         return float_difference(actual, expected, limits, sizes, side, minimum_db)
 
     found = differences.non_finite(actual, expected, side)

@@ -41,23 +41,24 @@ class Recording(ProgramSource):
         return [by_position.get(position, np.empty(0)) for position in range(len(self.inputs))]
 
 
-def require_an_answer(source: Source, program: Program, engine: Engine, expected: Any) -> None:
+def require_an_answer(source: Source, program: Program, engine: Engine, given: Any) -> None:
     """Before the device runs: a check that could compare nothing is an error."""
     name, segment = source.name, program.segments[0]
     if not program.output_names:
         raise InputError(f"{name} has no outputs, so there is nothing to check")
-    if isinstance(source, GraphSource) or expected is not None:
+    if isinstance(source, GraphSource) or given is not None:
         return
     if engine.is_reference:
         raise ConfigError(
             f"there is nothing to check {name} against on {engine.name}: the engine is the TOSA reference "
-            "model itself, and a .tosa has no source model; give expected outputs, use `run`, check the "
-            "model that it came from, or choose a device such as corstone-300"
+            "model itself, and a .tosa has no source model; give `source` or expected outputs, use `run`, "
+            "check the model that it came from, or choose a device such as corstone-300"
         )
     if format_of(segment).reference(segment, name) is None:
         raise ConfigError(
             f"{name} is already compiled by Vela, so no host reference can run it and there is nothing to "
-            "check against; give expected outputs, check the .tflite that it was compiled from, or use `run`"
+            "check against; give expected outputs, check the .tflite that it was compiled from or give it "
+            "as `source`, or use `run`"
         )
 
 
@@ -101,6 +102,7 @@ def judge_lowered(run: Run, tolerance: Tolerance) -> Verdict:
 def expected_answer(ports: Sequence[Port], expected: Any, source: Source) -> Answer | None:
     if expected is None:
         return None
+    ports = ports[: len(ports) - len(source.state)] if isinstance(source, GraphSource) else ports
     pairs = zip(ports, conform_expected(ports, expected), strict=True)
     return Answer(EXPECTED, [_as_stored(*pair, isinstance(source, GraphSource)) for pair in pairs])
 

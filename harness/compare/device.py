@@ -23,7 +23,7 @@ class Written(Comparison):
 
     @staticmethod
     def answer_in(run: Run) -> Answer:
-        return run.reference or run.source or run.expected or Answer(run.engine, run.outputs)
+        return run.reference or run.source or run.expected or run.original or Answer(run.engine, run.outputs)
 
     def _differences(self) -> list[Difference | None]:
         counts = self.run.never_written

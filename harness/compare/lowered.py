@@ -29,7 +29,9 @@ def with_lowering(run: Run) -> Run:
     # Until a comparison fails, rounding is taken to move nothing, which gives the tightest limits.
     still = [np.broadcast_to(np.float32(0), port.shape) for port in run.ports]
     parts = part_numbers(graphs.parts, len(still))(lowering.inputs)
-    run = replace(run, source=Answer(lowering.source.framework, source))
+    run = replace(
+        run, source=Answer(lowering.source.framework, source), source_precision=lowering.source.precision
+    )
     run = run.with_sizes(parts=parts, rounding=still, device_rounding=still)
     if graphs.canonical:  # each segment is held to its share of this graph, and this to the source
         with suppress(Exception):  # neither runtime has every op, or a common base for its errors

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from hilt.passes.base.capabilities import Precision
 from hilt.passes.base.program import Array, Port
 
 from ..tolerance import Tolerance
@@ -12,6 +13,8 @@ from .comparison import Comparison
 from .differences import Difference, Sides
 from .floats import exact_difference, float_difference, float_limits, is_within_any_default
 from .run import Answer, Run, Sizes, real_values
+
+_SIDES, _DEFAULTS = Sides("source", "graph"), Tolerance()
 
 
 class Passes(Comparison):
@@ -60,15 +63,20 @@ class Emission(Comparison):
         return "emission", f"TOSA emission, a fault in hilt ({self.answer.caveat})"
 
 
-def pass_differences(run: Run, outputs: Sequence[Array]) -> list[Difference | None]:
+def pass_differences(
+    run: Run, outputs: Sequence[Array], side: Sides = _SIDES, tolerance: Tolerance = _DEFAULTS
+) -> list[Difference | None]:
     """Of a float graph's `outputs` from the source's."""
     assert run.source is not None
-    found, side = [], Sides("source", "graph")
+    found, precision = [], run.source_precision
     for index, (port, actual) in enumerate(zip(run.ports, outputs, strict=True)):
         own = run.sizes_of(index)
         sizes = replace(own, device_rounding=own.rounding)
         answers = [each.outputs[index] for each in (run.source, run.in_float64) if each]
-        each = [_pass_difference(port, actual, answer, answers[0], sizes, side) for answer in answers]
+        each = [
+            _pass_difference(port, actual, answer, answers[0], sizes, side, tolerance, precision)
+            for answer in answers
+        ]
         found.append(each[0] if all(each) else None)
     return found
 
@@ -84,18 +92,27 @@ def emission_difference(port: Port, stored: Array, graph: Array) -> Difference |
 
 
 def _pass_difference(
-    port: Port, output: Array, answer: Array, first: Array, sizes: Sizes, side: Sides
+    port: Port,
+    output: Array,
+    answer: Array,
+    first: Array,
+    sizes: Sizes,
+    side: Sides,
+    tolerance: Tolerance,
+    precision: Precision,
 ) -> Difference | None:
     """`first` is the source's own output, which sets the limits for any answer."""
     if output.shape != answer.shape:
-        return Difference(f"the graph gives shape {list(output.shape)}, the source {list(answer.shape)}")
+        return Difference(
+            f"{side.actual}: shape {list(output.shape)}; {side.expected}: shape {list(answer.shape)}"
+        )
     actual, expected = real_values(port, output), real_values(port, answer)
     if actual.dtype.kind != "f":
-        return exact_difference(actual, expected, Tolerance(), sizes, side)
-    if answer is first and is_within_any_default(actual, expected, sizes):
+        return exact_difference(actual, expected, tolerance, sizes, side)
+    if answer is first and tolerance == _DEFAULTS and is_within_any_default(actual, expected, sizes):
         return None
     dtype = port.dtype if port.dtype.kind == "f" else actual.dtype
     limits = float_limits(
-        real_values(port, first), dtype, Tolerance(), "fp32", sizes, allows_any_rounding=True
+        real_values(port, first), dtype, tolerance, precision, sizes, allows_any_rounding=True
     )
     return float_difference(actual, expected, limits, sizes, side)

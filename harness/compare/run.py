@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 
-from hilt.passes.base.capabilities import Precision
+from hilt.passes.base.capabilities import ROUNDING_NOISE, Precision
 from hilt.passes.base.errors import Refusal
 from hilt.passes.base.program import Array, Port, Program, Segment
 from hilt.passes.lowering import Lowering
@@ -57,6 +58,9 @@ class Run:
     expected: Answer | None = None
     """The user's: real numbers, or integers in the device's types."""
 
+    original: Answer | None = None
+    """In real values: from the user's `source` or, for a model with state, from one that has kept its own."""
+
     silicon: Answer | None = None
     """From hilt's model of the NPU on the same command stream, where the reference is missing or inexact."""
 
@@ -80,6 +84,11 @@ class Run:
     """The positions of the outputs that the host has computed from quantized values."""
 
     precision: Precision = "fp32"
+    source_precision: Precision = "fp32"
+    """What the source computes in, where the program has float32."""
+
+    original_precision: Precision | Literal["int"] = "fp32"
+    """The coarsest numbers in the model or in its `source`."""
 
     is_segment: bool = False
     """Whether this is one part of a model that is split between the device and the host."""
@@ -115,8 +124,18 @@ class Run:
 
     @property
     def compared_with(self) -> tuple[str, ...]:
-        compared = (self.reference, self.silicon, self.in_float64, self.source, self.expected)
-        return tuple(each.name for each in compared if each)
+        compared = (self.reference, self.silicon, self.in_float64, self.source, self.original, self.expected)
+        return tuple(dict.fromkeys(each.name for each in compared if each))
+
+    @property
+    def coarsest(self) -> Precision:
+        """Of the device's floats and the source's."""
+        return max(self.precision, self.source_precision, key=ROUNDING_NOISE.__getitem__)
+
+    @property
+    def own_outputs(self) -> int:
+        """How many the model returns. Its next state follows them."""
+        return len(self.ports) - (len(self.lowering.source.state) if self.lowering else 0)
 
     @property
     def deployed(self) -> Sequence[Array]:
@@ -145,6 +164,19 @@ class Run:
 
     def in_source_types(self, stored: Sequence[Array]) -> list[Array]:
         return [port.from_device(array) for port, array in zip(self.ports, stored, strict=True)]
+
+    def for_user(self, stored: Sequence[Array]) -> list[Array]:
+        arrays = self.in_source_types(stored)
+        return self.lowering.source.presented(arrays) if self.lowering else arrays
+
+    def completed(self, answer: Answer) -> Answer:
+        """One that has nothing to say of the state, with the device's own."""
+        state = (
+            self.in_source_types(self.outputs)[len(answer.outputs) :]
+            if len(answer.outputs) < len(self.ports)
+            else []
+        )
+        return replace(answer, outputs=[*answer.outputs, *state])
 
     def sizes_of(self, index: int) -> Sizes:
         return self.sizes.get(index, Sizes())

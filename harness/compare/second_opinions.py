@@ -96,8 +96,8 @@ class _Questions:
     def rounding(self, run: Run, failed: Comparison) -> Run | None:
         if not _is_in_float(run, failed):
             return None
-        own = self._spread(run, "fp32")
-        on_device = own if run.precision == "fp32" else self._spread(run, run.precision)
+        own = self._spread(run, run.source_precision)
+        on_device = own if run.coarsest == run.source_precision else self._spread(run, run.precision)
         own = [
             a if a is None else np.maximum(a, 0.75 * step)
             for a, step in zip(own, self._own_steps(run), strict=True)

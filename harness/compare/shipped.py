@@ -24,7 +24,11 @@ _NEARER = 3
 
 def with_output_sizes(run: Run) -> Run:
     """For expected outputs in real numbers. Only a whole output has a calibrated range: its scale's."""
-    if not (run.expected and run.segment and (parts := format_of(run.segment).part_numbers(run.segment))):
+    if not (
+        (run.expected or run.original)
+        and run.segment
+        and (parts := format_of(run.segment).part_numbers(run.segment))
+    ):
         return run
     ranges = [
         np.full(port.shape, port.quantization.scale * (256**port.device_dtype.itemsize - 1))

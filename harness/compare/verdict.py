@@ -8,6 +8,7 @@ from .accuracy import Accuracy
 from .comparison import Comparison
 from .device import Device, Silicon, Written
 from .expected import Expectation
+from .original import Original
 from .passes import Emission, Passes
 from .run import Run
 
@@ -17,7 +18,7 @@ OF_DEVICE: Kinds = (Written, Device, Silicon)
 OF_SEGMENT: Kinds = (*OF_DEVICE, Passes, Emission)
 """Accuracy is a matter of the whole model."""
 
-OF_MODEL: Kinds = (*OF_SEGMENT, Accuracy, Expectation)
+OF_MODEL: Kinds = (*OF_SEGMENT, Accuracy, Original, Expectation)
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Verdict:
 
     @property
     def sqnr_db(self) -> float:
-        return self._made((Accuracy, Expectation))[0].sqnr_db
+        return self._made((Original, Accuracy, Expectation))[0].sqnr_db
 
     def _made(self, kinds: Kinds) -> list[Comparison]:
         return [

@@ -23,7 +23,7 @@ _FEWEST, _NO_CHANCE = 4, 8
 
 def weaknesses(verdict: Verdict) -> Iterator[str]:
     run, tolerance = verdict.run, verdict.tolerance
-    for index, (port, stored) in enumerate(zip(run.ports, run.outputs, strict=True)):
+    for index, (port, stored) in enumerate(zip(run.ports[: run.own_outputs], run.outputs, strict=False)):
         output = f"output '{port.name}' on {run.engine}"
         if reason := weakness(port, stored):
             yield f"{output} {reason}, so this check shows little; {_CURE}"

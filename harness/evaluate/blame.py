@@ -52,7 +52,9 @@ def unexplained(session: Session, model: str, verdict: Verdict, heading: Sequenc
     """Every comparison holds for the worst sample, so there is nothing to triage or to replay."""
     run, engine = verdict.run, session.engine
     stage: Stage
-    if not run.source:
+    if run.original and run.original_precision == "int" and (run.source or run.reference):
+        stage, blame = "model", "what quantized the model (its rounding tips answers that are near a tie)"
+    elif not run.source:
         stage, blame = "compiler-or-device", "device or compiler (within the allowed steps, it tips answers)"
     elif run.quantized:
         stage, blame = "quantization", "quantization (its rounding tips answers that are near a tie)"
@@ -61,7 +63,7 @@ def unexplained(session: Session, model: str, verdict: Verdict, heading: Sequenc
             "rounding",
             f"float rounding (that of {run.precision} tips answers that are near a tie)",
         )
-    answer = Accuracy.answer_in(run)
+    answer = run.original or Accuracy.answer_in(run)
     assert answer is not None
     comparison, found = Accuracy(run, answer, verdict.tolerance), Diagnosis(stage, blame)
     failure = Failure(

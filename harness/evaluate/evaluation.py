@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, replace
-from typing import Protocol
 
 import numpy as np
 
@@ -14,7 +13,9 @@ from hilt.passes.base.program import Array
 from hilt.passes.frontends.source import GraphSource, Source
 from hilt.targets.monitor.progress import progress_bar
 
+from ..call import Call
 from ..compare.accuracy import Accuracy
+from ..compare.original import Original
 from ..compare.run import Run, real_values
 from ..compare.verdict import Verdict
 from ..errors import Mismatch, warn_of_weakness
@@ -34,10 +35,6 @@ _WORST_HELD = 2
 """If the metric has dropped, all of the worst are held."""
 
 
-class Judge(Protocol):
-    def __call__(self, inputs: Sequence[Array], tolerance: Tolerance, *, made: list[Run]) -> Verdict: ...
-
-
 class Evaluation:
     """`infer` and `judge` are the deployment's: a run without answers, and the verdict on a run."""
 
@@ -45,8 +42,8 @@ class Evaluation:
         self,
         session: Session,
         source: Source,
-        infer: Callable[[Sequence[Array], list[Run]], Verdict],
-        judge: Judge,
+        infer: Callable[[Call], Verdict],
+        judge: Callable[[Call, Tolerance], Verdict],
         record: Callable[[CheckRecord], None],
         metric: MetricForm,
         max_drop: float | None,
@@ -87,7 +84,7 @@ class Evaluation:
         return score
 
     def _add(self, samples: Sequence[Sample], inputs: Sequence[Array], batch: int) -> None:
-        inference = Inference(range(samples[0].index, samples[-1].index + 1), inputs, [])
+        inference = Inference(range(samples[0].index, samples[-1].index + 1), Call(inputs))
         try:
             run, truth = self._run(inference)
         except InputError as error:
@@ -98,26 +95,30 @@ class Evaluation:
                 f"{self._source.name}; pass max_drop=None (--max-drop none) to score it on the labels alone, "
                 "or evaluate the model that it was made from"
             )
-        device = list(map(real_values, run.ports, run.outputs))
-        source = truth and list(map(real_values, run.ports, truth))
+        ports = run.ports[: run.own_outputs]
+        device, source = (
+            list(map(real_values, ports, run.outputs)),
+            truth and list(map(real_values, ports, truth)),
+        )
         is_broken = source and any(map(_is_not_a_number, device, source))
         if is_broken and (verdict := self._hold(inference)).failed:  # or the metric would get the blame
             raise self._blame_sample(inference, verdict)
         for row, sample in enumerate(samples):
             own, right = (_row(each, row, batch, inference) for each in (device, source or []))
-            self._tally.add(sample, inference, run.ports, own, right or None)
+            self._tally.add(sample, inference, ports, own, right or None)
 
     def _run(self, inference: Inference) -> tuple[Run, Outputs | None]:
         """The device's run, and the source's outputs. Without a source the reference runs on every sample."""
         if self._is_lowered and self._first:
             with caching():
-                verdict = self._infer(inference.inputs, inference.runs)
+                verdict = self._infer(inference.call)
             if not verdict.failed:
                 run = verdict.run
                 assert run.lowering is not None
-                return run, run.lowering.run_source(run.ports)
+                original = inference.call.original
+                return run, original.outputs if original else run.lowering.run_source(run.ports)
         run = self._hold(inference).run
-        answer = Accuracy.answer_in(run)
+        answer = run.original or Accuracy.answer_in(run)
         return run, answer.outputs if answer else None
 
     def _hold(self, inference: Inference) -> Verdict:
@@ -127,9 +128,12 @@ class Evaluation:
         is_noisy = self._is_quantized and self._is_lowered
         tolerance = Tolerance(min_sqnr_db=-math.inf) if is_noisy else Tolerance()
         with caching() if self._is_lowered else nullcontext():  # which every sample would flood
-            verdict = inference.verdict = self._judge(inference.inputs, tolerance, made=inference.runs)
+            verdict = inference.verdict = self._judge(inference.call, tolerance)
         # In fp32 there is no other comparison of the passes.
-        if verdict.failed and (self._is_lossless or not isinstance(verdict.failed, Accuracy)):
+        is_lossless = (
+            self._is_lossless and verdict.run.coarsest == "fp32" and not isinstance(verdict.failed, Original)
+        )
+        if verdict.failed and (is_lossless or not isinstance(verdict.failed, Accuracy)):
             raise self._blame_sample(inference, verdict)
         self._first = self._first or verdict
         self._held, self._max_steps = self._held + 1, max(self._max_steps, verdict.max_steps)
@@ -154,7 +158,7 @@ class Evaluation:
         heading = blame.describe_drop(session.engine.name, score, self._max_drop, self._held, verdict)
         if self._is_quantized and self._is_lowered:
             with caching():
-                verdict = self._judge(worst.inputs, blame.tolerance_for_advice(verdict), made=worst.runs)
+                verdict = self._judge(worst.call, blame.tolerance_for_advice(verdict))
         self._record(self._record_of(verdict, has_failed=True))
         if not verdict.failed:
             return blame.unexplained(session, name, verdict, heading)
@@ -182,7 +186,7 @@ class Evaluation:
             metrics=dict(run.metrics),
             compared_with=(*run.compared_with, *[LABELS] * self._tally.has_labels),
             max_steps=None if record.max_steps is None else max(record.max_steps, self._max_steps),
-            sqnr_db=score.sqnr_db if score and run.source else None,
+            sqnr_db=score.sqnr_db if score and (run.source or run.original) else None,
             score=asdict(score) if score else None,
         )
 

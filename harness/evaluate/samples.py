@@ -38,12 +38,14 @@ def form_of(source: Source, program: Program, example: Sequence[Array]) -> Sampl
     """The first axis is a batch if every input and output has it, with one length."""
     if not program.output_names:
         raise InputError(f"{source.name} has no outputs, so there is nothing to score")
+    kept = len(source.state) if isinstance(source, GraphSource) else 0
+    whole, example = example, example[: len(example) - kept]
     lengths = {len(array) if array.ndim > 1 else 0 for array in example}
     if len(lengths) != 1 or (batch := lengths.pop()) < 2:
         return SampleForm(example)
     is_split = len(program.segments) > 1 and isinstance(source, GraphSource)
-    outputs = source.run(example) if is_split else program.segments[0].outputs  # type: ignore[union-attr]
-    if any(each.shape[:1] != (batch,) for each in outputs):
+    outputs = source.run(whole) if is_split else program.segments[0].outputs  # type: ignore[union-attr]
+    if any(each.shape[:1] != (batch,) for each in outputs[: len(outputs) - kept]):
         return SampleForm(example)
     return SampleForm([array[:1] for array in example], batch)
 

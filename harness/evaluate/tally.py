@@ -10,8 +10,8 @@ import numpy as np
 from hilt.passes.base.errors import HiltError, InputError
 from hilt.passes.base.program import Array, Port
 
+from ..call import Call
 from ..compare.differences import closeness_db, errors, magnitudes
-from ..compare.run import Run
 from ..compare.verdict import Verdict
 from .metrics import MetricForm, Outputs, metric_of, top_answers
 from .samples import Sample
@@ -27,9 +27,8 @@ class Inference:
     indices: range
     """Of its samples."""
 
-    inputs: Sequence[Array]
-    runs: list[Run]
-    """The device's, one for each segment. They hold the very outputs that were scored."""
+    call: Call
+    """Its runs hold the very outputs that were scored."""
 
     verdict: Verdict | None = None
     """Once it has been held to the references."""

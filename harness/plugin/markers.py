@@ -1,6 +1,9 @@
 """`hilt_platforms`, for the targets that a test applies to, and `hilt_xfail`, for known failures."""
 
+import re
+import sys
 from collections.abc import Generator, Sequence
+from functools import partial
 from itertools import product
 
 import pytest
@@ -10,7 +13,7 @@ from hilt.targets.engine import DeviceSpec
 
 from ..target_patterns import matches, require_known
 from ..text import printable
-from ..triage.known_failure import KnownFailure, stage_of
+from ..triage.known_failure import KnownFailure, refuse_misspelt, stage_of
 from .records import TARGET, calls_of, has_returned, planned_target
 from .targets import device_names, targets_of
 
@@ -36,7 +39,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     """Runs before pytest reads the skip markers, so a wrong marker shows on every target."""
     try:
         lists = [_platforms(mark, item.config) for mark in item.iter_markers("hilt_platforms")]
-        if known := [_known_failure(mark, item.config) for mark in item.iter_markers("hilt_xfail")]:
+        if known := [_known_failure(mark, item) for mark in item.iter_markers("hilt_xfail")]:
             item.stash[_KNOWN], item.stash[_CUT_SHORT] = known, []
     except ConfigError as error:
         raise pytest.fail.Exception(f"wrong hilt marker: {error}", pytrace=False) from None
@@ -133,14 +136,25 @@ def _platforms(mark: pytest.Mark, config: pytest.Config) -> tuple[str, ...]:
     return _patterns(mark, config)
 
 
-def _known_failure(mark: pytest.Mark, config: pytest.Config) -> KnownFailure:
+def _known_failure(mark: pytest.Mark, item: pytest.Item) -> KnownFailure:
     texts = {key: value.strip() if isinstance(value, str) else "" for key, value in mark.kwargs.items()}
     if texts.keys() != {"stage", "reason"} or not all(texts.values()):
         raise ConfigError(
             "hilt_xfail needs a stage and a reason, and takes no other keyword, as in "
             'hilt_xfail("corstone-300", stage="compiler", reason="Vela drops the padding")'
         )
-    return KnownFailure(_patterns(mark, config), texts["stage"].lower(), texts["reason"])
+    known = KnownFailure(_patterns(mark, item.config), texts["stage"].lower(), texts["reason"])
+    refuse_misspelt(known.stage, partial(_names_code, item))
+    return known
+
+
+def _names_code(item: pytest.Item, name: str) -> bool:
+    """Whether the test's file or a conftest.py has it outside quotes, or a loaded module defines it."""
+    if any(callable(getattr(module, "__dict__", {}).get(name)) for module in list(sys.modules.values())):
+        return True
+    files = [item.path, *(folder / "conftest.py" for folder in item.path.parents)]
+    word = re.compile(rf"""(?<!["'])\b{re.escape(name)}\b""".encode(), re.IGNORECASE)
+    return any(word.search(each.read_bytes()) for each in files if each.is_file())
 
 
 def _patterns(mark: pytest.Mark, config: pytest.Config) -> tuple[str, ...]:

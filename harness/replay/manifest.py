@@ -69,6 +69,9 @@ class RunRecord(Record):
     quantized_graph: AnswerRecord | None = None
     in_float64: AnswerRecord | None = None
     at_near_ties: AnswerRecord | None = None
+    original: AnswerRecord | None = None
+    source_precision: Precision = "fp32"
+    original_precision: Precision | Literal["int"] = "fp32"
 
 
 class ToleranceRecord(Record):

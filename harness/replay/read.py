@@ -77,7 +77,7 @@ class _Members:
             raise Damaged(f"the outputs that were compared are not those of {record.program_file!r}")
         if len(record.unwritten) != len(ports):
             raise Damaged("the counts of unwritten values are not one per output")
-        if not (record.reference or record.source or record.given):
+        if not (record.reference or record.source or record.given or record.original):
             raise Damaged("it holds no expected outputs")
         if runs > MAX_EARLIER_RUNS:
             raise Damaged(f"it has {runs:,} earlier runs, and a bundle's limit is {MAX_EARLIER_RUNS:,}")
@@ -102,6 +102,9 @@ class _Members:
             quantized_graph=self._answer(record.quantized_graph, shaped),
             in_float64=self._answer(record.in_float64, unknown),
             at_near_ties=self._answer(record.at_near_ties, unknown),
+            original=self._answer(record.original, unknown),
+            source_precision=record.source_precision,
+            original_precision=record.original_precision,
             allowed_steps=record.allowed_steps,
             quantized=record.quantized,
             after_quantization=frozenset(record.after_quantization),

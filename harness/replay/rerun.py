@@ -11,6 +11,7 @@ from hilt.passes.base.program import Array
 from hilt.targets.lab.file import Lab
 from hilt.targets.registry import TargetSpec
 
+from ..call import Call
 from ..compare.answers import Recording
 from ..compare.run import Run
 from ..compare.verdict import Verdict
@@ -45,7 +46,7 @@ def replay(path: Path, target: str | None, lab: Lab | None) -> bool:
                 source = replace(source, segment=replace(source.segment, compiler=compiler))
             deployment = Deployment(opened.session, source)
             for inputs in (*run.earlier, run.inputs):
-                now = deployment.judge(source.placed(inputs), bundle.tolerance)
+                now = deployment.judge(Call(source.placed(inputs)), bundle.tolerance)
             _say(*_compared(now, Verdict(run, bundle.tolerance)))
             passed &= not now.failed
             if log := opened.session.engine.take_log():

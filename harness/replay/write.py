@@ -50,6 +50,8 @@ def write_bundle(
     runs = {scope: run for scope, run in both.items() if run}
     if not runs and failure.comparison.holds:
         raise InputError("no sample fails on its own; evaluate again")
+    if not runs and not (failure.comparison.run.segment or failure.comparison.run.segments):
+        raise InputError("no device has a part in this mismatch; run the check again")
     if not runs:
         raise InputError(
             "the model is split between device and host, and no part fails on its own; run the check again"
@@ -125,6 +127,9 @@ class _Members:
             quantized_graph=self._add_answer(f"{folder}/quantized-graph", run.quantized_graph),
             in_float64=self._add_answer(f"{folder}/float64", run.in_float64),
             at_near_ties=self._add_answer(f"{folder}/near-ties", run.at_near_ties),
+            original=self._add_answer(f"{folder}/original", run.original),
+            source_precision=run.source_precision,
+            original_precision=run.original_precision,
         )
 
     def _add_sizes(self, folder: str, index: int, sizes: Sizes) -> SizesRecord:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hilt.passes.base.errors import ConfigError, InputError
 from hilt.passes.base.program import Array, Program, Segment
-from hilt.passes.frontends.source import Source
+from hilt.passes.frontends.source import GraphSource, Source
 from hilt.passes.lowering import Lowering
 from hilt.targets.formats import format_of
 
@@ -60,12 +60,23 @@ def save(
         "inputs": list(map(manifest.port_record, segment.inputs, inputs)),
         "outputs": list(map(manifest.port_record, segment.outputs, expected)),
         "has_state": format_of(segment).has_state(segment),
+        "carried": _carried(segment, source, len(example)),
         "reference": {"name": reference.name, "max_steps": reference.allowed_steps},
         "versions": {name: version for name, version in versions().items() if name != "os"},
         "sha256": {name: manifest.checksum(data) for name, data in files.items()},
     }
     write_folder(path, files, record)
     return path / model
+
+
+def _carried(segment: Segment, source: Source, inputs: int) -> list[dict[str, int]]:
+    """The ports of a module's buffers: the application copies each output to its input for the next run."""
+    count = len(source.state) if isinstance(source, GraphSource) else 0
+    return [
+        {"output": len(segment.outputs) - (inputs - port.position), "input": index}
+        for index, port in enumerate(segment.inputs)
+        if port.position >= inputs - count
+    ]
 
 
 def _as_path(folder: object) -> Path:

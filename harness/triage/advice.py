@@ -10,6 +10,7 @@ from hilt.passes.lowering import Lowering
 from hilt.passes.quantization.calibrate import tuning_indices
 from hilt.passes.quantization.precision import layer_names
 
+from ..call import Call
 from ..compare.accuracy import DEFAULT_MIN_SQNR_DB
 from ..compare.run import Run
 from ..compare.verdict import Verdict
@@ -113,7 +114,10 @@ class _Advisor:
     def _mapping(self, widening: Widening, names: list[str]) -> dict[str, str]:
         inquiry, given = self._inquiry, self._whole.options["activations"]
         if given == "int8" and not inquiry.run.is_segment:
-            known = {**layer_names(inquiry.snapshots[1].model), **layer_names(inquiry.snapshots[-2].model)}
+            known = {
+                **layer_names(inquiry.snapshots[1].model),
+                **layer_names(inquiry.float_snapshots[-1].model),
+            }
             return dict.fromkeys(widening.as_patterns(names, list(known)), "int16")
         added = dict.fromkeys((inquiry.layer((name, "")).node for name in names), "int16")
         return {**(given if isinstance(given, Mapping) else {"*": given} if given != "int8" else {}), **added}
@@ -128,7 +132,7 @@ class _Advisor:
         except UnsupportedModel as error:
             return _Trial(change, refusal=error.refusals[0].reason if error.refusals else str(error))
         inquiry.found(device_runs=inquiry.diagnosis.device_runs + 1)
-        return _Trial(change, deployment.judge(lowering.inputs, inquiry.tolerance))
+        return _Trial(change, deployment.judge(Call(lowering.inputs), inquiry.tolerance))
 
     def _outcome(self, trial: _Trial) -> str:
         assert trial.verdict is not None

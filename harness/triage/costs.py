@@ -43,7 +43,7 @@ class Costs:
     def __init__(self, inquiry: Inquiry, outputs: Sequence[int]) -> None:
         self._inquiry, self._inputs = inquiry, inquiry.lowering.inputs
         widest = INT8 if inquiry.lowering.options["activations"] == "int8" else INT16
-        self.simulation = Simulation(inquiry.snapshots[-2].model, inquiry.snapshots[-1].model, widest)
+        self.simulation = Simulation(inquiry.float_snapshots[-1].model, inquiry.snapshots[-1].model, widest)
         self._truth = self.truth(self._inputs)
         self._parts = {index: self._failing_parts(index) for index in outputs}
 

@@ -3,6 +3,7 @@
 from hilt.passes.frontends.files import first_line
 
 from ..compare.comparison import Comparison
+from ..compare.original import Original
 from ..compare.passes import Passes
 from ..compare.run import Run, lowest_sqnr
 from ..compare.verdict import Verdict
@@ -44,6 +45,8 @@ def diagnose(session: Session, model: str, verdict: Verdict, seconds: float) -> 
 
 def _examine(inquiry: Inquiry, failed: Comparison) -> None:
     stage, segments = inquiry.diagnosis.stage, failed.run.segments
+    if isinstance(failed, Original) and stage != "compiler-or-device":
+        return  # the program is as near to the model as it has to be
     if stage in ("lowering", "emission") and not segments:
         examine_lowering(inquiry, failed.failing, type(failed))
     elif stage == "lowering" and isinstance(failed, Passes):

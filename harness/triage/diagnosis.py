@@ -1,7 +1,7 @@
 """What triage found out about a mismatch. Plain data, as reports and bundles store it; no heavy imports."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 Stage = Literal[
     "import",
@@ -14,13 +14,18 @@ Stage = Literal[
     "device",
     "compiler-or-device",
     "expected",
+    "model",
 ]
 """Whose fault it is.
 
 "rounding" is a float model that amplifies rounding errors. "lowering" is any of the five before it, and
 "compiler-or-device" either of those two, where triage could not tell. "device" includes its link. "expected"
 means that the device agrees with its references, and they do not with the outputs that the user gave.
+"model" means that the model itself differs from the `source` that the user gave.
 """
+
+STAGES = (*get_args(Stage), "unsupported")
+"""Those that a known failure can name, beside the passes."""
 
 
 @dataclass(frozen=True)

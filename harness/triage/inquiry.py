@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 import onnx_ir as ir
@@ -15,8 +16,10 @@ from hilt.passes.cutting import Cutter, Part
 from hilt.passes.cutting.graph import GraphCutter
 from hilt.passes.frontends.source import InputSpec, ProgramSource
 from hilt.passes.lowering import Lowering
+from hilt.passes.user.placement import QUANTIZE
 from hilt.targets.formats import format_of
 
+from ..call import Call
 from ..compare.answers import Recording
 from ..compare.run import Run
 from ..deployment import Deployment
@@ -102,6 +105,10 @@ class Inquiry:
             raise LoweringError("lowering the model again gave another program; does it change as it runs?")
         return taken
 
+    @property
+    def float_snapshots(self) -> list[Snapshot]:
+        return list(takewhile(lambda each: each.step != QUANTIZE, self.snapshots))
+
     @cached_property
     def graph_cutter(self) -> GraphCutter:
         return GraphCutter(self.snapshots[-1].model, self.lowering.inputs, self.lowering.capabilities)
@@ -134,7 +141,7 @@ class Inquiry:
     def _judged(self, source: ProgramSource, inputs: Sequence[Array], tolerance: Tolerance) -> Run:
         self.require_time()
         self.found(device_runs=self.diagnosis.device_runs + 1)
-        return Deployment(self.session, source).judge(inputs, tolerance).run
+        return Deployment(self.session, source).judge(Call(inputs), tolerance).run
 
     def shrink(self, last: int, failing: Callable[[int, int], Run | None]) -> int | None:
         """Find few layers that end with `last` and fail without those before. Returns the first of them."""

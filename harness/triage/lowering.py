@@ -81,11 +81,10 @@ class _Examination:
     def run(self, *, is_pass_wrong: bool) -> None:
         inquiry = self._inquiry
         runs: list[tuple[Snapshot, Sequence[Array]]] = []
-        for snapshot in inquiry.snapshots:
+        for snapshot in inquiry.float_snapshots:
             inquiry.require_time()
-            if snapshot.step != "quantize":
-                with suppress(Exception):  # ONNX Runtime lacks some kernels, such as float64 convolutions
-                    runs.append((snapshot, self._run(snapshot.model)))
+            with suppress(Exception):  # ONNX Runtime lacks some kernels, such as float64 convolutions
+                runs.append((snapshot, self._run(snapshot.model)))
         if not runs:
             inquiry.note("ONNX Runtime cannot run the graph at any stage, so no stage is named")
             return
@@ -117,7 +116,9 @@ class _Examination:
             reason = "ONNX Runtime cannot run the graphs between them"
             inquiry.found(blame=f"one of the steps {', '.join(suspects)} ({reason})")
         elif before:
-            blame = f"the pass '{after.step}', a fault in hilt (the outputs after it are {moved})"
+            is_users = any(each.name == after.step for each in inquiry.lowering.graphs.rewrites)
+            culprit = f"your pass '{after.step}'" if is_users else f"the pass '{after.step}', a fault in hilt"
+            blame = f"{culprit} (the outputs after it are {moved})"
             inquiry.found(stage="pass", pass_name=after.step, blame=blame)
         else:
             inquiry.found(stage="import", blame=f"import, a fault in hilt (the graph's outputs are {moved})")

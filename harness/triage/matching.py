@@ -1,7 +1,7 @@
 """Finds a tensor among those of another graph. Passes rename, fuse and transpose, so it goes by value."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -65,3 +65,21 @@ class Matcher:
 def _sample(array: Array) -> Array:
     places = np.random.default_rng(0).integers(array.size, size=_SAMPLES)
     return np.clip(np.nan_to_num(array.flat[places].astype(np.float64)), -1e30, 1e30)
+
+
+def first_diverging(
+    graph: ir.Graph, values: Mapping[str, Array], other: Matcher, outputs: Iterable[int]
+) -> ir.Node | None:
+    """The first node from which only tensors that `other` lacks lead to one of the `outputs`.
+
+    A tensor that is merely fused away or new is no such start, since what follows it matches again.
+    """
+    diverging: set[ir.Node] = set()
+    pending = [graph.outputs[index] for index in outputs]
+    while pending:
+        value = pending.pop()
+        node, array = value.producer(), values.get(value.name or "")
+        if node and node not in diverging and array is not None and not other.has(array):
+            diverging.add(node)
+            pending += operands(node)
+    return next((node for node in graph if node in diverging), None)

@@ -55,8 +55,8 @@ class Noise:
         self._inquiry, self._cutter, self._truth = inquiry, inquiry.graph_cutter, truth
         inputs, final = inquiry.lowering.inputs, inquiry.snapshots[-1]
         self._lowered = computed_values(final.model, inputs)
-        is_quantized = final.step == "quantize"
-        self._floats = computed_values(inquiry.snapshots[-2].model, inputs) if is_quantized else self._lowered
+        is_quantized = (in_float := inquiry.float_snapshots[-1]) is not final
+        self._floats = computed_values(in_float.model, inputs) if is_quantized else self._lowered
         if deployed:
             self._lowered = self._lowered | deployed_values(self._cutter, inquiry.on_reference)
 

@@ -21,17 +21,17 @@ def require_valid_stages(
     stages = [("import", imported.clone())]
     with suppress(HiltError):
         lower(imported, lambda step, model: stages.append((step, model.clone())))
-    if len(stages) == 1 or not _fault_in(stages[-1][1], inputs) or _fault_in(stages[0][1], inputs):
+    if len(stages) == 1 or not fault_in(stages[-1][1], inputs) or fault_in(stages[0][1], inputs):
         return
     for step, model in stages[1:]:
-        if fault := _fault_in(model, inputs):
+        if fault := fault_in(model, inputs):
             raise LoweringError(
                 f"the pass '{step}' left an invalid graph, which is a fault in hilt: {fault}\n"
                 "`hilt lower` writes the graph before and after that pass; please report it."
             )
 
 
-def _fault_in(model: ir.Model, inputs: Sequence[Array]) -> str | None:
+def fault_in(model: ir.Model, inputs: Sequence[Array]) -> str | None:
     """What ONNX or ONNX Runtime holds against the graph. A kernel that the runtime lacks is no fault."""
     from onnxruntime.capi import onnxruntime_pybind11_state as errors
 

@@ -1,6 +1,10 @@
 """The graphs that a check needs beside the program."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ..user.rewrite import Rewrite
 
 
 @dataclass
@@ -25,3 +29,6 @@ class KeptGraphs:
 
     is_calibrated: bool = False
     """Whether any scale was measured on the samples, and not brought by the model."""
+
+    rewrites: "tuple[Rewrite, ...]" = ()
+    """What the user's passes did. A lowering that has any is never cached."""

@@ -66,6 +66,12 @@ def has_quantizers(graph: ir.Graph) -> bool:
     return any(node.op_type in ("QuantizeLinear", "quantize", "requantize") for node in graph)
 
 
+def is_quantized(graph: ir.Graph) -> bool:
+    """Whether any of its weights or activations are."""
+    names = ("quantize", "Quantize", "QLinear", "QGemm", "Integer", "NBits")
+    return any(name in node.op_type for node in graph.all_nodes() for name in names)
+
+
 def _add_noise(graph: ir.Graph, value: ir.Value, relative: float) -> None:
     """Its readers get `value + sign * size` instead, and the graph takes the signs as a new input."""
 

@@ -23,7 +23,9 @@ class InputError(HiltError, ValueError):
 
 
 class LoweringError(HiltError):
-    """A pass broke on a valid model: a fault in hilt."""
+    """A pass broke on a valid model: a fault in hilt, unless the pass is the user's."""
+
+    user_pass: str | None = None
 
 
 class ToolError(HiltError):

@@ -18,7 +18,6 @@ from ..base.errors import Refusal
 from ..base.program import Array
 from ..graph.helpers import bodies_of, is_constant, is_static, op_name, operands, produced_by
 from ..graph.provenance import refusal, set_source, source_of
-from ..transforms.canonicalise import canonicalise
 
 Known = Mapping[ir.Value, Array]
 
@@ -35,9 +34,8 @@ class Subgraph:
 class Partition:
     """A canonical graph, and which of its nodes are left to run and which are the host's."""
 
-    def __init__(self, model: ir.Model, inputs: Sequence[Array]) -> None:
-        self.output_names = [value.name or "" for value in model.graph.outputs]
-        canonicalise(model, inputs)
+    def __init__(self, model: ir.Model, output_names: Sequence[str]) -> None:
+        self.output_names = output_names
         NameFixPass()(model)
         self.model = model
         self.inputs = list(model.graph.inputs)

@@ -12,16 +12,17 @@ import numpy as np
 import onnx_ir as ir
 
 from ..analysis.kept_graphs import KeptGraphs
-from ..analysis.output_parts import parts_graph
 from ..base.errors import UnsupportedModel
 from ..base.program import Array, Program, Segment
 from ..base.samples import Samples, Spool, Spooled
 from ..frontends.files import first_line
 from ..frontends.source import GraphSource
-from ..graph.helpers import folded_inputs
 from ..graph.host import runner_for, serialized
 from ..lowering import Lowering
+from ..pipeline import Context, run_early_passes
 from ..quantization.precision import Activations, in_16_bits
+from ..stages import Stage, StageLog
+from ..user.placement import FIRST
 from .partition import Partition, Subgraph
 
 _NOTHING_LEFT = "That leaves the device nothing to run. Change these nodes, or choose another target."
@@ -49,12 +50,13 @@ class Split:
     def __init__(self, whole: Lowering, prepare: Callable[[Segment], Segment]) -> None:
         """`prepare` has the device's compiler take a segment, or refuse it."""
         self._prepare = prepare
-        partition = self._partition = Partition(whole.import_graph(), whole.inputs)
-        model = partition.model
-        kept = KeptGraphs(
-            parts_graph(model), canonical=serialized(model), folded_inputs=folded_inputs(model.graph)
-        )
-        self.whole = replace(whole, graphs=kept)
+        model, kept = whole.import_graph(), KeptGraphs()
+        names, log = [value.name or "" for value in model.graph.outputs], StageLog(model)
+        context = Context(whole.inputs, (), whole.capabilities, whole.options, kept, observe=log)
+        run_early_passes(model, replace(context, hold=whole.hold) if whole.hold else context)
+        partition = self._partition = Partition(model, names)
+        kept.canonical = serialized(model)
+        self.whole = replace(whole, graphs=kept, logged=log.stages)
         self.lowerings: dict[int, Lowering] = {}
         """By its index in the program, each device segment's."""
 
@@ -69,6 +71,17 @@ class Split:
         ]
         self._spool = Spool()
         self._plan(dict(zip(partition.inputs, whole.inputs, strict=True)))
+
+    @property
+    def stages(self) -> dict[str, Stage]:
+        """After the split, each is that of the first segment that it changes."""
+        stages = dict(self.whole.stages)
+        early = set(stages) | {FIRST}
+        for lowering in self.lowerings.values():
+            for name, stage in lowering.stages.items():
+                if name not in early and (name not in stages or stage.changed > stages[name].changed):
+                    stages[name] = stage
+        return stages
 
     def refit(self, index: int, tensors: Mapping[int, object]) -> "Split":
         """Another split, for a run in which the data has given the segment at `index` other shapes."""
@@ -123,7 +136,8 @@ class Split:
         samples = self._calibration(subgraph, inputs)
         try:
             source = _SegmentSource(self.whole.source.name, partition.extract(subgraph, known))
-            options = {**self.whole.options, "activations": self._activations(subgraph)}
+            later = tuple(each for each in self.whole.options.get("passes", ()) if not each.is_early)
+            options = {**self.whole.options, "activations": self._activations(subgraph), "passes": later}
             segment, lowering = replace(
                 self.whole, source=source, inputs=inputs, samples=samples, options=options
             ).run()

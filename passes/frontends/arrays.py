@@ -68,7 +68,8 @@ def converted_to(array: Array, dtype: np.dtype[Any], quantization: Quantization 
         refuse_nan(array, label)
         return np.array(quantization.quantize(array, dtype), order="C")
 
-    widens = array.dtype.kind == dtype.kind and np.can_cast(array.dtype, dtype)
+    is_same_kind = array.dtype.kind == dtype.kind or (is_floating(array.dtype) and is_floating(dtype))
+    widens = is_same_kind and np.can_cast(array.dtype, dtype)
     # Python and NumPy give these two types to numbers whose type nobody chose.
     by_default = array.dtype == np.int64 or (array.dtype == np.float64 and is_floating(dtype))
     if not (widens or by_default):

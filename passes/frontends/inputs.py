@@ -1,7 +1,7 @@
 """Turns what users pass as inputs and expected outputs into arrays of exactly the model's types."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,11 +12,10 @@ from ..graph.limits import MAX_ELEMENTS
 from .arrays import (
     as_array,
     converted_to,
-    is_floating,
     quantization_of_input,
     shape_text,
 )
-from .source import InputSpec, Source
+from .source import ProgramSource, Source, input_name, positional
 
 MAX_DATA_BYTES = 4 * 2**30
 """For all calibration samples together, and for the made-up inputs of a model."""
@@ -29,14 +28,23 @@ class DeferredOutputs:
     read: Callable[[Sequence[Port]], list[Array]]
 
 
-def conform_inputs(source: Source, values: Sequence[object]) -> list[Array]:
+def conform_inputs(
+    source: Source, args: Sequence[object], kwargs: Mapping[str, object] | None = None
+) -> list[Array]:
     """One new C-ordered array per input of the model."""
+    if isinstance(source, ProgramSource):
+        return _in_source_types(source, positional(source, args, kwargs or {}))
+    arrays = _in_source_types(source, source.flatten(args, kwargs or {}))
+    return [source.held(index, x, f"input {input_name(source, index)}") for index, x in enumerate(arrays)]
+
+
+def _in_source_types(source: Source, values: Sequence[object]) -> list[Array]:
     if source.inputs is None:
         arrays = []
         for position, value in enumerate(values):
-            label = f"input {position}"
+            label = f"input {input_name(source, position)}"
             array = as_array(value, label)
-            _check_values(array.shape, label)
+            check_values(array.shape, label)
             dtype = source.float_dtype if array.dtype == np.float64 else array.dtype
             arrays.append(converted_to(array, dtype, None, label))
         return arrays
@@ -57,7 +65,7 @@ def conform_inputs(source: Source, values: Sequence[object]) -> list[Array]:
                 f"{label} has shape {shape_text(array.shape)} but the model takes "
                 f"{shape_text(spec.shape)}; {cure}"
             )
-        _check_values(array.shape, label)
+        check_values(array.shape, label)
         arrays.append(converted_to(array, spec.dtype, quantization_of_input(source, position), label))
     return arrays
 
@@ -90,51 +98,11 @@ def conform_expected(ports: Sequence[Port], expected: object) -> list[Array]:
     return arrays
 
 
-def random_inputs(source: Source, rng: np.random.Generator) -> list[Array]:
-    """Made-up inputs, with each dynamic dimension 1."""
-    if source.inputs is None:
-        raise InputError(f"{source.name} does not say what inputs it takes; pass them")
-    if sum(math.prod(_made_up_shape(spec)) * spec.dtype.itemsize for spec in source.inputs) > MAX_DATA_BYTES:
-        raise InputError(f"the inputs of {source.name} are over the limit of 4 GiB; make them smaller")
-    return [
-        _random(spec, quantization_of_input(source, position) is not None, rng)
-        for position, spec in enumerate(source.inputs)
-    ]
-
-
-def _check_values(shape: tuple[int, ...], label: str) -> None:
+def check_values(shape: tuple[int, ...], label: str) -> None:
     if math.prod(filter(None, shape)) > MAX_ELEMENTS:
         raise InputError(
             f"{label} {shape_text(shape)} is over the limit of {MAX_ELEMENTS:,} values; make it smaller"
         )
-
-
-def _made_up_shape(spec: InputSpec) -> tuple[int, ...]:
-    if spec.shape is None:
-        raise InputError(f"the model gives no shape for input '{spec.name}'; pass the inputs")
-    shape = tuple(1 if size is None else size for size in spec.shape)
-    _check_values(shape, f"input '{spec.name}'")
-    return shape
-
-
-def _random(spec: InputSpec, quantized: bool, rng: np.random.Generator) -> Array:
-    shape = _made_up_shape(spec)
-    values: object
-    if isinstance(spec.valid_values, tuple):
-        values = np.reshape(spec.valid_values, shape)
-    elif is_floating(spec.dtype):
-        values = rng.standard_normal(shape, np.float32)
-    elif spec.dtype.kind == "b":
-        values = rng.integers(0, 2, shape)
-    elif spec.valid_values:
-        values = rng.integers(spec.valid_values.start, spec.valid_values.stop, shape)
-    elif spec.dtype.kind in "iu" and (quantized or spec.dtype.itemsize <= 2):
-        limits = np.iinfo(spec.dtype)
-        values = rng.integers(limits.min, limits.max, shape, endpoint=True)
-    else:
-        # Wide integers are counts and divisors more often than signals: small, and never zero.
-        values = rng.integers(1, 8, shape)
-    return np.asarray(values).astype(spec.dtype)
 
 
 def _fits(shape: tuple[int, ...], wanted: tuple[int | None, ...] | None) -> bool:

@@ -30,7 +30,7 @@ def load(model: object, signature: str | None = None, outputs: Outputs | None = 
     # Whoever holds a PyTorch model has imported torch already.
     torch = sys.modules.get("torch")
     if torch and isinstance(model, torch.nn.Module | torch.export.ExportedProgram):
-        from .pytorch.source import open_model
+        from .pytorch.open import open_model
 
         return open_model(model, outputs)
     if isinstance(model, type):
@@ -78,6 +78,6 @@ def _load_pt2(path: Path, data: bytes, outputs: Outputs | None) -> Source:
             f"{path} needs PyTorch, which is not installed; install pytest-hilt with its 'torch' extra, "
             "or run `pip install torch onnxscript`"
         )
-    from .pytorch.source import open_archive
+    from .pytorch.open import open_archive
 
     return open_archive(path, data, outputs)

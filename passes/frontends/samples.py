@@ -18,9 +18,12 @@ from .arrays import (
     shape_text,
 )
 from .inputs import MAX_DATA_BYTES
-from .source import Source
+from .source import GraphSource, Source, input_name
 
 MAX_CALIBRATION_SAMPLES = 100_000
+
+_STEPS = 4
+"""How often the inputs of a model with state are run to calibrate it. The state has no range before a run."""
 
 
 @dataclass(frozen=True)
@@ -43,15 +46,40 @@ class SampleForm:
         return (len(_stack_of(np.broadcast_to(False, shape), one, label)),)
 
 
-def conform_calibration(source: Source, calibration: object, inputs: Sequence[Array]) -> Samples:
-    """Samples with exactly the shapes and types of `inputs`, which `conform_inputs` returned."""
-    return Samples.of(_calibration_samples(source, calibration, inputs))
+def conform_calibration(
+    source: Source, calibration: object, inputs: Sequence[Array], state: Sequence[Array] = ()
+) -> Samples:
+    """Samples with exactly the shapes and types of `inputs`, which `conform_inputs` returned, and `state`."""
+    samples: Iterable[list[Array]] = _calibration_samples(source, calibration, inputs)
+    if state and isinstance(source, GraphSource):
+        samples = _as_a_stream(source, [*samples] * _STEPS if calibration is None else samples, state)
+    return Samples.of(samples)
+
+
+def _as_a_stream(
+    source: GraphSource, samples: Iterable[list[Array]], initial: Sequence[Array]
+) -> Iterator[list[Array]]:
+    """Each with the state that the one before has left. If that fails, as in a full cache, it is reset."""
+    state = initial
+    for sample in samples:
+        try:
+            outputs = source.run([*sample, *state])
+        except InputError:
+            outputs = source.run([*sample, *(state := initial)])
+        yield [*sample, *state]
+        state = outputs[-len(initial) :]
+
+
+def _values_of(source: Source, sample: object, like: Sequence[Array], title: str) -> Sequence[object]:
+    if isinstance(source, GraphSource):
+        return source.flatten_sample(sample, like, title)
+    return sample if isinstance(sample, tuple | list) else (sample,)
 
 
 def _calibration_samples(
     source: Source, calibration: object, inputs: Sequence[Array]
 ) -> Iterator[list[Array]]:
-    names = [f"'{spec.name}'" for spec in source.inputs] if source.inputs else range(len(inputs))
+    names = [input_name(source, position) for position in range(len(inputs))]
     if calibration is None:
         for name, array in zip(names, inputs, strict=True):
             refuse_nan(array, f"input {name}, which calibrates as no calibration data is given,")
@@ -70,7 +98,7 @@ def _calibration_samples(
     total = 0
     for index, sample in enumerate(calibration):
         title = f"calibration sample {index}"
-        values = sample if isinstance(sample, tuple | list) else (sample,)
+        values = _values_of(source, sample, inputs, title)
         if len(values) != len(inputs):
             raise InputError(
                 f"{title} has {len(values)} value(s) but the model takes {len(inputs)} input(s); "
@@ -107,13 +135,13 @@ def split_sample(
     source: Source, sample: object, form: SampleForm, title: Callable[[int], str]
 ) -> tuple[tuple[int, ...], Iterator[list[Array]]]:
     """The axes that count what may be a batch, and each of its samples in new arrays. `title` names one."""
-    values = sample if isinstance(sample, tuple | list) else (sample,)
+    values = _values_of(source, sample, form.like, title(0))
     if len(values) != len(form.like):
         raise InputError(
             f"{title(0)} has {len(values)} value(s) but the model takes {len(form.like)} input(s); "
             "make each sample one array, or a tuple like the inputs"
         )
-    names = [f"'{spec.name}'" for spec in source.inputs] if source.inputs else range(len(values))
+    names = [input_name(source, position) for position in range(len(values))]
     stacks, axes = [], set()
     for position, (name, value, like) in enumerate(zip(names, values, form.like, strict=True)):
         array = as_array(value, label := f"input {name} of {title(0)}")

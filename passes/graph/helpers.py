@@ -16,6 +16,8 @@ OPSET = 25
 
 Shape = tuple[int, ...]
 
+_STATE = "hilt.state_from_output"
+
 
 def op_name(node: ir.Node) -> str:
     """The key of a node in the passes' tables: "Add", or "hilt.Conv" outside the standard domain."""
@@ -87,6 +89,17 @@ def optional_input(node: ir.Node, index: int) -> ir.Value | None:
 def folded_inputs(graph: ir.Graph) -> tuple[int, ...]:
     """The positions of those whose values have become constants, so that the graph holds for no others."""
     return tuple(position for position, value in enumerate(graph.inputs) if value.meta.get("folded"))
+
+
+def mark_state(value: ir.Value, output: int) -> None:
+    """Record that this input gets what the output at that position gave in the run before."""
+    value.metadata_props[_STATE] = str(output)
+
+
+def state_pairs(graph: ir.Graph) -> list[tuple[ir.Value, ir.Value]]:
+    """Each input that holds state, with its output."""
+    marked = (value for value in graph.inputs if _STATE in value.metadata_props)
+    return [(value, graph.outputs[int(value.metadata_props[_STATE])]) for value in marked]
 
 
 def bodies_of(node: ir.Node) -> list[ir.Graph]:

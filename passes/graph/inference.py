@@ -26,6 +26,10 @@ _KEPT_ANSWERS = 4096
 _answers: dict[Hashable, list[tuple[ir.DataType, Shape]]] = {}
 
 
+class Inconsistent(Refused):
+    """The node does not fit its inputs."""
+
+
 def infer(node: ir.Node) -> None:
     """Set the type and shape of each output, from inputs whose own are known."""
     check_parameters(node)
@@ -38,13 +42,13 @@ def infer(node: ir.Node) -> None:
     try:
         types = _output_types(node)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
-        raise Refused(f"its inputs or attributes are not valid: {error}") from None
+        raise Inconsistent(f"its inputs or attributes are not valid: {error}") from None
     for value, found in zip(node.outputs, types, strict=True):
         if found is not None:
             value.type = ir.serde.deserialize_type_proto_for_type(found)
             value.shape = ir.serde.deserialize_type_proto_for_shape(found)
         if is_static(value) and min(shape_of(value), default=0) < 0:
-            raise Refused(
+            raise Inconsistent(
                 f"its inputs are too small: the output would have the shape {list(shape_of(value))}"
             )
         if is_static(value):

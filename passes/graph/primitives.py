@@ -65,3 +65,5 @@ PRIMITIVES = (
     | {"AveragePool", "Conv", "ConvTranspose", "MatMul", "MaxPool", "hilt.Linear"}
 )
 """The layout pass later moves the convolutions and pools among these to the domain `hilt`."""
+
+LAID_OUT = frozenset({"hilt.AveragePool", "hilt.Conv", "hilt.ConvTranspose", "hilt.MaxPool"})

@@ -15,6 +15,10 @@ def set_source(node: ir.Node, name: str, op: str) -> None:
     node.metadata_props[_OP] = op
 
 
+def has_source(node: ir.Node) -> bool:
+    return _NAME in node.metadata_props
+
+
 def source_of(node: ir.Node) -> tuple[str, str]:
     """The source's name and operator. A node that has none recorded is its own source."""
     own_name = node.name or next((value.name for value in node.outputs if value.name), "unnamed")

@@ -24,6 +24,10 @@ def refusal_of(node: ir.Node) -> Refused | None:
     return refused
 
 
+def forget_refusal(node: ir.Node) -> None:
+    node.meta.pop(_REFUSAL, None)
+
+
 def refusal_reason(node: ir.Node) -> str | None:
     return None if (refused := refusal_of(node)) is None else str(refused)
 

@@ -7,7 +7,16 @@ import onnx_ir as ir
 
 from ..base.storage import INT8, DType, Grid
 from ..graph.builder import is_wide
-from ..graph.helpers import is_constant, is_float, op_name, operands, produced_by, scalar_of, sole_consumer
+from ..graph.helpers import (
+    is_constant,
+    is_float,
+    op_name,
+    operands,
+    produced_by,
+    scalar_of,
+    sole_consumer,
+    state_pairs,
+)
 from ..graph.primitives import SELECTING, WEIGHTED
 from ..graph.provenance import source_of
 from .jumps import around_jumps
@@ -37,6 +46,9 @@ class Annotation:
     around_jumps: set[ir.Value]
     """The tensors, constants included, whose whole numbers have to stay whole."""
 
+    state: dict[ir.Value, ir.Value]
+    """By the last tensor of a group that gives the model's next state, that of the group which takes it."""
+
 
 def annotate(graph: ir.Graph, widest: DType = INT8) -> Annotation:
     tabulated = tabulated_nodes(graph, widest)
@@ -52,7 +64,10 @@ def annotate(graph: ir.Graph, widest: DType = INT8) -> Annotation:
         if is_quantizable(value)
         and (value in given or any(reads_quantized(user, value, tabulated) for user in value.consumers()))
     ]
-    return Annotation(activations, tabulated, _groups(activations, tabulated), given, around_jumps(graph))
+    groups = _groups(activations, tabulated)
+    last = {value: group[-1] for group in groups for value in group}
+    state = {last[new]: last[old] for old, new in state_pairs(graph) if old in last and new in last}
+    return Annotation(activations, tabulated, groups, given, around_jumps(graph), state)
 
 
 def reads_quantized(node: ir.Node, value: ir.Value, tabulated: dict[ir.Node, ir.Value]) -> bool:

@@ -65,12 +65,16 @@ def grid_of_constant(array: Array, dtype: DType, *, is_near_jump: bool = False) 
 
 def statistics_for(annotation: Annotation, in_16_bits: Collection[ir.Value]) -> dict[ir.Value, Statistics]:
     """Empty ones, each of which will count only what its grid is chosen by."""
-    return {
+    found = {
         group[-1]: Statistics(spread=Spread())
         if group[-1] in in_16_bits
         else Statistics(may_clip=tolerates_clipping(group[-1]) and not wants_16_bits(group))
         for group in annotation.groups
     }
+    # State goes round on one grid, or it would be rounded anew in every run.
+    for new, old in annotation.state.items():
+        found[new] = found[old] = Statistics(spread=found[new].spread or found[old].spread)
+    return found
 
 
 def choose_grids(annotation: Annotation, statistics: dict[ir.Value, Statistics]) -> dict[ir.Value, Grid]:
@@ -87,6 +91,8 @@ def choose_grids(annotation: Annotation, statistics: dict[ir.Value, Statistics])
         pooled = grids.get(operands(pool)[0]) if pool else None
         if group[-1] in annotation.given:
             grid = annotation.given[group[-1]]
+        elif annotation.state.get(group[-1]) in grids:
+            grid = grids[annotation.state[group[-1]]]
         elif source is not None:
             grid = grids[source]
         elif exact:

@@ -17,7 +17,7 @@ from ..graph.helpers import (
     rank_of,
     shape_of,
 )
-from ..graph.primitives import PRIMITIVES
+from ..graph.primitives import LAID_OUT, PRIMITIVES
 from ..graph.provenance import refusal
 from ..graph.rewrite import refusal_reason
 from .decompose import is_known
@@ -33,7 +33,7 @@ def check_support(model: ir.Model, capabilities: Capabilities) -> None:
 
 
 def _why_not(node: ir.Node, capabilities: Capabilities) -> str | None:
-    if not is_known(op_name(node)):
+    if not is_known(op_name(node)) and op_name(node) not in LAID_OUT:
         return "hilt has no lowering for this op"
     if reason := refusal_reason(node):
         return reason
@@ -42,7 +42,7 @@ def _why_not(node: ir.Node, capabilities: Capabilities) -> str | None:
             # The node that lost the shape is the one to blame.
             return None if value.producer() else f"its input '{value.name}' is not a tensor"
     is_tosa = capabilities.takes_tosa
-    if op_name(node) not in (PRIMITIVES if is_tosa else OPS) or not is_static(node.outputs[0]):
+    if op_name(node) not in (PRIMITIVES | LAID_OUT if is_tosa else OPS) or not is_static(node.outputs[0]):
         return "the shape of its output depends on the model's data"
     try:
         # The shape of a scalar is an empty list, and no tensor of the program.

@@ -15,6 +15,11 @@ _FLOAT32 = ir.DataType.FLOAT
 
 def narrow_floats(model: ir.Model, types: Collection[ir.DataType]) -> None:
     """Turn every tensor of one of `types` into float32. The program's ports convert at the edges."""
+    retype_floats(model, types)
+    rewrite(model, {"Cast": fold_constants.RULES["Cast"]})
+
+
+def retype_floats(model: ir.Model, types: Collection[ir.DataType]) -> None:
     for graph in model.graphs():
         values = [*graph.inputs, *graph.initializers.values(), *(v for node in graph for v in node.outputs)]
         for value in values:
@@ -24,7 +29,6 @@ def narrow_floats(model: ir.Model, types: Collection[ir.DataType]) -> None:
                     value.const_value = _narrowed(value.const_value, value.name)
         for node in graph:
             _narrow_attributes(node, types)
-    rewrite(model, {"Cast": fold_constants.RULES["Cast"]})
 
 
 def _narrow_attributes(node: ir.Node, types: Collection[ir.DataType]) -> None:

@@ -33,6 +33,9 @@ class Aliases:
             raise NeedsFunctional
         return writer
 
+    def is_written(self, node: Node) -> bool:
+        return node in self._writers
+
     def share(self, node: Node, bases: Sequence[Node]) -> None:
         sharing = self._sharing.setdefault(bases[0], [bases[0]]) if bases else []
         for base in bases[1:]:
@@ -44,7 +47,7 @@ class Aliases:
 
     def add_mapped(self, node: Node, returns_input: bool) -> None:
         schema, base = schema_of(node), node.args[0] if node.args else None
-        passed_on = returns_input and op_name(node) != "aten.clone"
+        passed_on = returns_input and op_name(node) != "aten.clone" and not op_name(node).endswith("_copy")
         if schema and isinstance(base, Node) and (passed_on or schema.returns[0].alias_info):
             if schema.is_mutable:
                 self._write(node, base)

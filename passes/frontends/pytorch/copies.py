@@ -16,6 +16,7 @@ from hilt.passes.base.errors import InputError
 
 from ..files import first_line
 from .exported import quietly
+from .prepared import stop_observing
 from .references import redirect_references
 from .tensors import PLAIN
 
@@ -31,6 +32,7 @@ def copy_module(original: Module, share: _Share) -> tuple[Module, list[torch.Ten
     for root in roots:
         with suppress(NotImplementedError):  # What ExportedProgram.module() gives has its mode fixed.
             root.eval()
+        stop_observing(root)
     return duplicate, tensors
 
 

@@ -3,9 +3,9 @@
 import io
 import logging
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -27,11 +27,28 @@ class Trace:
 
     outputs: Sequence[Node]
 
+    buffers: Sequence[Node] = ()
+    written: Mapping[Node, Node] = field(default_factory=dict)
+    """In a graph without in-place ops, each buffer that a run changes, with what it then holds."""
+
+    replaced: Sequence[str] = ()
+    """The names of the tensors that a run reads and then puts others in the place of, but for `written`."""
+
 
 def trace_of(program: ExportedProgram) -> Trace:
     inputs = [(node, spec.target or node.name, value) for node, spec, value in placeholders(program)]
     results: Any = program.graph.output_node().args[0]
-    return Trace(program.graph, inputs, tensor_outputs(program, results))
+    buffers = {
+        spec.target or "": node for node, spec, _ in placeholders(program) if spec.kind == InputKind.BUFFER
+    }
+    written = {buffers[name]: node for name, node in written_buffers(program, results).items()}
+    return Trace(program.graph, inputs, tensor_outputs(program, results), list(buffers.values()), written)
+
+
+def written_buffers(program: ExportedProgram, results: Sequence[Any]) -> dict[str, Any]:
+    """Of all that the graph returns, the buffers' new values."""
+    pairs = zip(results, program.graph_signature.output_specs, strict=True)
+    return {spec.target or "": x for x, spec in pairs if spec.kind == OutputKind.BUFFER_MUTATION}
 
 
 @contextmanager
@@ -83,12 +100,20 @@ def results_of(returned: Any) -> list[Any]:
     return list(returned) if isinstance(returned, tuple | list) else [returned]
 
 
-def arguments_of(program: ExportedProgram, inputs: Iterable[torch.Tensor]) -> list[Any]:
-    """For a run of its graph, which may write to them."""
-    fed = iter(inputs)
+def stored_tensors(program: ExportedProgram) -> dict[str, torch.Tensor]:
+    """Copies of its parameters, buffers and constants, since a run may write to them."""
+    return {
+        spec.target or "": x.clone() for _, spec, x in placeholders(program) if isinstance(x, torch.Tensor)
+    }
+
+
+def arguments_of(
+    program: ExportedProgram, inputs: Iterable[torch.Tensor], stored: Mapping[str, torch.Tensor] | None = None
+) -> list[Any]:
+    """For a run of its graph."""
+    fed, stored = iter(inputs), stored_tensors(program) if stored is None else stored
     return [
-        next(fed) if value is ... else value.clone() if isinstance(value, torch.Tensor) else value
-        for _, _, value in placeholders(program)
+        next(fed) if x is ... else stored.get(spec.target or "", x) for _, spec, x in placeholders(program)
     ]
 
 

@@ -1,6 +1,7 @@
 """From ATen calls to ONNX: each by its mapping, or else through torch.onnx."""
 
 import operator
+from collections import abc
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,11 +16,21 @@ from torch.utils import _pytree as pytree
 
 from hilt.passes.base.errors import InputError, Refusal, UnsupportedModel
 from hilt.passes.base.program import Array
-from hilt.passes.graph.helpers import OPSET, bodies_of, operands
+from hilt.passes.graph.helpers import OPSET, bodies_of, mark_state, operands
 from hilt.passes.graph.provenance import set_source, source_of
 
 from ..files import first_line
-from . import ops_division, ops_elementwise, ops_layers, ops_movement, ops_reductions, ops_windows  # noqa: F401
+from . import (  # noqa: F401
+    ops_division,
+    ops_elementwise,
+    ops_indexing,
+    ops_layers,
+    ops_movement,
+    ops_quantizers,
+    ops_reductions,
+    ops_special,
+    ops_windows,
+)
 from .aliases import Aliases, NeedsFunctional, hides_a_view
 from .builder import MAPPINGS, Builder, Mapping, Unmapped
 from .exported import (
@@ -40,6 +51,8 @@ from .tensors import to_numpy
 from .unmapped import DOMAIN, Call, groups_of, is_plain
 from .verify import observe
 
+_STATE, _UNKEPT = "state", "unkept_state"
+
 
 def import_program(
     name: str, program: ExportedProgram, nodes: Sequence[Node | None], inputs: Sequence[Array], kept: Kept
@@ -59,8 +72,7 @@ def import_program(
     if unmapped:
         RemoveUnusedNodesPass()(model)
         model.graph.sort()
-    _name_outputs(model.graph, kept.among(trace.outputs))
-    return _finish(name, model, nodes, inputs)
+    return _finish(name, model, nodes, inputs, kept.among(trace.outputs))
 
 
 def import_trace(name: str, trace: Trace, inputs: Sequence[Array], kept: Kept) -> ir.Model:
@@ -68,8 +80,8 @@ def import_trace(name: str, trace: Trace, inputs: Sequence[Array], kept: Kept) -
     model, unmapped = _import(trace, kept)
     if unmapped:
         raise Unmapped(f"this form of {op_name(unmapped[0].node)} has no mapping")
-    _name_outputs(model.graph, kept.among(trace.outputs))
-    return _finish(name, model, [node for node, _, value in trace.placeholders if value is ...], inputs)
+    fed = [node for node, _, value in trace.placeholders if value is ...]
+    return _finish(name, model, fed, inputs, kept.among(trace.outputs))
 
 
 def _functional(name: str, program: ExportedProgram) -> ExportedProgram:
@@ -96,9 +108,17 @@ def _used_values(graph: ir.Graph) -> set[ir.Value]:
     return used
 
 
-def _finish(name: str, model: ir.Model, nodes: Sequence[Node | None], inputs: Sequence[Array]) -> ir.Model:
-    graph = model.graph
+def _finish(
+    name: str,
+    model: ir.Model,
+    nodes: Sequence[Node | None],
+    inputs: Sequence[Array],
+    outputs: Sequence[tuple[str, Node]],
+) -> ir.Model:
+    graph, state = model.graph, state_of(model)
     graph.name = name
+    _name_outputs(graph, [*(each for each, _ in outputs), *(f"{each}.next" for each in state)])
+    held = graph.inputs[len(graph.inputs) - len(state) :] if state else []
     by_name = {value.name: value for value in graph.inputs}
     graph.inputs.clear()
     for position, (node, array) in enumerate(zip(nodes, inputs, strict=True)):
@@ -107,12 +127,15 @@ def _finish(name: str, model: ir.Model, nodes: Sequence[Node | None], inputs: Se
         if node is None:
             value.meta["folded"] = True
         graph.inputs.append(value)
+    for position, value in enumerate(held, len(outputs)):
+        mark_state(value, position)
+        graph.inputs.append(value)
     RemoveUnusedNodesPass()(model)
     NameFixPass()(model)
     return model
 
 
-def _name_outputs(graph: ir.Graph, named: Sequence[tuple[str, Node]]) -> None:
+def _name_outputs(graph: ir.Graph, names: Sequence[str]) -> None:
     """Give each output a node and a name of its own."""
     for position, value in enumerate(list(graph.outputs)):
         producer = value.producer()
@@ -122,16 +145,18 @@ def _name_outputs(graph: ir.Graph, named: Sequence[tuple[str, Node]]) -> None:
             graph.append(node)
             node.outputs[0].type, node.outputs[0].shape = value.type, value.shape
             graph.outputs[position] = node.outputs[0]
-        graph.outputs[position].name = named[position][0]
+        graph.outputs[position].name = names[position]
 
 
-def mapping_of(op: object) -> Mapping | None:
+def mapping_of(op: Any) -> Mapping | None:
     schema = schema_of(op)
-    if schema is None or not schema.name.startswith("aten::"):
+    if schema is None:
         return None
     name = schema.name.removeprefix("aten::")
     if not name.endswith("__"):
         name = name.removesuffix("_")
+    if torch.Tag.view_copy in op.tags:
+        name = name.removesuffix("_copy")
     return MAPPINGS.get(f"{name}.{schema.overload_name}".rstrip("."))
 
 
@@ -143,24 +168,57 @@ def _import(trace: Trace, kept: Kept, *, is_functional: bool = False) -> tuple[i
     fed = [node for node, _, value in trace.placeholders if value is ...]
     _refuse_complex(fed, "takes", "pass torch.view_as_real of it, and undo that in the model")
     _refuse_complex(outputs, "returns", "return torch.view_as_real of it")
-    arguments = {}
+    arguments, state, held = {}, {}, []
+    written = _state_behind(outputs, trace.written)
     for node, name, value in trace.placeholders:
         if value is ...:
             value = _typed(ir.Value(name=node.name), node.meta["val"])
             graph.inputs.append(value)
+        elif node in written:
+            state[name] = to_numpy(value.detach().contiguous()).copy()
+            outputs.append(trace.written[node])
+            held.append(_typed(ir.Value(name=name), value))
+            value = held[-1]
         elif isinstance(value, torch.Tensor) and node.users and is_plain(value):
             array = to_numpy(value.detach().contiguous())
             array.flags.writeable = False  # It is the user's memory.
             value = _typed(ir.Value(name=name, const_value=ir.Tensor(array)), value)
             graph.register_initializer(value)
         arguments[node] = value
+    graph.inputs.extend(held)
     graph.outputs.extend(importer.run(trace.graph, arguments, outputs))
+    changed = {
+        node: name for node, name, x in trace.placeholders if x is not ... and importer.has_written(node)
+    }
+    if not changed.keys().isdisjoint(trace.buffers):
+        raise NeedsFunctional
+    graph.meta[_STATE], graph.meta[_UNKEPT] = state, [*changed.values(), *trace.replaced]
     if importer.refused:
         used = _used_values(graph)
         for value, error in importer.refused.items():
             if value in used:
                 raise error
     return ir.Model(graph, ir_version=onnx.IR_VERSION, producer_name="hilt"), importer.unmapped
+
+
+def state_of(model: ir.Model) -> dict[str, Array]:
+    """By name, the first value of each buffer that the graph takes and gives after the model's own."""
+    return dict(model.graph.meta[_STATE])
+
+
+def unkept_state_of(model: ir.Model) -> list[str]:
+    """The names of the other tensors that a run changes."""
+    return list(model.graph.meta[_UNKEPT])
+
+
+def _state_behind(outputs: Sequence[Node], written: abc.Mapping[Node, Node]) -> set[Node]:
+    """The buffers that any later run's outputs depend on. Others, such as statistics, are left out."""
+    found, pending = set[Node](), list(outputs) if written else []
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += [*node.all_input_nodes, *filter(None, [written.get(node)])]
+    return found & written.keys()
 
 
 def _refuse_complex(nodes: Sequence[Node], verb: str, cure: str) -> None:
@@ -200,6 +258,9 @@ class _Importer:
                 except UnsupportedModel as error:
                     self._put_off(node, error)
         return [self._read(node) for node in outputs]
+
+    def has_written(self, node: Node) -> bool:
+        return self._aliases.is_written(node)
 
     def _read(self, node: Node) -> Any:
         return self._values[self._aliases.current(node)]

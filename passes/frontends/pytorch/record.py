@@ -11,6 +11,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from types import FrameType, FunctionType
 from typing import Any, NoReturn
@@ -24,9 +25,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from hilt.passes.base.errors import InputError
 
 from ..files import first_line
+from . import converted
+from .arguments import Arguments
 from .builder import Unmapped
 from .copies import own_state
-from .exported import Trace, check_call, quietly, schema_of
+from .exported import Trace, check_call, quietly, results_of, schema_of
 from .importer import mapping_of
 from .tensors import PLAIN
 
@@ -39,6 +42,10 @@ _READS = frozenset({
 
 _CONSTRUCTORS = frozenset({"tensor", "as_tensor", "asarray", "new_tensor", "new"})
 """These read the tensors in a list unseen."""
+
+_SCALARS = (torch.ops.aten.item.default, torch.ops.aten._local_scalar_dense.default)
+_NUMBERS = frozenset({"__float__", "__int__", "item"})
+"""These go through the dispatcher, and may read the module's own tensors, such as a quantizer's scale."""
 
 _MODULE_CALL = torch.nn.Module.__call__.__code__
 
@@ -57,17 +64,22 @@ class EagerDispatchMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
         return False
 
 
-def record(module: torch.nn.Module, held: Iterable[torch.Tensor], inputs: Sequence[torch.Tensor]) -> Trace:
+def record(
+    module: torch.nn.Module, held: Iterable[torch.Tensor], inputs: Sequence[torch.Tensor], form: Arguments
+) -> Trace:
     """Raises `Unmapped` unless the trace holds for all inputs of these shapes and types.
 
     `held` are the module's tensors, none of which gets written.
     """
     # A GraphModule's nodes remember their first modules, which torch.export reads.
-    if any(isinstance(each, torch.fx.GraphModule | torch.jit.ScriptModule) for each in module.modules()):
+    is_traced = any(
+        isinstance(each, torch.fx.GraphModule | torch.jit.ScriptModule) for each in module.modules()
+    )
+    if is_traced and not converted.is_converted(module):
         raise Unmapped("a part of it is traced already")
     recorder = _Recorder()
     try:
-        return recorder.run(module, held, inputs)
+        return recorder.run(module, held, inputs, form)
     except Exception as error:
         if recorder.refusal and not recorder.fault:
             raise Unmapped(recorder.refusal) from error
@@ -75,12 +87,20 @@ def record(module: torch.nn.Module, held: Iterable[torch.Tensor], inputs: Sequen
         raise RecorderFault(f"{type(fault).__name__}: {first_line(fault)}") from fault
 
 
-def _input_names(arguments: inspect.BoundArguments) -> Iterator[str]:
-    for name, bound in arguments.arguments.items():
-        if isinstance(bound, tuple):
-            yield from (f"{name.lower()}_{index}" for index in range(len(bound)))
-        else:
-            yield name.lower()
+def _input_names(arguments: inspect.BoundArguments) -> dict[int, str]:
+    """By each tensor's id, its name as torch.export has it."""
+    named = dict(arguments.arguments)
+    for name, parameter in arguments.signature.parameters.items():
+        if parameter.kind == parameter.VAR_KEYWORD:
+            named |= named.pop(name, {})
+    return {
+        id(leaf): "_".join(re.findall(r"\w+", pytree.keystr(path), re.ASCII)).lower()
+        for path, leaf in pytree.tree_flatten_with_path(named)[0]
+    }
+
+
+def _tensors_of(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    return own_state(module) | {name: x for name, x in vars(module).items() if isinstance(x, torch.Tensor)}
 
 
 def _node_name(op: Any) -> str:
@@ -111,24 +131,53 @@ class _Recorder(EagerDispatchMode):
         self._nodes: dict[int, tuple[weakref.ref[torch.Tensor], Node]] = {}
         """Weak, so that activations are freed as in any other run."""
 
+        self._floats: dict[int, tuple[weakref.ref[torch.Tensor], torch.Tensor]] = {}
+        """What stands for each quantized tensor."""
+
     def run(
-        self, module: torch.nn.Module, held: Iterable[torch.Tensor], inputs: Sequence[torch.Tensor]
+        self,
+        module: torch.nn.Module,
+        held: Iterable[torch.Tensor],
+        inputs: Sequence[torch.Tensor],
+        form: Arguments,
     ) -> Trace:
         self._modules = {id(child): (path, child) for path, child in module.named_modules()}
         self._held = {id(tensor): tensor for tensor in held}
-        for path, child in self._modules.values():
-            for name, member in (own_state(child) | vars(child)).items():
+        members = [(child, _tensors_of(child)) for _, child in self._modules.values()]
+        for (path, _), (_, tensors) in zip(self._modules.values(), members, strict=True):
+            for name, member in tensors.items():
                 if id(member) in self._held:
                     self._names.setdefault(id(member), f"{path}.{name}".lstrip("."))
         # Should native code read values unseen, it bakes in others than those that the reference gets.
         blanks = [torch.zeros_like(tensor) for tensor in inputs]
-        arguments = self._for_the_model(lambda: inspect.signature(module.forward).bind(*blanks))
-        for name, blank in zip(_input_names(arguments), blanks, strict=True):
-            self._add_input(name, blank)
+        args, kwargs = form.filled(blanks)
+        names = _input_names(
+            self._for_the_model(lambda: inspect.signature(module.forward).bind(*args, **kwargs))
+        )
+        for blank in blanks:
+            self._add_input(names[id(blank)], blank)
         with torch.inference_mode(), torch.random.fork_rng(devices=[]), quietly():
             with _watching_compiler_queries(self._queried), _Watcher(self), self:
-                result = self._for_the_model(lambda: module(*blanks))
-            return self._finish(result)
+                result = self._for_the_model(lambda: module(*args, **kwargs))
+            trace = self._finish(result)
+        return replace(trace, replaced=[name for each in members for name in self._replaced(*each)])
+
+    def _replaced(self, module: torch.nn.Module, before: dict[str, torch.Tensor]) -> Iterator[str]:
+        """The tensors that the run has read, and that an assignment has then replaced."""
+        for name, old in before.items():
+            if (
+                id(old) in self._nodes
+                and id(old) in self._names
+                and (new := getattr(module, name, None)) is not old
+            ):
+                is_alike = isinstance(new, torch.Tensor) and (new.shape, new.dtype) == (old.shape, old.dtype)
+                if is_alike and name in dict(module.named_buffers(recurse=False)):
+                    self.refuse("it assigns to a buffer")
+                yield self._names[id(old)]
+
+    def holds(self, tensor: object) -> bool:
+        """Whether it is one of the module's own tensors, whose values are constants."""
+        return id(tensor) in self._held
 
     def _for_the_model(self, call: Callable[[], Any]) -> Any:
         try:
@@ -169,7 +218,7 @@ class _Recorder(EagerDispatchMode):
         if self.fault:
             raise self.fault
         leaves = pytree.tree_leaves(result)
-        outputs = [self._node(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)]
+        outputs = [self._node(self._in_floats(leaf)) for leaf in leaves if isinstance(leaf, torch.Tensor)]
         if not outputs or not all(isinstance(x, torch.Tensor | int | float | str | None) for x in leaves):
             self.refuse("it returns no tensor, or an object that may hide one")
         if self.refusal:
@@ -197,6 +246,11 @@ class _Recorder(EagerDispatchMode):
             )
             self._bind(args[0], node)
             return args[0]
+        if op in _SCALARS and self.holds(args[0]):
+            self._node(args[0])  # so that a later write to it, or an assignment, is seen
+            return op(*args, **kwargs)
+        if converted.is_quantized_call(op, args):
+            return self._quantized(op, args, kwargs)
         if mapping_of(op) is None:  # Among them is each op whose shape or Python result depends on values.
             self.refuse(f"{op} has no mapping")
         node = self._append(op, self._traced(args), {key: self._traced(x) for key, x in kwargs.items()})
@@ -212,6 +266,40 @@ class _Recorder(EagerDispatchMode):
                 self._bind(tensor, part)
             node.meta["val"] = [part.meta["val"] for part in parts]
         return result
+
+    def _quantized(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The model goes on with the real result, and the graph with the floats that it stands for."""
+        if schema_of(op).is_mutable and args[0].untyped_storage().data_ptr() in self._held_memory:
+            self.refuse(f"{op} writes to the module's state")
+        floats = pytree.tree_map_only(torch.Tensor, self._in_floats, args)
+        result = self._for_the_model(lambda: op(*args, **kwargs))
+        if not any(map(torch.is_tensor, pytree.tree_leaves(result))):  # such as a tensor's scale
+            return result
+        shadows = converted.in_floats(self._on_floats, op, floats, kwargs, result)
+        if shadows is None:
+            self.refuse(f"{op} has no mapping for quantized tensors")
+        for real, shadow in zip(results_of(result), shadows, strict=True):
+            if real.is_quantized:
+                self._floats[id(real)] = weakref.ref(real), shadow
+            else:
+                self._bind(real, self._node(shadow))
+        return result
+
+    def _in_floats(self, tensor: torch.Tensor) -> torch.Tensor:
+        known = self._floats.get(id(tensor))
+        if known and known[0]() is tensor:
+            return known[1]
+        if tensor.is_quantized and not self.holds(tensor):
+            self.refuse("a tensor is of unknown origin")
+        return converted.weights(self._on_floats, tensor) if tensor.is_quantized else tensor
+
+    def _on_floats(self, op: Any, *args: Any, **kwargs: Any) -> Any:
+        """Tensors that it has not seen are constants, unpacked from a layer."""
+        for each in pytree.tree_leaves(args):
+            known = self._nodes.get(id(each))
+            if isinstance(each, torch.Tensor) and not (known and known[0]() is each):
+                self._held[id(each)] = each
+        return self._call(op, args, kwargs)
 
     def _append(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Node:
         node = self._graph.create_node("call_function", op, args, kwargs, _node_name(op))
@@ -270,6 +358,8 @@ class _Watcher(TorchFunctionMode):
 
     def _check(self, func: Any, types: Any, args: Any, kwargs: Any) -> None:
         name = getattr(func, "__name__", "")
+        if name in _NUMBERS and self._recorder.holds(args[0]):
+            return
         if name in _READS or (name in _CONSTRUCTORS and _lists_tensors([*args, *kwargs.values()])):
             self._refuse(f"{name} reads a tensor's values")
         if any(kind not in PLAIN for kind in types):

@@ -1,65 +1,43 @@
-"""PyTorch modules and exported programs as sources."""
+"""What modules and exported programs have in common as sources."""
 
 import copy
-import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import cache
-from io import BytesIO
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 from traceback import walk_tb
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import onnx_ir as ir
 import torch
-from onnx_ir.tensor_adapters import from_torch_dtype
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from hilt.passes.base.errors import InputError, Refusal, UnsupportedModel
 from hilt.passes.base.program import Array
+from hilt.passes.base.storage import DType
 
-from ..files import damaged, first_line
-from ..source import GraphSource, InputSpec, Outputs
-from .builder import Unmapped
-from .copies import copy_module, protecting, snapshot_module, snapshot_program
-from .exported import (
-    arguments_of,
-    bound_arguments,
-    check_inference,
-    op_name,
-    placeholders,
-    quietly,
-    tensor_inputs,
-    tensor_outputs,
-)
-from .importer import import_program, import_trace
+from ..arrays import converted_to
+from ..files import first_line
+from ..source import GraphSource
+from .exported import quietly
+from .importer import state_of, unkept_state_of
+from .narrow_floats import hold_in_float32, is_narrow, widened
 from .outputs import Kept
-from .record import EagerDispatchMode, RecorderFault, record
+from .record import EagerDispatchMode
 from .tensors import to_numpy, to_torch
 
-_MOST_FOR_ONE_THREAD = 1 << 23
+_UNKEPT = (
+    "a run changes it, and only a buffer that keeps its shape and type lasts from run to run; "
+    "make it such a buffer with register_buffer"
+)
 
 
-def open_model(model: torch.nn.Module | ExportedProgram, outputs: Outputs | None = None) -> GraphSource:
-    source = (
-        ExportedSource("ExportedProgram", model)
-        if isinstance(model, ExportedProgram)
-        else ModuleSource(model)
-    )
-    return source.keeping(outputs) if outputs else source
+class Copy(Protocol):
+    """A copy of the model, which keeps what its runs write."""
 
+    def __call__(self, inputs: Sequence[torch.Tensor]) -> Any: ...
 
-def open_archive(path: Path, data: bytes, outputs: Outputs | None = None) -> GraphSource:
-    try:
-        with quietly():
-            program = torch.export.load(BytesIO(data))
-    except Exception as error:  # torch reports a bad archive with errors of every kind.
-        raise damaged(path, f"PyTorch {torch.__version__} cannot load it") from error
-    source = ExportedSource(path.stem, program)
-    return source.keeping(outputs) if outputs else source
+    def buffer(self, name: str) -> torch.Tensor: ...
 
 
 class _Collector(EagerDispatchMode):
@@ -75,220 +53,107 @@ class _Collector(EagerDispatchMode):
         return result
 
 
-class _TorchSource(GraphSource):
+class TorchSource(GraphSource):
     framework = "PyTorch"
     _kept = Kept()
+    _narrow_inputs: Mapping[int, DType] = {}
+    _narrow_outputs: Mapping[int, DType] = {}
+    """By position, the types that the graph has as float32."""
+
+    _imported: tuple[Sequence[Array], ir.Model] | None = None
+    """What `initial_state` has had to import, until the lowering asks for it."""
+
+    @abstractmethod
+    def _import(self, inputs: Sequence[Array]) -> ir.Model:
+        """`inputs` are the model's own, in its own types."""
+
+    @abstractmethod
+    def _copy(self, inputs: Sequence[Array] | None = None, *, in_float64: bool = False) -> Copy:
+        """If it is for one run, that run's inputs may spare some copying."""
 
     def keeping(self, outputs: Sequence[str | int]) -> GraphSource:
         narrowed = copy.copy(self)
         narrowed._kept = self._kept.narrowed(outputs)
         return narrowed
 
+    def held(self, position: int, array: Array, label: str) -> Array:
+        if (dtype := self._narrow_inputs.get(position)) is None:
+            if is_narrow(array):
+                raise InputError(f"{label} is {array.dtype}, and was of another type at first; convert it")
+            return array
+        return widened(converted_to(array, dtype, None, label))
+
+    def presented(self, outputs: Sequence[Array]) -> list[Array]:
+        own = outputs[: len(outputs) - len(self.state)]
+        with np.errstate(all="ignore"):
+            return [x.astype(self._narrow_outputs.get(i, x.dtype), copy=False) for i, x in enumerate(own)]
+
+    def initial_state(self, inputs: Sequence[Array]) -> list[Array]:
+        self._imported = inputs, (model := self._in_float32(inputs))
+        return [widened(array) for array in state_of(model).values()]
+
+    def import_graph(self, inputs: Sequence[Array]) -> ir.Model:
+        own, (earlier, self._imported) = inputs[: len(inputs) - len(self.state)], (self._imported, None)
+        if earlier and list(map(id, earlier[0])) == list(map(id, own)):
+            return earlier[1]
+        return self._in_float32(own)
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        return self._run_once(self._copy(inputs), inputs, lambda tensor: tensor)
+
+    def stepper(self) -> Callable[[Sequence[Array]], list[Array]]:
+        model = self._copy()
+        return lambda inputs: self._step(model, list(map(to_torch, self._in_own_types(inputs))))
+
     def intermediates(self, inputs: Sequence[Array]) -> list[Array]:
         with _Collector() as collector:
             self.run(inputs)
-        return [to_numpy(tensor) for tensor in collector.results if not tensor.is_complex()]
+        return [_array(tensor) for tensor in collector.results if not tensor.is_complex()]
 
     def run_in_float64(self, inputs: Sequence[Array]) -> list[Array] | None:
         """The outputs of a copy whose float state and inputs are float64. None if that cannot run."""
         try:
-            return self._run_widened([_widened(to_torch(array)) for array in inputs])
+            return self._run_once(self._copy(in_float64=True), inputs, widened_tensor)
         except (InputError, RuntimeError):
             return None
 
-    @abstractmethod
-    def _run_widened(self, inputs: Sequence[torch.Tensor]) -> list[Array]: ...
+    def _in_float32(self, inputs: Sequence[Array]) -> ir.Model:
+        model = self._import(self._in_own_types(inputs))
+        self.state = list(state_of(model))
+        self.unkept_state = next((Refusal("state", name, _UNKEPT) for name in unkept_state_of(model)), None)
+        declared = [value.dtype for value in model.graph.outputs]
+        narrow = hold_in_float32(model)
+        self._narrow_outputs = {
+            i: dtype.numpy() for i, dtype in enumerate(declared) if dtype and dtype in narrow
+        }
+        self.precision = "bf16" if ir.DataType.BFLOAT16 in narrow else "fp32"
+        return model
 
-    def _outputs(self, call: Callable[[], Any]) -> list[Array]:
-        return [to_numpy(tensor).copy() for _, tensor in self._kept.among(_run(self.name, call))]
+    def _in_own_types(self, inputs: Sequence[Array]) -> list[Array]:
+        return [x.astype(self._narrow_inputs.get(i, x.dtype), copy=False) for i, x in enumerate(inputs)]
 
+    def _run_once(
+        self, model: Copy, inputs: Sequence[Array], convert: Callable[[torch.Tensor], torch.Tensor]
+    ) -> list[Array]:
+        tensors = [convert(to_torch(array)) for array in self._in_own_types(inputs)]
+        count = len(tensors) - len(self.state)
+        for name, tensor in zip(self.state, tensors[count:], strict=True):
+            model.buffer(name).data.copy_(tensor)
+        return [*self._step(model, tensors[:count]), *(_array(model.buffer(name)) for name in self.state)]
 
-class ModuleSource(_TorchSource):
-    """Works on copies in evaluation mode, so the user's module keeps its mode and its state."""
-
-    inputs = None
-
-    def __init__(self, module: torch.nn.Module) -> None:
-        self._module: torch.nn.Module = getattr(module, "_orig_mod", module)  # Undoes torch.compile.
-        self._original = self._module
-        """The user's, even in a snapshot."""
-
-        self.name = type(self._module).__name__
-        if isinstance(module, torch.jit.ScriptModule):
-            raise InputError(
-                "the model is TorchScript, which torch.export cannot read; pass the plain module"
-            )
-        self._read_only: list[Any] | None = None
-        """Shapes and types of inputs on which a record showed that the module writes none of its tensors."""
-
-        parameters = dict(module.named_parameters())
-        for name, tensor in (*parameters.items(), *module.named_buffers()):
-            if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
-                raise InputError(
-                    f"'{name}' of {self.name} has no values yet; load its weights, or run a lazy module once"
-                )
-        self._size = sum(parameter.numel() for parameter in parameters.values())
-        dtypes = {parameter.dtype for parameter in parameters.values() if parameter.is_floating_point()}
-        if len(dtypes) == 1:
-            self.float_dtype = from_torch_dtype(dtypes.pop()).numpy()
-
-    def snapshot(self) -> GraphSource:
-        frozen = copy.copy(self)
-        # The module may have changed since it was recorded.
-        frozen._module, frozen._read_only = snapshot_module(self._module), None
-        return frozen
-
-    def import_graph(self, inputs: Sequence[Array]) -> ir.Model:
-        with protecting(self._original):
-            try:
-                return self._import_recorded(inputs)
-            except Unmapped:
-                pass
-            except RecorderFault as fault:
-                _warn_once(str(fault))
-            return self._import_exported(inputs)
-
-    def _import_recorded(self, inputs: Sequence[Array]) -> ir.Model:
-        with _threads_for(self._size, inputs):
-            trace = record(*copy_module(self._module, "state"), [to_torch(array) for array in inputs])
-        self._read_only = _signature(inputs)
-        return import_trace(self.name, trace, inputs, self._kept)
-
-    def _import_exported(self, inputs: Sequence[Array]) -> ir.Model:
-        tensors = [to_torch(array) for array in inputs]
-        try:
-            program, fixed = self._export_with_scalars(tensors)
-        except UnsupportedModel:
-            self.run(inputs)  # If the inputs are at fault, this says so.
-            raise
-        check_inference(program)
-        fed = iter(tensor_inputs(program))
-        nodes = [None if position in fixed else next(fed) for position in range(len(inputs))]
-        return import_program(self.name, program, nodes, inputs, self._kept)
-
-    def _export_with_scalars(self, tensors: Sequence[torch.Tensor]) -> tuple[ExportedProgram, set[int]]:
-        """A scalar that gives an axis, a size or a flag has to be known while tracing. Others stay inputs.
-
-        Also returns the positions of those that became constants.
-        """
-        scalars = {position for position, x in enumerate(tensors) if not x.ndim and not x.is_floating_point()}
-
-        def export(fixed: set[int]) -> ExportedProgram:
-            arguments = tuple(x.item() if position in fixed else x for position, x in enumerate(tensors))
-            # Its tensors have no memory, so torch.export writes to no parameter.
-            return _export(copy_module(self._module, "parameters")[0], arguments, {})
-
-        def attempt(fixed: set[int]) -> ExportedProgram | None:
-            with suppress(UnsupportedModel):
-                program = export(fixed)
-                return None if _reads_scalar_input(program) else program
-            return None
-
-        if scalars and (found := attempt(set())):
-            return found, set()
-        program, fixed = export(scalars), scalars
-        for position in sorted(scalars):
-            if len(fixed) > 1 and (found := attempt(fixed - {position})):
-                program, fixed = found, fixed - {position}
-        return program, fixed
-
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
-        module, _ = copy_module(self._module, "state" if _signature(inputs) == self._read_only else "nothing")
-        with protecting(self._original), _threads_for(self._size, inputs):
-            return self._outputs(lambda: module(*map(to_torch, inputs)))
-
-    def _run_widened(self, inputs: Sequence[torch.Tensor]) -> list[Array]:
-        module, tensors = copy_module(self._module, "nothing")
-        for tensor in tensors:
-            tensor.data = _widened(tensor.data)
-        with protecting(self._original):
-            return self._outputs(lambda: module(*inputs))
+    def _step(self, model: Copy, inputs: Sequence[torch.Tensor]) -> list[Array]:
+        return [_array(tensor) for _, tensor in self._kept.among(run_model(self.name, lambda: model(inputs)))]
 
 
-class ExportedSource(_TorchSource):
-    inputs: tuple[InputSpec, ...]
-
-    def __init__(self, name: str, program: ExportedProgram) -> None:
-        check_inference(program)
-        self.name = name
-        self._program = program
-        self.inputs = tuple(_spec(node) for node in tensor_inputs(program))
-
-    def snapshot(self) -> GraphSource:
-        frozen = copy.copy(self)
-        frozen._program = snapshot_program(self._program)
-        return frozen
-
-    def import_graph(self, inputs: Sequence[Array]) -> ir.Model:
-        program = self._program
-        if any(None in (spec.shape or ()) for spec in self.inputs):
-            fed = iter(map(to_torch, inputs))
-            flat = [
-                next(fed) if value is ... else value
-                for _, spec, value in placeholders(program)
-                if spec.kind.name == "USER_INPUT"
-            ]
-            args, kwargs = pytree.tree_unflatten(flat, program.call_spec.in_spec)
-            with quietly():
-                module = program.module()
-            _run(self.name, lambda: copy.deepcopy(module)(*copy.deepcopy(args), **copy.deepcopy(kwargs)))
-            program = _export(module, args, kwargs)
-        return import_program(self.name, program, tensor_inputs(program), inputs, self._kept)
-
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
-        arguments = arguments_of(self._program, map(to_torch, inputs))
-        return self._outputs(lambda: tensor_outputs(self._program, self._program.graph_module(*arguments)))
-
-    def _run_widened(self, inputs: Sequence[torch.Tensor]) -> list[Array]:
-        arguments = pytree.tree_map_only(torch.Tensor, _widened, arguments_of(self._program, inputs))
-        interpreter = _InFloat64(self._program.graph_module)
-        return self._outputs(lambda: tensor_outputs(self._program, interpreter.run(*arguments)))
+def _array(tensor: torch.Tensor) -> Array:
+    return widened(to_numpy(tensor.dequantize() if tensor.is_quantized else tensor).copy())
 
 
-class _InFloat64(torch.fx.Interpreter):
-    """Tracing has written float32 into the calls that take a tensor's type, as `x.to(y.dtype)` does."""
-
-    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
-        args, kwargs = torch.fx.node.map_aggregate(
-            (args, kwargs), lambda x: torch.float64 if x is torch.float32 else x
-        )
-        is_check = target is torch.ops.aten._assert_tensor_metadata.default
-        return None if is_check else super().call_function(target, args, kwargs)
-
-
-@cache
-def _warn_once(fault: str) -> None:
-    warnings.warn(
-        f"hilt's recorder failed on PyTorch {torch.__version__} ({fault}), so hilt uses torch.export, which "
-        "gives the same results but takes seconds longer; this is a fault of hilt's, so please report it",
-        RuntimeWarning,
-        stacklevel=1,
-    )
-
-
-def _widened(tensor: torch.Tensor) -> torch.Tensor:
+def widened_tensor(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.double() if tensor.is_floating_point() else tensor
 
 
-def _signature(inputs: Sequence[Array]) -> list[Any]:
-    return [(array.shape, array.dtype) for array in inputs]
-
-
-@contextmanager
-def _threads_for(weights: int, inputs: Sequence[Array]) -> Iterator[None]:
-    """After a small model, PyTorch's idle threads would spin for longer than the rest of its check takes."""
-    threads = torch.get_num_threads()
-    if threads == 1 or weights + sum(array.size for array in inputs) > _MOST_FOR_ONE_THREAD:
-        yield
-        return
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
-
-
-def _run(name: str, call: Callable[[], Any]) -> list[torch.Tensor]:
+def run_model(name: str, call: Callable[[], Any]) -> list[torch.Tensor]:
     with torch.no_grad(), torch.random.fork_rng(devices=[]), quietly():
         state = torch.get_rng_state()
         try:
@@ -309,7 +174,7 @@ def _run(name: str, call: Callable[[], Any]) -> list[torch.Tensor]:
     return outputs
 
 
-def _export(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ExportedProgram:
+def export(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ExportedProgram:
     try:
         with torch.no_grad(), torch.random.fork_rng(devices=[]), quietly():
             return torch.export.export(module, args, kwargs, strict=False)
@@ -319,30 +184,3 @@ def _export(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, An
         path, kind = next((paths[key] for key in reversed(callers) if key in paths), paths[id(module)])
         reason = f"torch.export cannot trace it: {first_line(error)}"
         raise UnsupportedModel("hilt", [Refusal(kind, path or "model", reason)]) from error
-
-
-def _reads_scalar_input(program: ExportedProgram) -> bool:
-    """Whether it works a Python number out from its integer scalar inputs alone."""
-    from_scalars, from_data = set[torch.fx.Node](), set[torch.fx.Node]()
-    for node in tensor_inputs(program):
-        is_scalar = not node.meta["val"].ndim and not node.meta["val"].is_floating_point()
-        (from_scalars if is_scalar else from_data).add(node)
-    for node in program.graph.nodes:
-        for found in (from_scalars, from_data):
-            if not found.isdisjoint(node.all_input_nodes):
-                found.add(node)
-    return any(
-        op_name(node) in ("aten.item", "aten._local_scalar_dense") for node in from_scalars - from_data
-    )
-
-
-def _spec(node: torch.fx.Node) -> InputSpec:
-    example = node.meta["val"]
-    shape = tuple(size if isinstance(size, int) else None for size in example.shape)
-    dtype: np.dtype[Any] = from_torch_dtype(example.dtype).numpy()
-    rows = [
-        bound_arguments(user)["weight"].meta["val"].shape[0]
-        for user in node.users
-        if user.target is torch.ops.aten.embedding.default
-    ]
-    return InputSpec(node.name, dtype, shape, range(min(rows)) if rows else None)

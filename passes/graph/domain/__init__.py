@@ -6,7 +6,7 @@ import onnx
 import onnx.parser
 
 from ..helpers import OPSET
-from . import division, layers, norms, paddle, resize
+from . import division, floats, layers, norms, paddle, resize
 
 DOMAIN = "hilt"
 VERSION = 1
@@ -17,6 +17,7 @@ _DEFINITIONS = {
     **norms.DEFINITIONS,
     **division.DEFINITIONS,
     **resize.DEFINITIONS,
+    **floats.DEFINITIONS,
 }
 
 

@@ -1,6 +1,6 @@
 """Specialise a graph to its inputs: their shapes, and the values of those that give shapes or axes."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 import onnx_ir as ir
 
@@ -18,14 +18,17 @@ _STATIC_INPUTS: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(("AffineGrid", "CenterCropPad", "CumProd", "CumSum", "Expand", "OneHot"), (1,)),
     **dict.fromkeys(("Reshape", "Split", "Squeeze", "Tile", "TopK", "Trilu", "Unsqueeze"), (1,)),
     "Col2Im": (1, 2),
+    "DFT": (1, 2),
     "Dropout": (2,),
     "Loop": (0, 1),
     "Pad": (1, 3),
     "Range": (0, 1, 2),
     "Resize": (1, 2, 3),
     "Slice": (1, 2, 3, 4),
+    "STFT": (1, 3),
 }
 
+_FIXES_BRANCHES = "hilt.fixes_branches"
 _SHAPE_READERS = ("Shape", "Size")
 _Use = tuple[ir.Node, int]
 
@@ -51,23 +54,46 @@ def fix_inputs(model: ir.Model, inputs: Sequence[Array]) -> None:
         value.dtype, value.shape = ir.DataType.from_numpy(array.dtype), ir.Shape(array.shape)
         if array.size == 0:
             value.replace_all_uses_with(add_constant(graph, array))
-    short = {value: x for value, x in arrays.items() if x.ndim <= 1 and 0 < x.size <= _LONGEST_PARAMETER}
+    short = {value: x for value, x in arrays.items() if _is_short(x)}
     if short:
-        uses, static = _static_uses(graph)
+        uses, static = _static_uses(graph, short.keys())
         parameters = _parameters(graph, short, uses, static)
         for value in parameters:
             value.meta["folded"] = True
         _fix(graph, {value: add_constant(graph, short[value]) for value in parameters}, uses, static)
 
 
-def _shape_uses(graph: ir.Graph) -> set[_Use]:
+def has_branch_on_input(model: ir.Model, inputs: Sequence[Array]) -> bool:
+    """Whether an If of an imported graph has a condition that short inputs alone decide."""
+    arrays = dict(zip(model.graph.inputs, inputs, strict=True))
+    return bool(_branches_on({value for value, x in arrays.items() if _is_short(x)}, model.graph))
+
+
+def fix_branches(model: ir.Model) -> None:
+    """Have `fix_inputs` fix such conditions too, so that only the branch that is taken counts."""
+    model.graph.metadata_props[_FIXES_BRANCHES] = "true"
+
+
+def _branches_on(short: Set[ir.Value], graph: ir.Graph) -> list[ir.Node]:
+    branches = (node for node in graph.all_nodes() if op_name(node) == "If")
+    inputs = set(graph.inputs)
+    return [node for node in branches if set() < _sources(operands(node)) & inputs <= short]
+
+
+def _is_short(array: Array) -> bool:
+    return array.ndim <= 1 and 0 < array.size <= _LONGEST_PARAMETER
+
+
+def _shape_uses(graph: ir.Graph, short: Set[ir.Value]) -> set[_Use]:
     nodes = ir.traversal.RecursiveGraphIterator(graph)
-    return {(n, i) for n in nodes for i in _STATIC_INPUTS.get(op_name(n), ()) if optional_input(n, i)}
+    uses = {(n, i) for n in nodes for i in _STATIC_INPUTS.get(op_name(n), ()) if optional_input(n, i)}
+    branches = _branches_on(short, graph) if _FIXES_BRANCHES in graph.metadata_props else ()
+    return uses | {(node, 0) for node in branches}
 
 
-def _static_uses(graph: ir.Graph) -> tuple[set[_Use], set[ir.Value]]:
+def _static_uses(graph: ir.Graph, short: Set[ir.Value]) -> tuple[set[_Use], set[ir.Value]]:
     """The uses that need a constant, and all the values that those are computed from."""
-    nodes, uses = list(ir.traversal.RecursiveGraphIterator(graph)), _shape_uses(graph)
+    nodes, uses = list(ir.traversal.RecursiveGraphIterator(graph)), _shape_uses(graph, short)
     loops = {node: bodies_of(node)[0] for node in nodes if op_name(node) == "Loop"}
     needed = [*_values(uses), *(body.outputs[0] for loop, body in loops.items() if optional_input(loop, 1))]
     static: set[ir.Value] = set()
@@ -106,7 +132,7 @@ def _parameters(
             return False
         return has_work_left or value not in analysed
 
-    direct = _sources(_values(_shape_uses(graph)))
+    direct = _sources(_values(_shape_uses(graph, short.keys())))
     return [value for value, x in short.items() if value in direct and is_parameter(value, x.size > 1)]
 
 

@@ -30,6 +30,8 @@ from . import (
     reductions,
     resize,
     sampling,
+    small_floats,
+    spectra,
 )
 
 _RULES: dict[str, Rule] = {
@@ -47,6 +49,7 @@ _RULES: dict[str, Rule] = {
     **reductions.RULES,
     **resize.RULES,
     **sampling.RULES,
+    **spectra.RULES,
     **convolutions.RULES,
     **pools.RULES,
 }
@@ -63,7 +66,7 @@ _QUANTIZER_RULES: dict[str, dict[str, Rule]] = {
 
 
 def is_known(op: str) -> bool:
-    return op in _RULES or op in _QUANTIZER_RULES["fp"] or op in PRIMITIVES
+    return op in _RULES or op in _QUANTIZER_RULES["fp"] or op in PRIMITIVES | {"hilt.RoundFloat"}
 
 
 def _unless_kept(rule: Rule) -> Rule:
@@ -72,6 +75,7 @@ def _unless_kept(rule: Rule) -> Rule:
 
 def decompose(model: ir.Model, capabilities: Capabilities) -> None:
     rules = _RULES | _QUANTIZER_RULES[capabilities.profile] | division.rules_for(capabilities)
+    rules |= small_floats.rules_for(capabilities)
     if not capabilities.takes_tosa:
         rules |= convolutions.GROUPED_RULES | {op: _unless_kept(rules[op]) for op in KEPT_WHOLE}
     elif capabilities.profile == "int":

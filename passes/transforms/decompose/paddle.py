@@ -12,10 +12,10 @@ from hilt.passes.graph.provenance import source_of
 from hilt.passes.graph.rewrite import Rule
 
 from ..narrow_floats import narrow_floats
-from .rounding import leading_bits, quotient, saturated, whole
+from .rounding import quotient, saturated, whole
+from .small_floats import on_bfloat16_grid
 
 _BFLOAT16 = ir.DataType.BFLOAT16
-_BFLOAT16_BITS = 8
 _STORED_TYPES = (ir.DataType.INT8, ir.DataType.UINT8, _BFLOAT16)
 _LARGE = 1e30
 """Up to this, splitting a float32 does not overflow."""
@@ -37,14 +37,8 @@ def _reorder(b: Builder, node: ir.Node, x: ir.Value, like: ir.Value) -> ir.Value
     scale, shift = _checked(node, x)
     real = b("Add", b("Mul", b.cast(x, np.float32), scale), shift)
     if like.dtype == _BFLOAT16:
-        return b.cast(_on_bfloat16_grid(b, real), dtype_of(like))
+        return b.cast(on_bfloat16_grid(b, real), dtype_of(like))
     return saturated(b, whole(b, real), dtype_of(like))
-
-
-def _on_bfloat16_grid(b: Builder, x: ir.Value) -> ir.Value:
-    reduced = b("Clip", b("Mul", x, 2.0**-32), -(2.0**96), 2.0**96)
-    large = b("Mul", leading_bits(b, reduced, _BFLOAT16_BITS), 2.0**32)
-    return b("Where", b("Greater", b("Abs", x), _LARGE), large, leading_bits(b, x, _BFLOAT16_BITS))
 
 
 def _dequantize(b: Builder, node: ir.Node, x: ir.Value) -> ir.Value:

@@ -6,8 +6,8 @@ import pytest
 
 from hilt.harness import UnsupportedModel, cli, connect
 from hilt.passes.base.errors import InputError
-from hilt.passes.frontends.inputs import random_inputs
 from hilt.passes.frontends.load import load
+from hilt.passes.frontends.made_up import random_inputs
 from hilt.passes.graph import constant_outputs, deadline, folding
 from support.onnx_files import parse
 

@@ -5,8 +5,9 @@ import pytest
 
 from hilt.passes.base.errors import InputError
 from hilt.passes.frontends import samples as samples_module
-from hilt.passes.frontends.inputs import conform_inputs, random_inputs
+from hilt.passes.frontends.inputs import conform_inputs
 from hilt.passes.frontends.load import load
+from hilt.passes.frontends.made_up import random_inputs
 from hilt.passes.frontends.samples import conform_calibration
 from support.onnx_files import parse
 

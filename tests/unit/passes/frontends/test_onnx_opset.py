@@ -6,8 +6,8 @@ import onnx_ir as ir
 import pytest
 
 from hilt.passes.base.errors import UnsupportedModel
-from hilt.passes.frontends.inputs import random_inputs
 from hilt.passes.frontends.load import load
+from hilt.passes.frontends.made_up import random_inputs
 from hilt.passes.graph.helpers import OPSET
 from hilt.passes.graph.provenance import source_of
 from support.onnx_files import parse

@@ -5,8 +5,9 @@ import pytest
 from tosa_tools import tosa_serializer as ts
 
 from hilt.passes.base.errors import InputError, UnsupportedModel
-from hilt.passes.frontends.inputs import conform_inputs, random_inputs
+from hilt.passes.frontends.inputs import conform_inputs
 from hilt.passes.frontends.load import load
+from hilt.passes.frontends.made_up import random_inputs
 
 
 def tosa_file(folder, minor=0, dtype=ts.DType.INT16, shape=(2, 3)):

@@ -9,8 +9,9 @@ from torch import nn  # noqa: E402
 from torch.nn import functional as F  # noqa: E402
 
 from hilt.passes.base.errors import InputError, UnsupportedModel  # noqa: E402
-from hilt.passes.frontends.inputs import conform_inputs, random_inputs  # noqa: E402
+from hilt.passes.frontends.inputs import conform_inputs  # noqa: E402
 from hilt.passes.frontends.load import load  # noqa: E402
+from hilt.passes.frontends.made_up import random_inputs  # noqa: E402
 from hilt.passes.graph.provenance import source_of  # noqa: E402
 from support.torch_models import Function, assert_imports, randn  # noqa: E402
 
