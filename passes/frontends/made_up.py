@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..base.errors import HiltError, InputError
+from ..base.errors import InputError
 from ..base.program import Array
 from .arrays import is_floating, quantization_of_input
 from .inputs import MAX_DATA_BYTES, check_values, conform_inputs
@@ -74,8 +74,8 @@ def _misfit(source: GraphSource, shapes: Shapes) -> str | None:
         outputs = source.run(inputs)
     except InputError as error:
         return str(error)
-    except HiltError:
-        return None  # which no other size would cure
+    except Exception:  # which no other size would cure, and which the lowering will word
+        return None
     return None if any(output.size for output in outputs) else _EMPTY
 
 

@@ -1,5 +1,6 @@
 """The types and shapes of a node's outputs, found from its inputs."""
 
+import math
 from collections.abc import Hashable
 
 import onnx
@@ -11,13 +12,14 @@ from .helpers import OPSET, Shape, bodies_of, is_static, op_name, schema_of, sha
 from .host import bare_proto
 from .limits import check_request, check_shape, check_work
 from .primitives import ELEMENTWISE, WEIGHTED
-from .validity import check_parameters
+from .validity import WEIGHT_PLACES, check_parameters
 
 # Shapes, axes and pads are short; anything longer is data, and copying it to the inference would be slow.
 _LONGEST_PARAMETER = 64
 _WITHOUT_PARAMETERS = (
     ELEMENTWISE | WEIGHTED | {"BatchNormalization", "Conv", "DequantizeLinear", "QuantizeLinear"}
 )
+_WINDOWS = {"AveragePool", "LpPool", "MaxPool", *WEIGHT_PLACES}
 _PLAIN_ATTRIBUTES = {
     ir.AttributeType[name] for name in ("FLOAT", "FLOATS", "INT", "INTS", "STRING", "STRINGS")
 }
@@ -28,6 +30,10 @@ _answers: dict[Hashable, list[tuple[ir.DataType, Shape]]] = {}
 
 class Inconsistent(Refused):
     """The node does not fit its inputs."""
+
+
+class TooSmall(Inconsistent):
+    """Its input is too short for it."""
 
 
 def infer(node: ir.Node) -> None:
@@ -47,11 +53,8 @@ def infer(node: ir.Node) -> None:
         if found is not None:
             value.type = ir.serde.deserialize_type_proto_for_type(found)
             value.shape = ir.serde.deserialize_type_proto_for_shape(found)
-        if is_static(value) and min(shape_of(value), default=0) < 0:
-            raise Inconsistent(
-                f"its inputs are too small: the output would have the shape {list(shape_of(value))}"
-            )
         if is_static(value):
+            _check_fit(node, shape_of(value))
             check_shape(shape_of(value))
     if node.outputs and is_static(node.outputs[0]):
         check_work(node)
@@ -59,6 +62,18 @@ def infer(node: ir.Node) -> None:
         if len(_answers) >= _KEPT_ANSWERS:
             _answers.clear()
         _answers[key] = [(value.dtype or ir.DataType.UNDEFINED, shape_of(value)) for value in node.outputs]
+
+
+def _check_fit(node: ir.Node, result: Shape) -> None:
+    """What ONNX's inference lets through."""
+    first = shape_of(node.inputs[0]) if node.inputs and node.inputs[0] else ()
+    is_emptied = op_name(node) in _WINDOWS and 0 in result[2:] and 0 not in first
+    if is_emptied or min(result, default=0) < 0:
+        raise TooSmall(
+            f"its input {list(first)} is too small: the output would have the shape {list(result)}"
+        )
+    if op_name(node) == "Reshape" and math.prod(first) != math.prod(result):
+        raise Inconsistent(f"it cannot give its input {list(first)} the shape {list(result)}")
 
 
 def _question(node: ir.Node) -> Hashable:

@@ -84,7 +84,7 @@ def apply(user: Placed, model: ir.Model, inputs: Sequence[Array], *, is_canonica
         _require_valid(before, after, inputs)
     except Exception as error:  # it is the graph that breaks whatever reads it
         reason = error.refusals[0].reason if isinstance(error, UnsupportedModel) else first_line(error)
-        reason = reason.partition("; correct it")[0] if isinstance(error, InputError) else reason
+        reason = reason.rpartition("; ")[0] if isinstance(error, InputError) else reason
         raise blamed(user.name, f"left an invalid graph: {reason}") from error
     return Rewrite(user.name, before, after.clone())
 

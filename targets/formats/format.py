@@ -1,7 +1,7 @@
 """What hilt needs to know of a deployable format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from hilt.passes.base.capabilities import Capabilities
@@ -80,6 +80,10 @@ class Format(ABC):
     def pieces(self, data: bytes) -> Iterable[Piece]:
         """For a format whose compilers do not say which operator they refuse."""
         return ()
+
+    def first_refused(self, data: bytes, is_refused: Callable[[bytes], bool]) -> tuple[str, str] | None:
+        """The op and the node that end the shortest beginning of the graph which a compiler refuses."""
+        return None
 
     def with_outputs_copied(self, data: bytes) -> bytes:
         """With a copy for each output that is also an input, if its compilers may need that."""

@@ -19,6 +19,8 @@ from .fixed_point import byte_planes, rescale
 from .ops import Ops
 from .tensor import Tensor, constant
 
+_BASE = 2**15
+
 Emulation = Callable[..., Tensor]
 """`emulation(ops, dtype, *inputs, *attributes)` returns what the operator would."""
 
@@ -207,14 +209,25 @@ def _long_division(t: Ops, x: Tensor, y: Tensor, bits: int) -> Tensor:
 
 
 def _argmax(t: Ops, dtype: DType, x: Tensor, axis: int, *_: Any) -> Tensor:
-    """Each maximum scores its distance from the end, so the first has the highest score."""
+    """Each maximum scores its distance from the end, so the first has the highest score.
+
+    Only 16-bit scores have a maximum, so a longer distance is found digit by digit.
+    """
     size = x.shape[axis]
-    if size > np.iinfo(INT16).max:
-        raise Refused(f"the target finds the maximum of at most 32,767 values, not {size:,}")
     is_best = t.elementwise("EQUAL", _wide(t, x), _wide(t, t.reduce("REDUCE_MAX", x, [axis])))
-    distances = constant(np.arange(size, 0, -1).reshape(size, *[1] * (x.rank - axis - 1)), INT32)
-    scores = _narrow(t, t.elementwise("MUL", _wide(t, is_best), distances), INT16)
-    return t.elementwise("SUB", size, _wide(t, t.reduce("REDUCE_MAX", scores, [axis])))
+    distances = np.arange(size, 0, -1).reshape(size, *[1] * (x.rank - axis - 1))
+
+    def highest(chosen: Tensor, scores: Tensor) -> Tensor:
+        return _wide(
+            t, t.reduce("REDUCE_MAX", _narrow(t, t.elementwise("MUL", chosen, scores), INT16), [axis])
+        )
+
+    if size < _BASE:
+        return t.elementwise("SUB", size, highest(_wide(t, is_best), constant(distances, INT32)))
+    high, low = (constant(digit, INT32) for digit in np.divmod(distances, _BASE))
+    first = highest(chosen := _wide(t, is_best), high)
+    second = highest(t.elementwise("MUL", chosen, _wide(t, t.elementwise("EQUAL", first, high))), low)
+    return t.elementwise("SUB", t.elementwise("SUB", size, second), t.elementwise("MUL", first, _BASE))
 
 
 def _gather(t: Ops, dtype: DType, values: Tensor, indices: Tensor) -> Tensor:

@@ -104,12 +104,16 @@ def _sum(is_mean: bool, t: Ops, node: ir.Node, grid: Grid, x: Tensor, _: Tensor)
     scale = x.scale / count if is_mean else x.scale
     # Give up as many low bits as it takes for the sum to fit 32.
     dropped = 2 ** max((count << 8 * x.dtype.itemsize).bit_length() - 31, 0)
-    # Each part's sum is exact. Rounding single values would add up to a bias.
-    sums = [t.reduce("REDUCE_SUM", centred(t, part), axes) for part in _parts(t, x, axes, dropped)]
-    if dropped > 1:
-        sums = [rescale(t, each, 1 / dropped, INT32) for each in sums]
-    total = reduce(partial(t.elementwise, "ADD"), sums)
+    total = _divided_sum(t, x, axes, dropped)
     return t.reshape(to_grid(t, total, scale * dropped, grid), shape_of(node.outputs[0]))
+
+
+def _divided_sum(t: Ops, x: Tensor, axes: Sequence[int], divisor: int) -> Tensor:
+    """Each part's sum is exact. Rounding single values would add up to a bias."""
+    sums = [t.reduce("REDUCE_SUM", centred(t, part), axes) for part in _parts(t, x, axes, divisor)]
+    if divisor > 1:
+        sums = [rescale(t, each, 1 / divisor, INT32) for each in sums]
+    return reduce(partial(t.elementwise, "ADD"), sums)
 
 
 def _parts(t: Ops, x: Tensor, axes: Sequence[int], count: int) -> Iterator[Tensor]:
@@ -128,15 +132,15 @@ def _parts(t: Ops, x: Tensor, axes: Sequence[int], count: int) -> Iterator[Tenso
 def _softmax(t: Ops, node: ir.Node, grid: Grid, x: Tensor) -> Tensor:
     """exp(x - max) from a 16-bit table, times the reciprocal of its sum."""
     axes = [axis_of(node)]
-    if x.shape[axes[0]] > 2**16:
-        raise Refused(f"the sum over its {x.shape[axes[0]]:,} values would overflow; the limit is 65,536")
+    spared = max((x.shape[axes[0]] - 1).bit_length() - 16, 0)  # low bits, so that the sum fits 32
     below_max = t.elementwise("SUB", centred(t, x), centred(t, t.reduce("REDUCE_MAX", x, axes)))
     step = _SOFTMAX_SPAN / 32768
     # Past this factor one step down already saturates.
     indices = rescale(t, below_max, min(x.scale / step, 2**13), INT16)
     powers = table16(t, indices, lambda stored: 32767 * np.exp(np.minimum(stored, 0) * step))
-    total = t.reduce("REDUCE_SUM", centred(t, powers), axes)
-    return scale_rows(t, powers, reciprocal(t, t.row_figures(total)), total.shape, 1.0, grid, bits=30)
+    total = _divided_sum(t, powers, axes, 2**spared)
+    inverse = reciprocal(t, t.row_figures(total), 14 - spared)
+    return scale_rows(t, powers, inverse, total.shape, 2.0**-spared, grid, bits=30 + spared)
 
 
 def _cast(t: Ops, node: ir.Node, grid: Grid, x: Tensor) -> Tensor:

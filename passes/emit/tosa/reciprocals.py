@@ -35,11 +35,11 @@ class Reciprocal:
     scale: float
 
 
-def reciprocal(t: Ops, x: Tensor) -> Reciprocal:
-    """1 / x for int32 values of at least 2**14."""
+def reciprocal(t: Ops, x: Tensor, power: int = 14) -> Reciprocal:
+    """1 / x for int32 values of at least 2**power."""
     shift = t.elementwise("SUB", t.unary("CLZ", x), 1)
     leading = t.elementwise("LOGICAL_LEFT_SHIFT", x, shift)
-    return Reciprocal(lambda fraction: 0.5 / np.maximum(fraction, 0.5), leading, shift, 16, 2.0**-30)
+    return Reciprocal(lambda fraction: 0.5 / np.maximum(fraction, 0.5), leading, shift, 30 - power, 2.0**-30)
 
 
 def reciprocal_root(t: Ops, x: Tensor, least: int) -> Reciprocal:

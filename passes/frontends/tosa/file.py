@@ -1,8 +1,9 @@
 """Reads, cuts and mends TOSA files. Arm's serializer can abort, so only the worker imports this file."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -73,6 +74,23 @@ class TosaFile:
                 operator,
                 fused if fused and self._is_int48(operator.outputs[0]) else [*fused, alone(operator)],
             )
+
+    def beginnings(self) -> list[tuple[Operator, Callable[[], bytes]]]:
+        """Each operator that may end a graph, with a way to the graph of it and all that come before it."""
+        constants = {op.outputs[0] for op in self.operators if op.op in _CONSTANTS}
+
+        def up_to(count: int) -> bytes:
+            kept = [op for op in self.operators[:count] if op.op not in _CONSTANTS]
+            read = {name for op in kept for name in op.inputs}
+            ends = [name for op in kept for name in op.outputs if name not in read or name in self.outputs]
+            needed = [op for op in self.operators if op.op in _CONSTANTS and op.outputs[0] in read]
+            return self.write([*needed, *kept], [name for name in self.inputs if name in read], ends)
+
+        return [
+            (op, partial(up_to, count))
+            for count, op in enumerate(self.operators, 1)
+            if op.outputs and op.outputs[0] not in constants and not self._is_int48(op.outputs[0])
+        ]
 
     def write(
         self,

@@ -13,6 +13,8 @@ from onnx_ir.passes.common import InlinePass, RemoveUnusedNodesPass, Topological
 from hilt.passes.base.errors import InputError, UnsupportedModel
 from hilt.passes.base.program import Array
 from hilt.passes.graph.builder import fresh_name
+from hilt.passes.graph.helpers import bodies_of
+from hilt.passes.graph.inference import TooSmall
 from hilt.passes.graph.limits import TooLarge
 from hilt.passes.graph.provenance import refusal, set_source, source_of
 from hilt.passes.graph.rewrite import refusal_of
@@ -56,6 +58,9 @@ def _stop_if_nothing_can_run(nodes: Sequence[ir.Node]) -> None:
             raise InputError(
                 f"the model is not valid at {name} ({op}): {refused}; correct it, or export it again"
             )
+        if isinstance(refused, TooSmall) and not bodies_of(node):  # whose branch may never be taken
+            name, op = source_of(node)
+            raise InputError(f"{name} ({op}) cannot run, since {refused}; give the model longer inputs")
         if isinstance(refused, TooLarge):
             raise UnsupportedModel("hilt", [refusal(node, str(refused))], TooLarge.CURE)
 

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, TypeVar
 
 from hilt.passes.base.cache.results import Step, cached
-from hilt.passes.base.errors import ConfigError, Refusal, ToolError, UnsupportedModel
+from hilt.passes.base.errors import ConfigError, ToolError, UnsupportedModel
 from hilt.passes.base.lru import Lru
 from hilt.passes.base.program import Segment
 from hilt.passes.base.worker import run_isolated
@@ -171,9 +171,11 @@ def _run_vela(data: bytes, segment: Segment, vela: Vela, target: str, arena_limi
     try:
         output = vela.compile_for_size(data) if arena_limit == 0 else vela.compile(data, arena_limit)
     except Rejected as rejection:
-        refused = refusals.of_pieces(format_of(segment).pieces(data), vela)
-        whole = Refusal("graph", "the whole model", f"Vela {VERSION}: {rejection}")
-        raise UnsupportedModel(target, refused or [whole]) from None
+        form = format_of(segment)
+        refused = refusals.of_pieces(form.pieces(data), vela)
+        raise UnsupportedModel(
+            target, refused or [refusals.in_company(form, data, vela, rejection)]
+        ) from None
     compiled = extract(output.model, output.log, segment, vela, target, f"Vela {VERSION}")
     return replace(compiled, estimated_cycles=output.cycles, sram_bytes=output.sram_bytes, flags=output.flags)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from hilt.passes.base.errors import Refusal
 from hilt.passes.frontends.tflite.model import NPU_OPERATOR, Subgraph
 
-from ...formats.format import Piece
+from ...formats.format import Format, Piece
 from .core import VERSION, Rejected, Vela
 
 _WARNING = re.compile(
@@ -39,3 +39,21 @@ def of_pieces(pieces: Iterable[Piece], vela: Vela) -> list[Refusal]:
             why = f"Vela {VERSION} for the {vela.npu.name}: {reason}"
             refusals.append(Refusal(piece.op, piece.node, why))
     return list(dict.fromkeys(refusals))
+
+
+def in_company(form: Format, data: bytes, vela: Vela, rejection: Rejected) -> Refusal:
+    """For a graph whose every operator Vela takes alone."""
+
+    def is_refused(graph: bytes) -> bool:
+        try:
+            vela.compile(graph)
+        except Rejected:
+            return True
+        return False
+
+    if found := form.first_refused(data, is_refused):
+        reason = " ".join(str(rejection).split())
+        return Refusal(
+            *found, f"Vela {VERSION} for the {vela.npu.name}, after the operators before it: {reason}"
+        )
+    return Refusal("graph", "the whole model", f"Vela {VERSION}: {rejection}")

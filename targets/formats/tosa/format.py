@@ -1,6 +1,7 @@
 """The record of TOSA."""
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
 
 from hilt.passes.base.capabilities import Capabilities
 from hilt.passes.base.errors import Refusal, UnsupportedModel
@@ -57,6 +58,13 @@ class _Tosa(Format):
         from hilt.passes.frontends.tosa.file import TosaFile
 
         return (Piece(operator.op, operator.node, graphs) for operator, graphs in TosaFile(data).pieces())
+
+    def first_refused(self, data: bytes, is_refused: Callable[[bytes], bool]) -> tuple[str, str] | None:
+        from hilt.passes.frontends.tosa.file import TosaFile
+
+        graphs = TosaFile(data).beginnings()
+        index = bisect_left(graphs, True, key=lambda each: is_refused(each[1]()))
+        return next(((operator.op, operator.node) for operator, _ in graphs[index:]), None)
 
     def with_outputs_copied(self, data: bytes) -> bytes:
         from hilt.passes.frontends.tosa.file import copy_passed_through

@@ -7,6 +7,7 @@ from .chained_tables import TablesApart
 from .clamped_widening import FencedWidening
 from .columns import ColumnsAsRows
 from .folded_copies import FencedCopies
+from .long_axes import ShortTransposes, SumsWithoutLongTransposes
 from .long_sums import FencedLongSums
 from .lost_outputs import FencedOutputs
 from .padding import PadBeforeSplitOps, SpareRow
@@ -38,7 +39,14 @@ class SharedOps(
 
 
 class OpsBeforeU85(
-    ConstantsInSram, AdderShift, Int32ReverseBySlices, MergedAxes, ReverseAlongWidth, SharedOps
+    ConstantsInSram,
+    AdderShift,
+    Int32ReverseBySlices,
+    MergedAxes,
+    ReverseAlongWidth,
+    ShortTransposes,
+    SumsWithoutLongTransposes,
+    SharedOps,
 ):
     """For the U55 and U65."""
 

@@ -9,14 +9,13 @@ from collections.abc import Sequence
 from hilt.passes.emit.tosa.tensor import Tensor
 
 from .fence import FencingOps
+from .long_axes import LONGEST_AXIS
 
 VELA_VERSIONS = ("5.2.0",)
-
-_BLOCK = 2**16
 
 
 class FencedLongSums(FencingOps):
     def reduce(self, op: str, x: Tensor, axes: Sequence[int]) -> Tensor:
-        if op != "REDUCE_SUM" or all(x.shape[axis] <= _BLOCK for axis in axes):
+        if op != "REDUCE_SUM" or all(x.shape[axis] <= LONGEST_AXIS for axis in axes):
             return super().reduce(op, x, axes)
         return self.fence(super().reduce(op, self.fence(x), axes))

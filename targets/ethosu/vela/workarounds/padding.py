@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from hilt.passes.emit.tosa.ops import Ops
 from hilt.passes.emit.tosa.tensor import Tensor
 
-VELA_VERSIONS = ("5.2.0",)
+from .long_axes import LONGEST_AXIS
 
-_LONGEST_AXIS = 2**16
+VELA_VERSIONS = ("5.2.0",)
 
 
 class PadBeforeSplitOps(Ops):
     """Vela drops the top and left padding of an op that it splits up, if a SLICE feeds that op."""
 
     def loses_padding(self, x: Tensor, dilations: Sequence[int]) -> bool:
-        return x.shape[0] > 1 or max(x.shape) > _LONGEST_AXIS or max(dilations) > 2
+        return x.shape[0] > 1 or max(x.shape) > LONGEST_AXIS or max(dilations) > 2
 
 
 class SpareRow(Ops):

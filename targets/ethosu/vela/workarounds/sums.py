@@ -15,6 +15,8 @@ from hilt.passes.emit.tosa.tensor import Tensor
 from hilt.passes.emit.tosa.windows import box_sums
 from hilt.passes.graph.helpers import integers_of, op_name, operands, shape_of
 
+from .long_axes import LONGEST_AXIS
+
 VELA_VERSIONS = ("5.2.0",)
 
 _LONGEST_KERNEL_SIDE = 64
@@ -29,7 +31,7 @@ class SumsByConvolution(Ops):
         outer, inner = math.prod(x.shape[: axes[0]]), math.prod(x.shape[axes[-1] + 1 :])
         adjacent = outer * count * inner == math.prod(x.shape)
         height = max(side for side in range(1, math.isqrt(count) + 1) if count % side == 0)
-        if not adjacent or inner == 1 or count // height > _LONGEST_KERNEL_SIDE:
+        if not adjacent or not 1 < inner <= LONGEST_AXIS or count // height > _LONGEST_KERNEL_SIDE:
             return super().lower(lowering, node, grid, *inputs)
         kernel = (height, count // height)
         boxes = self.reshape(x, (outer, *kernel, inner))
