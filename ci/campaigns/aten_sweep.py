@@ -7,6 +7,7 @@ such as float32, "calls" runs `aten_calls.py`, and "edges" runs each elementwise
 """
 
 import random
+import re
 import sys
 import warnings
 from collections import Counter
@@ -24,6 +25,7 @@ from support.torch_models import Function
 
 _UNINITIALIZED = ("empty", "new_empty", "resize_", "resize_as_")
 _SORTS = ("argsort", "sort", "topk")
+_WITHOUT_REFERENCE = "draws random numbers|is in training mode"
 _LARGEST_INPUT = 20_000
 _EDGES = [
     torch.tensor([sign * size for size in sizes for sign in (1, -1)])
@@ -100,6 +102,8 @@ def outcome(target, sample):
             expected = [x.detach().numpy() for x in sample(*(x.clone() for x in inputs))]
     except Exception as error:
         return "skipped", repr(error)
+    if not expected:
+        return "skipped", "it gives no tensor"
     if target.engine != "tosa-fp" and any(x.dtype.kind == "f" for x in expected):
         return "skipped", "a quantized result is not exact"
     if sample.name in _SORTS and len(inputs[0].unique()) < inputs[0].numel():
@@ -107,7 +111,7 @@ def outcome(target, sample):
     try:
         actual = target.run(Function(sample), *inputs)
     except (UnsupportedModel, InputError) as error:
-        return "refused", str(error)
+        return "skipped" if re.search(_WITHOUT_REFERENCE, str(error)) else "refused", str(error)
     except Exception as error:
         return "error", repr(error)
     try:

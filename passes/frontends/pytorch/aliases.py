@@ -48,6 +48,7 @@ class Aliases:
     def add_mapped(self, node: Node, returns_input: bool) -> None:
         schema, base = schema_of(node), node.args[0] if node.args else None
         passed_on = returns_input and op_name(node) != "aten.clone" and not op_name(node).endswith("_copy")
+        passed_on |= op_name(node).startswith("aten.unsafe_")  # views that do not say so
         if schema and isinstance(base, Node) and (passed_on or schema.returns[0].alias_info):
             if schema.is_mutable:
                 self._write(node, base)

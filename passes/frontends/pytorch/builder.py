@@ -12,9 +12,13 @@ from hilt.passes.base.errors import Refusal, UnsupportedModel
 from hilt.passes.graph.helpers import shape_of
 from hilt.passes.graph.provenance import set_source
 
+from .exported import schema_of
+
 Value = ir.Value
 Operand = Value | bool | int | float
-Mapping = Callable[..., Value | Sequence[Value | None] | None]
+Mapping = Callable[..., Value | Sequence[Value | Callable[[], Value] | None] | None]
+"""A further result that is costly may be a function, which is called only if the model reads it."""
+
 _M = TypeVar("_M", bound=Mapping)
 
 MAPPINGS: dict[str, Mapping] = {}
@@ -31,6 +35,18 @@ def maps(*overloads: str) -> Callable[[_M], _M]:
     return register
 
 
+def mapping_of(op: Any) -> Mapping | None:
+    schema = schema_of(op)
+    if schema is None:
+        return None
+    name = schema.name.removeprefix("aten::")
+    if not name.endswith("__"):
+        name = name.removesuffix("_")
+    if torch.Tag.view_copy in op.tags:
+        name = name.removesuffix("_copy")
+    return MAPPINGS.get(f"{name}.{schema.overload_name}".rstrip("."))
+
+
 class Unmapped(Exception):
     """This form of the op is left to torch.onnx."""
 
@@ -39,6 +55,11 @@ def onnx_type_of(value: Value) -> ir.DataType:
     """Known, as the shape is, for every argument of a mapping."""
     assert value.dtype is not None
     return value.dtype
+
+
+def typed(value: Value, example: torch.Tensor) -> Value:
+    value.dtype, value.shape = from_torch_dtype(example.dtype), ir.Shape(tuple(example.shape))
+    return value
 
 
 def per_axis(values: int | Sequence[int], count: int) -> list[int]:
@@ -89,6 +110,10 @@ class Builder:
     def inside(self, body: ir.Graph) -> "Builder":
         """For the same call, in a subgraph."""
         return Builder(body, self.new_name(), self._source, self.examples)
+
+    def part(self, example: Any) -> "Builder":
+        """For a step of the same call, which gives `example`."""
+        return Builder(self.graph, self.new_name(), self._source, example)
 
     def constant(self, values: Any, dtype: ir.DataType | None = None) -> Value:
         """Of the result's type, unless told otherwise."""

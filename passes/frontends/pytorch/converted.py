@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .builder import mapping_of
 from .exported import results_of, schema_of
-from .importer import mapping_of
 
 aten = torch.ops.aten
 

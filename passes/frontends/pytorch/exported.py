@@ -13,6 +13,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind, TensorArgument
 from torch.fx import Graph, Node
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from hilt.passes.base.errors import InputError
 
@@ -33,6 +34,14 @@ class Trace:
 
     replaced: Sequence[str] = ()
     """The names of the tensors that a run reads and then puts others in the place of, but for `written`."""
+
+
+class EagerDispatchMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
+    """Goes without the guard against torch.compile, whose first use imports torch._dynamo."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
 
 
 def trace_of(program: ExportedProgram) -> Trace:
@@ -128,9 +137,13 @@ def _defaults(op: Any) -> dict[str, Any]:
 
 
 def bound_arguments(node: Node) -> dict[str, Any]:
-    """Every argument of an ATen call by name, in the schema's order and with its defaults."""
-    defaults = _defaults(node.target)
-    return {**defaults, **dict(zip(defaults, node.args, strict=False)), **node.kwargs}
+    return with_defaults(node.target, node.args, node.kwargs)
+
+
+def with_defaults(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Every argument of an ATen call by name, in the schema's order."""
+    defaults = _defaults(op)
+    return {**defaults, **dict(zip(defaults, args, strict=False)), **kwargs}
 
 
 def op_name(node: Node) -> str:

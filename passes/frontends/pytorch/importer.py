@@ -9,7 +9,6 @@ import onnx
 import onnx_ir as ir
 import torch
 from onnx_ir.passes.common import NameFixPass, RemoveUnusedNodesPass
-from onnx_ir.tensor_adapters import from_torch_dtype
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
@@ -21,18 +20,20 @@ from hilt.passes.graph.provenance import set_source, source_of
 
 from ..files import first_line
 from . import (  # noqa: F401
+    ops_composed,
     ops_division,
     ops_elementwise,
     ops_indexing,
     ops_layers,
     ops_movement,
+    ops_ordering,
     ops_quantizers,
     ops_reductions,
     ops_special,
     ops_windows,
 )
 from .aliases import Aliases, NeedsFunctional, hides_a_view
-from .builder import MAPPINGS, Builder, Mapping, Unmapped
+from .builder import Builder, Unmapped, mapping_of, typed
 from .exported import (
     Trace,
     bound_arguments,
@@ -40,7 +41,6 @@ from .exported import (
     origin,
     quietly,
     results_of,
-    schema_of,
     tensor_outputs,
     trace_of,
 )
@@ -148,18 +148,6 @@ def _name_outputs(graph: ir.Graph, names: Sequence[str]) -> None:
         graph.outputs[position].name = names[position]
 
 
-def mapping_of(op: Any) -> Mapping | None:
-    schema = schema_of(op)
-    if schema is None:
-        return None
-    name = schema.name.removeprefix("aten::")
-    if not name.endswith("__"):
-        name = name.removesuffix("_")
-    if torch.Tag.view_copy in op.tags:
-        name = name.removesuffix("_copy")
-    return MAPPINGS.get(f"{name}.{schema.overload_name}".rstrip("."))
-
-
 def _import(trace: Trace, kept: Kept, *, is_functional: bool = False) -> tuple[ir.Model, list[Call]]:
     """The model has a stand-in for each of the calls."""
     graph = ir.Graph([], [], nodes=[], opset_imports={"": OPSET})
@@ -172,17 +160,17 @@ def _import(trace: Trace, kept: Kept, *, is_functional: bool = False) -> tuple[i
     written = _state_behind(outputs, trace.written)
     for node, name, value in trace.placeholders:
         if value is ...:
-            value = _typed(ir.Value(name=node.name), node.meta["val"])
+            value = typed(ir.Value(name=node.name), node.meta["val"])
             graph.inputs.append(value)
         elif node in written:
             state[name] = to_numpy(value.detach().contiguous()).copy()
             outputs.append(trace.written[node])
-            held.append(_typed(ir.Value(name=name), value))
+            held.append(typed(ir.Value(name=name), value))
             value = held[-1]
         elif isinstance(value, torch.Tensor) and node.users and is_plain(value):
             array = to_numpy(value.detach().contiguous())
             array.flags.writeable = False  # It is the user's memory.
-            value = _typed(ir.Value(name=name, const_value=ir.Tensor(array)), value)
+            value = typed(ir.Value(name=name, const_value=ir.Tensor(array)), value)
             graph.register_initializer(value)
         arguments[node] = value
     graph.inputs.extend(held)
@@ -275,7 +263,7 @@ class _Importer:
         example = node.meta.get("val")
         for value, each in zip(results, results_of(example), strict=True):
             if value is not None and is_plain(each):
-                _typed(value, each)
+                typed(value, each)
         self._values[node] = results if isinstance(example, tuple | list) else results[0]
         if self._is_functional:
             return
@@ -293,7 +281,7 @@ class _Importer:
             value = ir.Value(name=f"{self._prefix}{node.name}:{len(self.refused)}")
             self._graph.append(ir.Node(DOMAIN, "Refused", [], outputs=[value]))
             self.refused[value] = error
-            return _typed(value, example) if is_plain(example) else value
+            return typed(value, example) if is_plain(example) else value
 
         self._values[node] = pytree.tree_map_only(torch.Tensor, result, node.meta["val"])
         if not self._is_functional:
@@ -319,8 +307,9 @@ class _Importer:
             raise Unmapped
         results += [None] * (len(builder.examples) - len(results))
         wanted = {user.args[1] for user in node.users if user.target is operator.getitem and user.users}
+        results = [x if not callable(x) else x() if i in wanted else None for i, x in enumerate(results)]
         if any(value is None and index in wanted for index, value in enumerate(results)):
-            raise Unmapped  # A further result, such as a pool's indices, that the mapping leaves out.
+            raise Unmapped  # A further result, such as a norm's statistics, that the mapping leaves out.
         return results
 
     def _inline(self, graph: ir.Graph, name: str, body: GraphModule, values: Sequence[ir.Value]) -> list[Any]:
@@ -341,8 +330,3 @@ class _Importer:
         constants = {each: value for each, value in read.items() if each not in values}
         self.unmapped.append(Call(node, stand_in, list(values), constants))
         return [*outputs]
-
-
-def _typed(value: ir.Value, example: torch.Tensor) -> ir.Value:
-    value.dtype, value.shape = from_torch_dtype(example.dtype), ir.Shape(tuple(example.shape))
-    return value

@@ -2,17 +2,21 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
 
 from hilt.passes.graph.helpers import constant_of, inverse, rank_of, shape_of
 
-from .builder import Builder, Operand, Unmapped, Value, maps, onnx_type_of
+from .builder import Builder, Operand, Unmapped, Value, maps, onnx_type_of, typed
 from .ops_elementwise import where
 
 _INT64, _BOOL = ir.DataType.INT64, ir.DataType.BOOL
 _Indices = Sequence[Value | None]
+_REDUCTIONS = {
+    "add": "add", "sum": "add", "mean": "add", "multiply": "mul", "prod": "mul", "amax": "max", "amin": "min",
+}  # fmt: skip
 
 
 def _is_mask(index: Value | None) -> bool:
@@ -173,24 +177,60 @@ def take(g: Builder, x: Value, indices: Value) -> Value:
     return g.op("Gather", g.reshape(x, [math.prod(shape_of(x))]), indices)
 
 
+def _with_an_axis(g: Builder, *values: Value) -> list[Value]:
+    """A scalar counts as a vector of one."""
+    found = [g.reshape(each, shape_of(each) or [1]) for each in values]
+    for new, old in zip(found, values, strict=True):
+        new.type, new.shape = old.type, ir.Shape(shape_of(old) or [1])
+    return found
+
+
 @maps("gather")
 def gather(g: Builder, x: Value, axis: int, indices: Value, *_: object) -> Value:
-    if rank_of(x) != rank_of(indices) or not rank_of(x):
+    x, indices = _with_an_axis(g, x, indices)
+    if rank_of(x) != rank_of(indices):
         raise Unmapped
-    return g.op("GatherElements", x, indices, axis=axis)
+    picked = g.op("GatherElements", x, indices, axis=axis)
+    return picked if g.shape else g.reshape(picked, [])
 
 
 def _scatter(g: Builder, x: Value, axis: int, indices: Value, source: Operand, reduction: str) -> Value:
-    if rank_of(x) != rank_of(indices) or not rank_of(x):
+    x, indices = _with_an_axis(g, x, indices)
+    if rank_of(x) != rank_of(indices) or (reduction != "none" and g.dtype == _BOOL):
         raise Unmapped
-    updates = g.cast(source)
     if isinstance(source, Value):
+        (source,) = _with_an_axis(g, source)
+        updates = g.cast(source)
         for each, size in enumerate(shape_of(indices)):
             updates = updates if size == shape_of(source)[each] else g.slice(updates, each, 0, size)
     else:
-        updates = g.expand(updates, shape_of(indices))
-    return g.op("ScatterElements", x, indices, updates, axis=axis, reduction=reduction)
+        updates = g.expand(g.cast(source), shape_of(indices))
+    result = g.op("ScatterElements", x, indices, updates, axis=axis, reduction=reduction)
+    return result if g.shape else g.reshape(result, [])
 
 
-maps("scatter.src", "scatter.value")(lambda g, x, axis, at, source: _scatter(g, x, axis, at, source, "none"))
-maps("scatter_add")(lambda g, x, axis, at, source: _scatter(g, x, axis, at, source, _sum(g)))
+maps("scatter.src", "scatter.value")(partial(_scatter, reduction="none"))
+maps("scatter_add")(partial(_scatter, reduction="add"))
+maps("scatter.reduce", "scatter.value_reduce")(
+    lambda g, x, axis, at, source, how: _scatter(g, x, axis, at, source, _REDUCTIONS[how])
+)
+
+
+@maps("scatter_reduce.two")
+def scatter_reduce(
+    g: Builder, x: Value, axis: int, indices: Value, source: Value, how: str, include_self: bool
+) -> Value:
+    def scattered(start: Value, values: Operand, reduction: str) -> Value:
+        return typed(
+            _scatter(g, typed(start, g.examples[0]), axis, indices, values, reduction), g.examples[0]
+        )
+
+    if not include_self:  # Any of the values is as good a start for an extreme as an infinity.
+        x = scattered(x, {"sum": 0, "mean": 0, "prod": 1}.get(how, source), "none")
+    total = scattered(x, source, _REDUCTIONS[how])
+    if how != "mean":
+        return total
+    if not g.dtype.is_floating_point():
+        raise Unmapped
+    counts = scattered(g.constant(np.full(g.shape, include_self)), 1, "add")
+    return g.op("Div", total, g.op("Max", counts, g.constant(1)))

@@ -66,6 +66,7 @@ def stack(g: Builder, tensors: Sequence[Value], axis: int) -> Value:
 
 
 @maps("split.Tensor", "split.sizes", "split_with_sizes", "chunk", "tensor_split.sections")
+@maps("unsafe_chunk", "unsafe_split.Tensor", "unsafe_split_with_sizes")
 def split(g: Builder, x: Value, _: object, axis: int) -> list[Value]:
     edges = accumulate((example.shape[axis] for example in g.examples), initial=0)
     return [g.slice(x, axis, start, stop) for start, stop in pairwise(edges)]

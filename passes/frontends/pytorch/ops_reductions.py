@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from hilt.passes.graph.helpers import rank_of, shape_of
 
-from .builder import Builder, Unmapped, Value, maps, onnx_type_of
+from .builder import Builder, Value, maps, onnx_type_of
 
 _Axes = int | Sequence[int] | None
 
@@ -48,7 +48,7 @@ def _extreme(kind: str, g: Builder, x: Value, axis: int, keep: bool) -> list[Val
 
 def _softmax(op: str, g: Builder, x: Value, axis: int, *_: object) -> Value:
     if not rank_of(x):
-        raise Unmapped
+        return g.reshape(g.op(op, g.reshape(g.cast(x), [1]), axis=0), [])
     return g.op(op, g.cast(x), axis=axis)
 
 
@@ -90,9 +90,17 @@ maps("std.correction", "std.dim")(lambda g, *arguments: g.op("Sqrt", variance(g,
 
 @maps("linalg_vector_norm")
 def vector_norm(g: Builder, x: Value, order: float, axes: _Axes, keep: bool, *_: object) -> Value:
-    if order not in (1, 2):
-        raise Unmapped
-    return _reduce(f"ReduceL{int(order)}", g, x, axes, keep)
+    if order in (1, 2):
+        return _reduce(f"ReduceL{int(order)}", g, x, axes, keep)
+    size = g.op("Abs", g.cast(x))
+    over = partial(g.op, keepdims=int(keep))
+    if math.isinf(order):
+        return over("ReduceMax" if order > 0 else "ReduceMin", size, g.ints(_axes(x, axes)))
+    if not order:
+        is_set = g.op("Not", g.op("Equal", size, g.constant(0)))
+        return over("ReduceSum", g.cast(is_set), g.ints(_axes(x, axes)))
+    total = over("ReduceSum", g.op("Pow", size, g.constant(order)), g.ints(_axes(x, axes)))
+    return g.op("Pow", total, g.constant(1 / order))
 
 
 @maps("cosine_similarity")

@@ -1,5 +1,6 @@
 """Special functions that ONNX lacks. On an integer target each becomes one table."""
 
+import math
 from functools import cache
 
 import numpy as np
@@ -9,9 +10,13 @@ from numpy.polynomial import Chebyshev, Polynomial
 from hilt.passes.base.program import Array
 
 from .builder import Builder, Value, maps
+from .composite import composes
 
 _KNEE, _END = 5.0, 17.0
 """Of w = -log(1 - x * x): where the tail begins, and beyond the last float32 below 1."""
+
+_SHIFT = 6
+"""Steps of the gamma function's recurrence, after which Stirling's series has float32's precision."""
 
 
 def _polynomial(g: Builder, x: Value, fit: Polynomial) -> Value:
@@ -46,3 +51,35 @@ def inverse_erf(g: Builder, x: Value) -> Value:
     far = _polynomial(g, g.op("Sqrt", g.op("Abs", w)), tail)
     ratio = g.op("Where", g.op("Less", w, g.constant(_KNEE)), _polynomial(g, w, middle), far)
     return g.op("Mul", x, g.op("Where", g.op("Equal", g.op("Abs", x), one), g.constant(np.inf), ratio))
+
+
+def _as_float(x: torch.Tensor) -> torch.Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def _from_nearest_whole(x: torch.Tensor) -> torch.Tensor:
+    """The angle for the reflection formulas, whose sine is exactly 0 at the poles."""
+    return math.pi * (x - x.round())
+
+
+@composes("lgamma", "special_gammaln")
+def log_gamma(x: torch.Tensor) -> torch.Tensor:
+    x = _as_float(x)
+    z = torch.where(x < 0, 1 - x, x)
+    far = z + _SHIFT
+    series = (1 / 12 - (1 / 360 - 1 / (1260 * far * far)) / (far * far)) / far
+    steps = sum(((z + step) / far).log() for step in range(_SHIFT))
+    right = (z - 0.5) * far.log() - far + math.log(2 * math.pi) / 2 + series - steps
+    return torch.where(x < 0, math.log(math.pi) - _from_nearest_whole(x).sin().abs().log() - right, right)
+
+
+@composes("digamma", "special_digamma", "special_psi")
+def digamma(x: torch.Tensor) -> torch.Tensor:
+    x = _as_float(x)
+    z = torch.where(x < 0, 1 - x, x)
+    far = z + _SHIFT
+    series = (1 / 12 - (1 / 120 - 1 / (252 * far * far)) / (far * far)) / (far * far)
+    right = far.log() - 0.5 / far - series - z.reciprocal() - sum(1 / (z + n) for n in range(1, _SHIFT))
+    angle = _from_nearest_whole(x)
+    left = torch.where(angle == 0, math.nan, right - math.pi * angle.cos() / angle.sin())
+    return torch.where(x < 0, left, right)

@@ -1,5 +1,6 @@
 """Convolutions, pools and interpolation."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
@@ -11,7 +12,9 @@ from hilt.passes.graph.helpers import rank_of, shape_of
 
 from .builder import Builder, Unmapped, Value, maps, per_axis
 
+_INT64 = ir.DataType.INT64
 _Ints = Sequence[int]
+_Pooled = tuple[Value, Callable[[], Value]]
 
 
 def _batched(g: Builder, x: Value, axes: int, build: Callable[[Value], Value]) -> Value:
@@ -95,6 +98,37 @@ def _max_pool(
     return _batched(g, x, axes, lambda x: g.op("MaxPool", x, ceil_mode=int(ceil), **window))
 
 
+def _max_pool_with_indices(
+    axes: int, g: Builder, x: Value, kernel: _Ints, stride: _Ints, padding: _Ints, dilation: _Ints, ceil: bool
+) -> _Pooled:
+    geometry = (per_axis(each, axes) for each in (kernel, stride or kernel, padding, dilation))
+    taps = [
+        [[at for at in range(start, start + k * d, d) if 0 <= at < size] for start in range(-p, n * s - p, s)]
+        for size, n, k, s, p, d in zip(shape_of(x)[-axes:], g.shape[-axes:], *geometry, strict=True)
+    ]
+    return _max_pool(axes, g, x, kernel, stride, padding, dilation, ceil), partial(_indices, g, x, taps)
+
+
+def _adaptive_max_pool(axes: int, g: Builder, x: Value, _: object) -> _Pooled:
+    taps = [[range(*span) for span in spans] for spans in _adaptive_windows(axes, g, x)]
+    return _adaptive_pool("Max", axes, g, x, _), partial(_indices, g, x, taps)
+
+
+def _indices(g: Builder, x: Value, taps: Sequence[Sequence[_Ints]]) -> Value:
+    """Where in its plane each window's first maximum lies. `taps` are the windows' positions, by axis."""
+    axes, places = len(taps), np.zeros((1, 1), np.int64)
+    if not all(window for windows in taps for window in windows):
+        g.refuse("one of its windows lies wholly in the padding")
+    for windows, size in zip(taps, shape_of(x)[-axes:], strict=True):
+        longest = max(map(len, windows))
+        own = np.array([[*window, *[window[-1]] * (longest - len(window))] for window in windows])
+        places = (places[:, None, :, None] * size + own[:, None]).reshape(len(places) * len(own), -1)
+    planes = g.reshape(x, [math.prod(g.shape[:-axes]), math.prod(shape_of(x)[-axes:])])
+    best = g.op("ArgMax", g.op("Gather", planes, g.constant(places, _INT64), axis=1), axis=2, keepdims=0)
+    picks = g.op("Add", best, g.constant(np.arange(len(places)) * places.shape[1], _INT64))
+    return g.reshape(g.op("Gather", g.constant(places.ravel(), _INT64), picks), g.shape)
+
+
 def _average_pool(
     axes: int,
     g: Builder,
@@ -127,15 +161,18 @@ def _average_pool(
     )
 
 
+def _adaptive_windows(axes: int, g: Builder, x: Value) -> list[list[tuple[int, int]]]:
+    return [
+        [(index * size // count, -(-(index + 1) * size // count)) for index in range(count)]
+        for size, count in zip(shape_of(x)[-axes:], g.shape[-axes:], strict=True)
+    ]
+
+
 def _adaptive_pool(kind: str, axes: int, g: Builder, x: Value, _: object) -> Value:
     """One pool where the windows are evenly spaced, and else a reduction for each window, axis by axis."""
-    sizes, counts = shape_of(x)[-axes:], g.shape[-axes:]
-    if set(counts) == {1}:
+    if set(g.shape[-axes:]) == {1}:
         return _batched(g, x, axes, lambda x: g.op(f"Global{kind}Pool", x))
-    windows = [
-        [(index * size // count, -(-(index + 1) * size // count)) for index in range(count)]
-        for size, count in zip(sizes, counts, strict=True)
-    ]
+    windows = _adaptive_windows(axes, g, x)
     kernel = [spans[0][1] for spans in windows]
     strides = [max(1, spans[1][0]) if len(spans) > 1 else 1 for spans in windows]
     if all(
@@ -151,9 +188,10 @@ def _adaptive_pool(kind: str, axes: int, g: Builder, x: Value, _: object) -> Val
 
 
 for _axes in (1, 2, 3):
-    maps(f"max_pool{_axes}d", f"max_pool{_axes}d_with_indices")(partial(_max_pool, _axes))
+    maps(f"max_pool{_axes}d")(partial(_max_pool, _axes))
+    maps(f"max_pool{_axes}d_with_indices")(partial(_max_pool_with_indices, _axes))
     maps(f"avg_pool{_axes}d")(partial(_average_pool, _axes))
-    maps(f"adaptive_max_pool{_axes}d")(partial(_adaptive_pool, "Max", _axes))
+    maps(f"adaptive_max_pool{_axes}d")(partial(_adaptive_max_pool, _axes))
     maps(f"adaptive_avg_pool{_axes}d")(partial(_adaptive_pool, "Average", _axes))
 for _axes in (2, 3):
     maps(f"_adaptive_avg_pool{_axes}d")(partial(_adaptive_pool, "Average", _axes))

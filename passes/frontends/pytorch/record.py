@@ -20,17 +20,15 @@ import torch
 from torch.fx import Graph, Node
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from hilt.passes.base.errors import InputError
 
 from ..files import first_line
 from . import converted
 from .arguments import Arguments
-from .builder import Unmapped
+from .builder import Unmapped, mapping_of
 from .copies import own_state
-from .exported import Trace, check_call, quietly, results_of, schema_of
-from .importer import mapping_of
+from .exported import EagerDispatchMode, Trace, check_call, quietly, results_of, schema_of
 from .tensors import PLAIN
 
 _READS = frozenset({
@@ -54,14 +52,6 @@ _replacing_code = threading.RLock()
 
 class RecorderFault(Exception):
     """The recorder itself failed, which says nothing about the model."""
-
-
-class EagerDispatchMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
-    """Goes without the guard against torch.compile, whose first use imports torch._dynamo."""
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False
 
 
 def record(

@@ -19,11 +19,10 @@ from hilt.passes.base.storage import DType
 from ..arrays import converted_to
 from ..files import first_line
 from ..source import GraphSource
-from .exported import quietly
+from .exported import EagerDispatchMode, quietly
 from .importer import state_of, unkept_state_of
 from .narrow_floats import hold_in_float32, is_narrow, widened
 from .outputs import Kept
-from .record import EagerDispatchMode
 from .tensors import to_numpy, to_torch
 
 _UNKEPT = (
