@@ -157,10 +157,10 @@ class Run:
 
     @property
     def calibrated_on_inputs(self) -> bool:
-        is_quantized = any(
-            each.lowering and each.lowering.graphs.quantized for each in self.segments or [self]
+        is_calibrated = any(
+            each.lowering and each.lowering.graphs.is_calibrated for each in self.segments or [self]
         )
-        return bool(self.lowering and is_quantized and self.lowering.calibrates_on_inputs)
+        return bool(self.lowering and is_calibrated and self.lowering.calibrates_on_inputs)
 
     def in_source_types(self, stored: Sequence[Array]) -> list[Array]:
         return [port.from_device(array) for port, array in zip(self.ports, stored, strict=True)]

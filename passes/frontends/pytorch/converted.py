@@ -16,12 +16,16 @@ OnFloats = Callable[..., Tensor]
 """`call(op, *args)` runs an ATen op on floats, and records it."""
 
 _STORED = {torch.quint8: torch.uint8, torch.qint8: torch.int8, torch.qint32: torch.int32}
-_QUANTIZING = ("aten::quantize_per_tensor", "aten::dequantize")
+_QUANTIZING = ("aten::quantize_per_tensor", "aten::quantize_per_channel", "aten::dequantize")
 
 
 def is_converted(module: torch.nn.Module) -> bool:
-    return any(
-        ".quantized." in type(each).__module__ and ".reference." not in type(each).__module__
+    """Whether it has quantized tensors, which torch.export cannot trace."""
+    graphs = (each.graph for each in module.modules() if isinstance(each, torch.fx.GraphModule))
+    return any(node.target is torch.quantize_per_tensor for each in graphs for node in each.nodes) or any(
+        ".quantized." in type(each).__module__
+        and ".reference." not in type(each).__module__
+        and "FloatFunctional" not in type(each).__name__
         for each in module.modules()
     )
 

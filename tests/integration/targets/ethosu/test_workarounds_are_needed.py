@@ -88,8 +88,10 @@ CASES = {
     "PadBeforeSplitOps": (WRONG, SLICED_AND_DILATED),
     "ReverseAlongWidth": (REFUSED, flipped((1, 3, 5, 4), 3)),
     "ShortProductShift": (WRONG, SOFTMAX),
+    "ShortTransposes": (REFUSED, graph("y = Transpose(x)", (2, 66000))),
     "SpareRow": (WRONG, SLICED_AND_DILATED),
     "SumsByConvolution": (SLOWER, graph("y = ReduceMean(x, axis)", (1, 7, 7, 256), axis=[1, 2])),
+    "SumsWithoutLongTransposes": (REFUSED, graph("y = ReduceSum(x, axis)", (3, 66000), axis=[0])),
     "WideningByProduct": (SLOWER, SOFTMAX),
 }
 U85_CASES = CASES | {

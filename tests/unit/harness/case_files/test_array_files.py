@@ -176,3 +176,14 @@ def test_damaged_archive_is_refused_or_unharmed(save):
         Path("x.npz").write_bytes(damaged)
         with suppress(InputError):
             np.testing.assert_array_equal(read("x.npz")[0], X)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("x.png", "an image, "), ("x.WAV", "a recording, "), ("x.csv", "text, "), ("x.h5", "")],
+)
+def test_another_format_is_refused_by_its_name(name, kind):
+    """Even where its size is that of the raw values."""
+    X.tofile(name)
+    with pytest.raises(InputError, match=f"is a .{name[2:].lower()} file, {kind}which hilt does not read"):
+        read(name)
