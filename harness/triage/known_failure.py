@@ -49,7 +49,7 @@ class KnownFailure:
         return _is_within(found.lower(), self.stage)
 
     def may_be(self, found: str) -> bool:
-        """Whether triage stopped short of this stage, without ruling it out. It always finds a user's pass."""
+        """Whether triage stopped short of this stage, without ruling it out. It finds every user's pass."""
         return _is_within(self.stage, found) and not stages_if_unknown(self.stage)
 
 

@@ -40,6 +40,8 @@ def infer(node: ir.Node) -> None:
     """Set the type and shape of each output, from inputs whose own are known."""
     check_parameters(node)
     check_request(node)
+    if op_name(node) == "STFT" and "onesided" not in node.attributes:  # inference has another default
+        node.attributes.add(ir.AttrInt64("onesided", 1))
     key = _question(node)
     if known := _answers.get(key):
         for value, (dtype, shape) in zip(node.outputs, known, strict=True):

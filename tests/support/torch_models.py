@@ -35,6 +35,7 @@ def assert_imports(model, *inputs, direct=True, expected=None):
 def assert_source_imports(source, *inputs, direct=True, expected=None):
     """`direct` says whether it goes without torch.onnx, or is None where that does not matter."""
     arrays = conform_inputs(source, inputs)
+    arrays += source.initial_state(arrays)
     imported = source.import_graph(arrays)
     assert direct in (None, imported.producer_name == "hilt")
     assert imported.opset_imports[""] == OPSET
@@ -45,9 +46,12 @@ def assert_source_imports(source, *inputs, direct=True, expected=None):
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(proto.SerializeToString(), options)
     actual = session.run(None, {v.name: a for v, a in zip(imported.graph.inputs, arrays, strict=True)})
-    references = [source.run(arrays)] + (
-        [[tensor.detach().numpy() for tensor in expected]] if expected else []
-    )
+    references = [source.run(arrays)]
+    if expected:
+        references.append(
+            [*(tensor.detach().numpy() for tensor in expected), *references[0][len(expected) :]]
+        )
+        assert len(actual) == len(expected) + len(source.state)
     for reference in references:
         for position, (got, wanted) in enumerate(zip(actual, reference, strict=True)):
             np.testing.assert_allclose(

@@ -93,7 +93,10 @@ class _Tracer(EagerDispatchMode):
         if schema_of(func).is_mutable:  # which would have to reach every view of the tensor
             raise Unmapped
         blank_args, blank_kwargs = pytree.tree_map_only(torch.Tensor, lambda x: x.to("meta"), (args, kwargs))
-        result = func(*blank_args, **blank_kwargs)
+        try:
+            result = func(*blank_args, **blank_kwargs)
+        except (NotImplementedError, RuntimeError) as error:  # such as a type that this step lacks
+            raise Unmapped from error
         arguments = pytree.tree_map_only(torch.Tensor, self.value, with_defaults(func, args, kwargs))
         values = results_of(mapping(self._g.part(result), *arguments.values()))
         for tensor, value in zip(results_of(result), values, strict=False):

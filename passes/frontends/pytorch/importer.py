@@ -25,6 +25,7 @@ from . import (  # noqa: F401
     ops_elementwise,
     ops_indexing,
     ops_layers,
+    ops_linear_algebra,
     ops_movement,
     ops_ordering,
     ops_quantizers,

@@ -203,7 +203,7 @@ def convert(g: Builder, x: Value, *_: object) -> Value:
     return g.cast(x)
 
 
-@maps("clone", "contiguous", "detach", "alias", "lift_fresh_copy", "positive")
+@maps("clone", "contiguous", "detach", "alias", "lift_fresh", "positive")
 @maps("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
 def unchanged(g: Builder, x: Value, *_: object) -> Value:
     """Dropout that would drop anything has been refused by now."""

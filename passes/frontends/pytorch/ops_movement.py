@@ -114,7 +114,7 @@ def index_select(g: Builder, x: Value, axis: int, indices: Value) -> Value:
 @maps("pad")
 def pad(g: Builder, x: Value, amounts: Sequence[int], mode: str, fill: float | None) -> Value:
     """`amounts` holds pairs, from the last axis backwards."""
-    if mode != "constant" and min(amounts) < 0:
+    if mode in ("reflect", "circular") and min(amounts) < 0:
         raise Unmapped
     shape = shape_of(x)
     padded = [*amounts, *[0] * (2 * len(shape) - len(amounts))]

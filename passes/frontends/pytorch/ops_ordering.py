@@ -61,6 +61,18 @@ def median(x: Tensor, axis: int, *_: object) -> list[Tensor]:
 composes("median")(lambda x: median(x.flatten(), 0)[0])
 
 
+@composes("nanmedian.dim")
+def median_of_numbers(x: Tensor, axis: int, *_: object) -> _Pair:
+    x = x.reshape(x.shape or [1])
+    numbers = torch.where(x == x, x, math.inf) if x.is_floating_point() else x
+    middle = ((x == x).sum(axis, keepdim=True) - 1).clamp_min(0) // 2
+    indices = sort(numbers, axis, False)[1].gather(axis, middle)
+    return x.gather(axis, indices), indices
+
+
+composes("nanmedian")(lambda x: median_of_numbers(x.flatten(), 0)[0])
+
+
 @composes("aminmax")
 def extremes(x: Tensor, axis: int | None, *_: object) -> _Pair:
     axes = [] if axis is None else [axis]

@@ -11,6 +11,7 @@ from hilt.passes.base.program import Array
 from hilt.passes.graph.helpers import constant_of, rank_of
 
 from .builder import Builder, Operand, Value, maps, onnx_type_of
+from .prepared import fused_grid
 
 _FLOAT = ir.DataType.FLOAT
 _STEP_TYPES = [ir.DataType[name] for name in ("INT8", "UINT8", "INT16", "UINT16")]
@@ -70,7 +71,7 @@ class _Grid:
 
 
 @maps("fake_quantize_per_channel_affine", "fake_quantize_per_channel_affine_cachemask")
-@maps("_fake_quantize_learnable_per_channel_affine", f"{_PT2E}fake_quant_per_channel")
+@maps("_fake_quantize_learnable_per_channel_affine")
 def fake_quantize(
     g: Builder, x: Value, scale: Operand, zero: Operand, axis: int | None, low: int, high: int, *_: object
 ) -> Value:
@@ -91,14 +92,15 @@ def fake_quantize_tensor(
 
 @maps("fused_moving_avg_obs_fake_quant")
 def observe_and_fake_quantize(g: Builder, x: Value, observes: Value, is_on: Value, *others: Any) -> Value:
-    _, _, scale, zero, _, low, high, axis, is_per_channel, _ = others
+    least, most, _, _, _, low, high, axis, is_per_channel, is_symmetric = others
     if _known(g, observes).any():
         g.refuse("its observer is on; call model.apply(disable_observer) before exporting")
-    return (
-        fake_quantize(g, x, scale, zero, axis if is_per_channel else None, low, high)
-        if _known(g, is_on).any()
-        else x
-    )
+    if not _known(g, is_on).any():
+        return x
+    least, most = (torch.tensor(_known(g, each)) for each in (least, most))
+    scale, zero = fused_grid(least, most, low, high, is_symmetric)
+    grid = g.constant(scale.numpy(), _FLOAT), g.constant(zero.numpy(), ir.DataType.INT32)
+    return fake_quantize(g, x, *grid, axis if is_per_channel else None, low, high)
 
 
 @maps(f"{_PT2E}quantize_per_channel")

@@ -83,3 +83,22 @@ def digamma(x: torch.Tensor) -> torch.Tensor:
     angle = _from_nearest_whole(x)
     left = torch.where(angle == 0, math.nan, right - math.pi * angle.cos() / angle.sin())
     return torch.where(x < 0, left, right)
+
+
+@composes("polygamma", "special_polygamma")
+def polygamma(order: int, x: torch.Tensor) -> torch.Tensor:
+    """Hurwitz's zeta function, as its first terms and Euler and Maclaurin's sum of the rest."""
+    if not order:
+        return digamma(x)
+    x, power = _as_float(x), order + 1
+
+    def series(z: torch.Tensor) -> torch.Tensor:
+        far = z + 2 * _SHIFT
+        bend = power * (1 / 12 - (power + 1) * (power + 2) / (720 * far * far)) / far
+        rest = far**-power * (far / order + 0.5 + bend)
+        return rest + sum((z + step) ** -power for step in range(2 * _SHIFT))
+
+    # Below 0, the negative terms are a difference of two such series.
+    left = series(x - x.floor()) + (-1) ** power * (series(x.floor() + 1 - x) - series(1 - x))
+    result: torch.Tensor = (-1) ** power * math.factorial(order) * torch.where(x < 0, left, series(x))
+    return result

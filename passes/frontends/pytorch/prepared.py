@@ -32,6 +32,17 @@ def has_quantizers(model: Module) -> bool:
     return any(_is_of_class(each, "ObserverBase") for each in model.modules())
 
 
+def fused_grid(least: Tensor, most: Tensor, low: int, high: int, is_symmetric: bool) -> tuple[Tensor, Tensor]:
+    """A fused quantizer works its scales and zero points out anew in each run, whatever it has stored."""
+    count, off, on = least.numel(), torch.tensor([0]), torch.tensor([1])
+    grid = torch.ones(count), torch.zeros(count, dtype=torch.int32)
+    least, most = (each.float().reshape(count).clone() for each in (least, most))
+    torch.fused_moving_avg_obs_fake_quant(
+        torch.zeros(count, 1), off, on, least, most, *grid, 0.0, low, high, 0, True, is_symmetric
+    )
+    return grid
+
+
 def _is_of_class(module: Module, name: str) -> bool:
     """By name, since torchao has classes of its own."""
     return any(each.__name__ == name and each.__module__.startswith("torch") for each in type(module).__mro__)
@@ -44,6 +55,7 @@ def _is_fake_quantizer(module: Module) -> bool:
 def _require_calibration(path: str, module: Any) -> None:
     least = getattr(module.activation_post_process, "min_val", None)
     is_unset = bool((module.scale == 1).all() and (module.zero_point == 0).all())
+    is_unset |= _is_of_class(module, "FusedMovingAvgObsFakeQuantize")
     if module.fake_quant_enabled[0] and least is not None and is_unset and not least.isfinite().any():
         raise InputError(
             f"the fake quantizer '{path}' has seen no data, so it has no scale; train the model, or run it "
@@ -56,6 +68,14 @@ def _frozen(module: Any) -> Any:
         return lambda x: x
     observer = module.activation_post_process
     limits = {"quant_min": observer.quant_min, "quant_max": observer.quant_max}
+    if _is_of_class(module, "FusedMovingAvgObsFakeQuantize") and observer.min_val.numel():
+        module.scale, module.zero_point = fused_grid(
+            observer.min_val,
+            observer.max_val,
+            observer.quant_min,
+            observer.quant_max,
+            module.is_symmetric_quant,
+        )
     if not module.is_per_channel:
         grid = {"scale": float(module.scale), "zero_point": int(module.zero_point)}
         return partial(torch.fake_quantize_per_tensor_affine, **grid, **limits)

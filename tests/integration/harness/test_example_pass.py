@@ -21,12 +21,20 @@ FAULTS = {
     "channels reversed": ("gain.ravel()", "gain.ravel()[::-1].copy()", NORM),
     "weights through float16": ("ir.tensor(array)", 'ir.tensor(array.astype("f2").astype("f4"))', NORM),
     "two axes": ('"axis": -1', '"axis": -2', NORM),
-    "no mean": ('"LayerNormalization", [last, *weights]', '"RMSNormalization", [last, weights[0]]', "RMSNorm"),
+    "no mean": (
+        '"LayerNormalization", [last, *weights]',
+        '"RMSNormalization", [last, weights[0]]',
+        "RMSNorm",
+    ),
     "rows for channels": ("[0, 2, 3, 1]", "[0, 1, 3, 2]", NORM),
     "height and width swapped": ("[0, 3, 1, 2]", "[0, 3, 2, 1]", TRANSPOSE),
 }
 BREAKS = {
-    "raises": ("constant(epsilon).item()", "1 / 0", r"raised ZeroDivisionError: .*\n  at .*fusion.py:\d+: return x"),
+    "raises": (
+        "constant(epsilon).item()",
+        "1 / 0",
+        r"raised ZeroDivisionError: .*\n  at .*fusion.py:\d+: return x",
+    ),
     "weights not registered": ("model.graph.register_initializer(each)", "pass", "register_initializer"),
     "nodes not inserted": ("model.graph.insert_before(node, tape.nodes)", "pass", "not in the graph"),
     "three axes for four": ("[0, 2, 3, 1]", "[0, 2, 1]", r"invalid graph: at norm \(Transpose\)"),

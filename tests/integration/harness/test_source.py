@@ -1,8 +1,5 @@
 """`source`: the model that the checked one was made from."""
 
-import copy
-from contextlib import redirect_stdout
-
 import numpy as np
 import onnx
 import pytest
@@ -11,7 +8,7 @@ from onnxruntime import quantization
 from torch import nn
 from torch.fx.experimental.optimization import fuse
 
-from hilt.harness import ConfigError, InputError, Mismatch, Tolerance, connect
+from hilt.harness import InputError, Mismatch, Tolerance, connect
 from hilt.harness.cli import main
 from hilt.harness.triage.known_failure import stage_of
 from support.graphs import model, normal, run, sqnr_db
@@ -124,7 +121,9 @@ def test_evaluate_scores_the_source(tmp_path):
 
 def test_a_case_file_names_its_source(pytester):
     quantized_by_onnx_runtime(pytester.path, [X / 4])
-    pytester.makefile(".hilt.toml", own='model = "qdq.onnx"', made='model = "qdq.onnx"\nsource = "float.onnx"')
+    pytester.makefile(
+        ".hilt.toml", own='model = "qdq.onnx"', made='model = "qdq.onnx"\nsource = "float.onnx"'
+    )
     pytester.runpytest().assert_outcomes(passed=1, failed=1)
 
 

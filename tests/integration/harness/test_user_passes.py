@@ -152,7 +152,9 @@ def test_a_pass_can_remove_what_the_target_refuses(target):
         node.outputs[0].consumers()[0].outputs[0].replace_all_uses_with(flat)
 
     x = normal(6, 1, 1)
-    target.check(model("d = Det(x) c = Unsqueeze(d, one) y = Sin(c)", {"x": x}, one=[1]), x, passes=[drop_det])
+    target.check(
+        model("d = Det(x) c = Unsqueeze(d, one) y = Sin(c)", {"x": x}, one=[1]), x, passes=[drop_det]
+    )
 
 
 def test_a_split_model_goes_through_an_early_pass_whole(target):

@@ -30,7 +30,9 @@ CASES = {
 def test_size_is_no_reason_to_refuse(body, shape, constants, name, activations):
     x = normal(*shape)
     with connect(name) as target:
-        result = target.check(model(body, {"x": x}, **constants), x, activations=activations, sram_bytes=2**23)
+        result = target.check(
+            model(body, {"x": x}, **constants), x, activations=activations, sram_bytes=2**23
+        )
     assert result.max_steps == 0
 
 
@@ -52,4 +54,6 @@ def test_what_vela_refuses_only_in_company_is_named_and_can_fall_back(monkeypatc
             target.deploy(proto, x)
         assert [each.node for each in caught.value.refusals] == ["total"]
         assert target.run(proto, x, fallback="host")[0].shape == (3, 1)
-        assert [each.node for each in target.deploy(proto, x, fallback="host").program.host_nodes] == ["total"]
+        assert [each.node for each in target.deploy(proto, x, fallback="host").program.host_nodes] == [
+            "total"
+        ]

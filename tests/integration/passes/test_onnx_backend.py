@@ -26,22 +26,24 @@ _REFUSED_BECAUSE = {
     "an opset that hilt does not read": "bitcast_* cumprod_* scan_sum",
     "runtimes disagree on it": "resize_downsample_scales_*_align_corners",
     "no lowering": """
-        ai_onnx_ml_* col2im* *deform_conv_* det_* dft* gridsample_bicubic* image_decoder_* maxunpool_*
-        maxpool_with_argmax_* melweightmatrix pow_types_int* roialign_* stft* tfidfvectorizer_*""",
+        ai_onnx_ml_* col2im* *deform_conv_* det_* gridsample_bicubic* image_decoder_* maxunpool_*
+        maxpool_with_argmax_* melweightmatrix pow_types_int* roialign_* tfidfvectorizer_*""",
 }
 _CONSTANT = """
-    *window* constant constantofshape_* eyelike_* optional_has_element_* range_* reduce_*_empty_set*
+    *[gn]window* constant constantofshape_* eyelike_* optional_has_element_* range_* reduce_*_empty_set*
     shape* size*"""
 
 # By op, the inputs that give a shape, an axis or a mode, or whose values it never reads.
 _NOT_DATA = {
     **dict.fromkeys(["AffineGrid", "CastLike", "CenterCropPad", "CumSum", "Expand", "OneHot"], (1,)),
     **dict.fromkeys(["Reshape", "Split", "Squeeze", "Tile", "TopK", "Trilu", "Unsqueeze", "Upsample"], (1,)),
+    "DFT": [1, 2],
     "Dropout": [1, 2],
     "Loop": [0, 1],
     "Pad": [1, 3],
     "Resize": [1, 2, 3],
     "Slice": [1, 2, 3, 4],
+    "STFT": [1, 3],
 }
 
 
@@ -57,7 +59,10 @@ CONSTANT = matching(_CONSTANT) - REFUSED
 WRAPPED = matching("qlinearmatmul_?D_int8_*")
 """The shipped outputs wrap around where the standard, and ONNX Runtime, saturate."""
 
-COMPUTED = set(onnx_backend.FOLDERS) - REFUSED - CONSTANT - WRAPPED
+NOISY = matching("dft_inverse dft_inverse_opset19")
+"""Sums of values up to 450 must cancel to within 1e-7, which float32 cannot do."""
+
+COMPUTED = set(onnx_backend.FOLDERS) - REFUSED - CONSTANT - WRAPPED - NOISY
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +100,7 @@ def data_inputs(name, model):
 
 
 def test_most_are_computed_on_the_device():
-    assert len(COMPUTED) >= 1360
+    assert len(COMPUTED) >= 1376
 
 
 @pytest.mark.parametrize("name", sorted(COMPUTED))
@@ -117,6 +122,12 @@ def test_constant(target, name):
 def test_saturates_as_onnx_runtime_does(target, name):
     model, inputs, _ = onnx_backend.load(name)
     onnx_backend.assert_outputs_match(target.run(model, *inputs), graphs.run(model, inputs))
+
+
+@pytest.mark.parametrize("name", sorted(NOISY))
+def test_is_right_to_float32s_precision(target, name):
+    model, inputs, (expected,) = onnx_backend.load(name)
+    assert graphs.sqnr_db(expected, target.run(model, *inputs)[0]) > 130
 
 
 @pytest.mark.parametrize("name", sorted(REFUSED))

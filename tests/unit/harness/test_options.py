@@ -1,5 +1,7 @@
 """One type holds the keywords of `deploy`, and the keys and flags follow from it."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,7 @@ from hilt.harness.case_files.reader import read_cases
 from hilt.harness.cli.parser import make_parser
 from hilt.harness.options import KEYWORDS, for_passes, options_in, with_defaults
 
+IN_PYTHON_ONLY = dict.fromkeys(("calibration", "kwargs", "passes"))
 EVERY = {
     "activations": "int16",
     "fallback": "host",
@@ -23,8 +26,9 @@ def test_a_flag_for_each():
         "check m.onnx --activations INT16 --fallback Host --signature encode --outputs a b --sram-bytes 4096"
     )
     flags = ["--compiler-flags=--optimise Size", "--compiler-flags='--config=no such.ini'"]
-    assert EVERY.keys() == KEYWORDS.keys()
-    assert options_in(make_parser().parse_args(words.split() + flags)) == {"calibration": None, **EVERY}
+    assert {*EVERY, "source"} == KEYWORDS.keys()
+    given = options_in(make_parser().parse_args([*words.split(), *flags, "--source", "s.pt2"]))
+    assert given == IN_PYTHON_ONLY | EVERY | {"source": Path("s.pt2")}
     assert options_in(make_parser().parse_args(["check", "m.onnx"])) == with_defaults({})
 
 
@@ -38,7 +42,8 @@ def test_a_key_for_each(tmp_path):
     lines = [
         f"{key} = {list(value) if isinstance(value, tuple) else value!r}" for key, value in EVERY.items()
     ]
-    assert options_in(case_of(tmp_path, "\n".join(lines))) == {"calibration": None, **EVERY}
+    given = options_in(case_of(tmp_path, "\n".join([*lines, 'source = "m.onnx"'])))
+    assert given == IN_PYTHON_ONLY | EVERY | {"source": tmp_path / "m.onnx"}
     assert options_in(case_of(tmp_path, "")) == with_defaults({})
 
 

@@ -34,10 +34,10 @@ def absolute(b):
 
 
 def convolution_with_bias_as_input(b):
-    x, weights = b.input((3, 9, 14, 28)), b.const(b.random((15, 1, 1, 28), "int8", -127), "int8")
+    x, weights = b.input((3, 49, 14, 28)), b.const(b.random((15, 1, 1, 28), "int8", -127), "int8")
     operands = [x, weights, b.input((15,), "int32", -99, 99), b.const(0, "int8"), b.const(0, "int8")]
     attributes = (0,) * 4, (1, 1), (1, 1), False, ts.DType.INT32
-    return b.op("CONV2D", operands, *attributes, shape=(3, 9, 14, 15), dtype="int32")
+    return b.op("CONV2D", operands, *attributes, shape=(3, 49, 14, 15), dtype="int32")
 
 
 def long_reduction(b):
@@ -53,7 +53,7 @@ TESTS = {
     },
     "bitwise_not": {f"bitwise_not_{n}_i8": lambda b: b.op("BITWISE_NOT", [b.input((3,))]) for n in (3, 4)},
     "cast": {"cast_5x7_i16_outi8": lambda b: b.op("CAST", [b.input((5, 7), "int16")], False, dtype="int8")},
-    "conv2d": {"conv2d_1x1_3x9x14x28_i8xi8_acci32_st11": convolution_with_bias_as_input},
+    "conv2d": {"conv2d_1x1_3x49x14x28_i8xi8_acci32_st11": convolution_with_bias_as_input},
     "reduce_min": {"reduce_min_1x1x65538x1_i8_axis2": long_reduction},
     "reverse": {"reverse_5x7x3_i32_axis0": lambda b: b.op("REVERSE", [b.input((5, 7, 3), "int32")], 0)},
     "transpose": {

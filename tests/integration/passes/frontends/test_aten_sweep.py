@@ -1,4 +1,4 @@
-"""A seeded slice of `support/aten_sweep.py`: each sample is right, or is refused with a reason."""
+"""A seeded slice of `ci/campaigns/aten_sweep.py`: each sample is right, or is refused with a reason."""
 
 import random
 
@@ -11,6 +11,9 @@ from campaigns.aten_calls import SAMPLES  # noqa: E402
 from hilt.harness import connect  # noqa: E402
 
 DIVISIONS = ("div", "floor_divide", "remainder", "fmod", "bitwise_right_shift.Tensor")
+RARER = """
+    argsort topk kthvalue median cummax cumprod searchsorted isin scatter_reduce.mean index_reduce.amin
+    cdist linalg.solve linalg.cholesky nn.functional.cross_entropy nn.functional.max_pool2d fft.rfft2"""
 
 
 def verdicts(name, samples):
@@ -28,6 +31,14 @@ def test_pytorchs_own_samples():
     operators = random.Random(0).sample(list(aten_sweep.operators(torch.float32).values()), 6)
     samples = [sample for op in operators for sample in aten_sweep.samples_of(op, torch.float32, 1)]
     assert "right" in verdicts("tosa-fp", samples)
+
+
+def test_pytorchs_samples_of_rarer_ops_are_not_refused():
+    operators = aten_sweep.operators(torch.float32)
+    samples = [
+        each for name in RARER.split() for each in aten_sweep.samples_of(operators[name], torch.float32, 2)
+    ]
+    assert "refused" not in verdicts("tosa-fp", samples)
 
 
 def test_awkward_values():

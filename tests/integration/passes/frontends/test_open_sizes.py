@@ -14,7 +14,9 @@ from support.graphs import normal
 
 def parsed(signature, body, **constants):
     proto = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 19]> g {signature} {{ {body} }}')
-    proto.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(x), n) for n, x in constants.items())
+    proto.graph.initializer.extend(
+        onnx.numpy_helper.from_array(np.asarray(x), n) for n, x in constants.items()
+    )
     return proto
 
 

@@ -55,6 +55,7 @@ def prepared_fx():
 FORMS = {
     "prepared": lambda: trained(prepared()),
     "prepared per tensor": lambda: trained(prepared("qnnpack")),
+    "observed first": lambda: trained(prepared().apply(tq.disable_fake_quant)).apply(tq.enable_fake_quant),
     "converted": lambda: tq.convert(trained(prepared()).eval()),
     "prepared by FX": lambda: trained(prepared_fx()),
     "converted by FX": lambda: quantize_fx.convert_fx(trained(prepared_fx())),

@@ -60,6 +60,9 @@ RUN = replace(
     quantized_graph=Answer("a quantized graph", [X.T / 7], "a layer"),
     in_float64=Answer("float64", [X.T / 8]),
     at_near_ties=Answer("a source", [X.T / 9], "a tie"),
+    original=Answer("an original", [X.T / 10]),
+    source_precision="bf16",
+    original_precision="int",
 )
 NOT_STORED = {"is_reference", "unchanged", "program", "segments", "lowering", "device", "metrics", "warnings"}
 """They follow from what is, or have no bearing on the verdict."""

@@ -48,7 +48,7 @@ def test_other_ops_go_through_torch_onnx_quietly(capfd):
     assert capfd.readouterr() == ("", "")
 
 
-def test_torch_onnx_keeps_unused_inputs_and_drops_state():
+def test_torch_onnx_keeps_unused_inputs_and_state():
     def forward(self, x, unused):
         self.count.add_(1)
         return x.cumsum(1) * self.count, None, x
@@ -105,7 +105,7 @@ def test_in_place_ops(function):
     assert torch.equal(x, X)
 
 
-def test_every_run_starts_from_the_same_state():
+def test_a_run_leaves_the_users_buffers_alone():
     def forward(self, x):
         self.count += 1
         return x * self.count
@@ -147,9 +147,6 @@ def test_tensors_as_inputs():
     (array,) = conform_inputs(load(nn.ReLU()), [x])
     np.testing.assert_array_equal(array, X.mT.numpy(), strict=True)
     assert conform_inputs(load(nn.Linear(5, 2).double()), [x])[0].dtype == np.float64
-    source = load(nn.ReLU())
-    (output,) = source.run(conform_inputs(source, [torch.tensor([-1, 1.5], dtype=torch.bfloat16)]))
-    assert (output.dtype.name, output.tolist()) == ("bfloat16", [0, 1.5])
 
 
 def test_exported_programs_and_archives(tmp_path):

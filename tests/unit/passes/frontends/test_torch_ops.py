@@ -1,6 +1,7 @@
 """Every direct mapping, on ONNX Runtime against eager PyTorch. A case has many results, to export once."""
 
 import functools
+import importlib
 import types
 
 import pytest
@@ -10,11 +11,14 @@ torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 from torch.nn import functional as F  # noqa: E402
 
-from hilt.passes.frontends.pytorch import importer  # noqa: E402
+from hilt.passes.frontends.pytorch import builder  # noqa: E402
 from hilt.passes.frontends.pytorch.builder import MAPPINGS  # noqa: E402
 from support.torch_models import Function, assert_imports, assert_records, randn  # noqa: E402
 
-aten = torch.ops.aten
+importlib.import_module("hilt.passes.frontends.pytorch.importer")  # which fills the table
+importlib.import_module("torch.ao.quantization.fx._decomposed")
+
+aten, pt2e = torch.ops.aten, torch.ops.quantized_decomposed
 X, Y = randn(2, 4, 7, 9), randn(2, 4, 7, 9, seed=1)
 N = (randn(2, 4, 7, 9, seed=2) * 3).long()
 VOLUME = randn(2, 4, 5, 7, 9)
@@ -23,6 +27,12 @@ T1, T2, T3 = randn(4, 3, 2), randn(4, 3, 2, 5), randn(4, 3, 2, 3, 5)
 GAIN, SHIFT, SPREAD = randn(4), randn(4, seed=1), randn(4, seed=2).abs() + 0.5
 M, ROW = randn(5, 9), randn(9)
 MASK = (randn(7, 5) > 0).index_fill(0, torch.tensor([2]), False)
+
+PICKS, STARTS = torch.tensor([3, 0, 1], dtype=torch.int32), torch.tensor([0, 4, 4])
+ZEROS, ZEROS_IN_FLOAT = torch.tensor([0, 1, 2, 1], dtype=torch.int32), torch.zeros(4)
+EYE, OFF, ON = torch.eye(7), torch.tensor([0]), torch.tensor([1])
+ZERO_IN_INT32 = torch.tensor([3], dtype=torch.int32)
+STEP, ZERO, LEAST, MOST = torch.tensor([0.02]), torch.tensor([3.0]), torch.tensor(-9), torch.tensor(9)
 
 CASES = {
     "unary": lambda x, y, n, v: [
@@ -431,6 +441,144 @@ CASES = {
         torch.arange(2, 6),
         torch.arange(3, -1, -0.7),
     ],
+    "indexing": lambda x, y, n, v: [
+        x[:, PICKS],
+        x[:, PICKS, :, PICKS.long() - 3],
+        x[:, :, PICKS[:, None], PICKS],
+        aten._unsafe_index(x, [None, PICKS]),
+        x.index_put((PICKS[1:], PICKS[:2]), y[:, 0]),
+        aten.index_put(x, [None, PICKS[[0, 0, 1]]], y[:, :3], True),
+        aten._unsafe_index_put(x, [None, PICKS], y[:1, :1]),
+        x.index_put((y > 0,), y.sum()),
+        x.index_put((y[..., 0] > 0,), ROW, True),
+        x.masked_scatter(y > 0, v),
+        x.index_copy(1, PICKS.long(), y[:, :3]),
+        x.index_add(-1, PICKS, y[..., :3], alpha=2),
+        x.index_fill(2, PICKS.long(), 3),
+        x.index_fill(2, PICKS.long(), y.sum()),
+        x.index_reduce(1, PICKS, y[:, :3], "amax", include_self=False),
+        x.take(n.abs()),
+        x.put(PICKS.long(), ROW[:3], True),
+        x.gather(2, n.abs().clamp_max(6)),
+        x.scatter(1, n[:, :1].abs().clamp_max(3), y),
+        x.scatter(1, n.abs().clamp_max(3), 2.5),
+        x.scatter_add(1, n.abs().clamp_max(3), y),
+        x.scatter(1, n.abs().clamp_max(3), y, reduce="add"),
+        x.scatter(1, n.abs().clamp_max(3), 2.5, reduce="multiply"),
+        *(
+            x.scatter_reduce(1, n.abs().clamp_max(3), y, how, include_self=includes)
+            for how in ("mean", "amin", "prod")
+            for includes in (False, True)
+        ),
+        x.diagonal_scatter(y[:, :, 0, :6], -1, 2, 3),
+        *torch.split_copy(x, 3, 1),
+        torch.select_copy(x, 1, 2),
+        *(
+            part + 1
+            for part in (*x.unsafe_chunk(2), *x.unsafe_split(3, 1), *x.unsafe_split_with_sizes([1, 1]))
+        ),
+        *(f([x[0, 0], y[0, 0]]) for f in (torch.hstack, torch.vstack, torch.dstack)),
+        *(f([x[0, 0, 0], y[0, 0, 0]]) for f in (torch.column_stack, torch.row_stack)),
+    ],
+    "ordering": lambda x, y, n, v: [
+        *x.topk(3, 1, False),
+        *x.sort(2, True),
+        *n.sort(stable=True),
+        x.argsort(),
+        n.argsort(stable=True, descending=True),
+        x.msort(),
+        *x.kthvalue(3, 2),
+        *x.median(1, True),
+        x[0, 0].median(),
+        x.log().nanmedian(2).values,
+        x[0, 0].log().nanmedian(),
+        *x.aminmax(dim=1),
+        torch.searchsorted(x.sort().values, y),
+        torch.searchsorted(PICKS.sort().values, 1, side="right"),
+        torch.bucketize(n, PICKS.sort().values.long(), right=True),
+        torch.bucketize(0.5, ROW.sort().values),
+        torch.isin(n, PICKS),
+        torch.isin(n, 2, invert=True),
+        x.cumprod(2),
+        x.logcumsumexp(-1),
+        *n.cummax(2),
+        *x.cummin(-1),
+        *F.max_pool2d(x, 3, 2, 1, ceil_mode=True, return_indices=True),
+        *F.max_pool3d(v, 2, 1, 1, 2, return_indices=True),
+        *F.adaptive_max_pool2d(x, (3, 4), True),
+    ],
+    "special functions": lambda x, y, n, v: [
+        *(f(x.tanh()) for f in (torch.erfinv, torch.special.erfinv)),
+        *(f(x * 3) for f in (torch.lgamma, torch.special.gammaln)),
+        *(f(x.abs()) for f in (torch.digamma, torch.special.digamma, torch.special.psi)),
+        torch.polygamma(1, n + 0.3),  # beside a pole, PyTorch is itself 1e-4 off
+        torch.special.polygamma(2, x.abs()),
+        *(f(x.abs() + 1, 3) for f in (torch.mvlgamma, torch.special.multigammaln)),
+        *(f(x.log(), y) for f in (torch.fmax, torch.fmin)),
+        torch.hypot(x, y),
+        torch.signbit(x * 0),
+        torch.copysign(n, y * 0),
+        torch.copysign(x, -1),
+        F.rrelu(x),
+    ],
+    "distances and losses": lambda x, y, n, v: [
+        *(torch.linalg.vector_norm(x.round(), order, 1) for order in (0, 0.5, 3, torch.inf, -torch.inf)),
+        torch.cdist(x, y[0], 1),
+        aten._cdist_forward(x, y, 2, None),
+        torch.pdist(x[0, 0]),
+        aten._pdist_forward(x[0, 0], 3),
+        F.cross_entropy(x, n[:, 0].abs().clamp_max(3), SPREAD, ignore_index=1, label_smoothing=0.1),
+        F.cross_entropy(x, y.softmax(1), reduction="none"),
+        *(
+            F.embedding_bag(n[0, 0, 0].abs().clamp_max(4), M, STARTS, mode=mode, padding_idx=2)
+            for mode in ("sum", "mean", "max")
+        ),
+    ],
+    "antialiasing": lambda x, y, n, v: [
+        F.interpolate(x, (3, 4), mode="bilinear", antialias=True),
+        F.interpolate(x, scale_factor=(0.6, 1.5), mode="bicubic", antialias=True),
+        aten._upsample_bilinear2d_aa(x, [3, 4], True),
+        aten._upsample_bicubic2d_aa(x, [3, 4], False, 0.5, 0.5),
+    ],
+    "linear systems": lambda x, y, n, v: [
+        *(f(x[..., :4, :4] / 9 + EYE[:4, :4].flip(0)) for f in (torch.inverse, torch.linalg.inv)),
+        torch.linalg.solve(x[..., :4, :4] / 9 + EYE[:4, :4].flip(0), y[..., :4], left=False),
+        torch.linalg.solve_triangular(x[..., :7] / 3, y, upper=True, unitriangular=True),
+        *(f(x @ x.mT + EYE, upper=True) for f in (torch.cholesky, torch.linalg.cholesky)),
+        torch.cholesky_solve(y, x[..., :7].tril() / 9 + EYE),
+        torch.cholesky_inverse(x[..., :7].triu() / 9 + EYE, True),
+    ],
+    "quantizers": lambda x, y, n, v: [
+        torch.fake_quantize_per_tensor_affine(x, 0.02, 3, -100, 127),
+        torch.fake_quantize_per_tensor_affine(x, STEP, ZERO_IN_INT32, 0, 15),
+        aten.fake_quantize_per_tensor_affine_cachemask(x, 0.02, 100, 0, 255)[0],
+        torch.fake_quantize_per_channel_affine(x, SPREAD, ZEROS, 1, -2, 2),
+        aten.fake_quantize_per_channel_affine_cachemask(x, SPREAD, ZEROS, 1, -128, 127)[0],
+        torch._fake_quantize_learnable_per_tensor_affine(x, STEP, ZERO, -128, 127),
+        torch._fake_quantize_learnable_per_channel_affine(x, SPREAD, ZEROS_IN_FLOAT, 1, -128, 127),
+        *(
+            getattr(pt2e.dequantize_per_tensor, form)(
+                getattr(pt2e.quantize_per_tensor, form)(x, *grid, torch.int8), *grid, torch.int8
+            )
+            for form, grid in (
+                ("default", (0.02, 3, -128, 127)),
+                ("tensor", (STEP, ZERO_IN_INT32, -127, 127)),
+                ("tensor2", (STEP, ZERO_IN_INT32, LEAST, MOST)),
+            )
+        ),
+        torch.fused_moving_avg_obs_fake_quant(
+            x, OFF, ON, ZERO, ZERO, STEP.clone(), ZERO_IN_INT32.clone(), 0.01, 0, 255, 0
+        ),
+        pt2e.dequantize_per_channel(
+            pt2e.quantize_per_channel(x, SPREAD, ZEROS, 1, 0, 255, torch.uint8),
+            SPREAD,
+            ZEROS,
+            1,
+            0,
+            255,
+            torch.uint8,
+        ),
+    ],
 }
 
 
@@ -442,11 +590,10 @@ def mappings_used_by(case):
     class Recording(dict):
         def get(self, key):
             used.add(key)
-            assert key in self, f"{key} has no mapping"
-            return self[key]
+            return super().get(key)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(importer, "MAPPINGS", Recording(MAPPINGS))
+        patch.setattr(builder, "MAPPINGS", Recording(MAPPINGS))
         assert_imports(Function(CASES[case]), X, Y, N, VOLUME)
     return used
 
@@ -468,7 +615,8 @@ def test_mapped_ops_are_recorded_as_they_are_exported(case):
 
 
 def test_every_mapping_has_a_case():
-    assert set(MAPPINGS) - set().union(*map(mappings_used_by, CASES)) == set()
+    used = set().union(*map(mappings_used_by, CASES))
+    assert set(MAPPINGS) - used == set()
 
 
 def test_transformer_layer_is_mapped_directly():

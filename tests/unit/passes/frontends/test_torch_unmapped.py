@@ -75,15 +75,14 @@ def test_bodies_of_branches_and_loops():
 
 def test_wrong_translations_are_refused_by_name():
     def forward(self, x):
-        rows = torch.zeros_like(x, dtype=torch.int64)
-        return self.mean(x, rows).cumsum(0), x.mT.as_strided((3, 4), (2, 5)), torch.special.bessel_j0(x)
+        return self.tail(x).cumsum(0), x.mT.as_strided((3, 4), (2, 5)), torch.special.bessel_j0(x)
 
-    mean = Function(lambda x, rows: x.scatter_reduce(0, rows, x, "mean"))
+    tail = Function(lambda x: torch.special.log_ndtr(x - 9))
     with pytest.raises(UnsupportedModel) as raised:
-        load(Function(forward, mean=mean)).import_graph([X.mT.numpy()])
+        load(Function(forward, tail=tail)).import_graph([X.mT.numpy()])
     reasons = {each.op: each for each in raised.value.refusals}
-    assert reasons["aten.scatter_reduce"].node == "mean"
-    assert "where PyTorch gives" in reasons["aten.scatter_reduce"].reason
+    assert reasons["aten.special_log_ndtr"].node == "tail"
+    assert "where PyTorch gives" in reasons["aten.special_log_ndtr"].reason
     assert "cannot translate" in reasons["aten.special_bessel_j0"].reason
     assert "aten.cumsum" not in reasons
 
