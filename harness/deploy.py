@@ -15,6 +15,7 @@ from hilt.passes.lowering import Lowering
 from hilt.targets.formats import format_of
 
 from .deployment import Deployment
+from .files import program_for
 from .history import History
 from .lineage import Lineage
 from .options import Options, for_passes, with_defaults
@@ -28,7 +29,7 @@ _TRY_FALLBACK = (
     "or change or cut them off, or choose another target."
 )
 _NOWHERE_TO_CUT = (WHOLE_GRAPH, "memory")
-_CANNOT_SPLIT = 'fallback="host" cannot split a model that is deployed as it is; pass the float model.'
+_CANNOT_SPLIT = 'fallback="host" cannot split a .tosa; pass the float model.'
 
 
 def deploy(
@@ -86,15 +87,24 @@ def _as_it_is(
             "leave out `passes`, or pass the float model"
         )
     format_of(source.segment).require_fit(source.segment, capabilities, source.name)
+    inputs = inputs or next((case.inputs for case in source.cases), ())
     example = conform_inputs(source, inputs, options["kwargs"])
-    history = History(session, source, lineage=_lineage(source, example, options, is_kept))
+    source = replace(source, segment=replace(source.segment, compiler=compiler or source.segment.compiler))
     try:
-        prepared = replace(source, segment=_prepared(session, compiler, source.segment))
-        return Deployment(session, prepared, example=example, history=history)
+        program = program_for(source, session.engine, may_fall_back=bool(options["fallback"]))
+        for segment in (each for each in program.segments if each.on_device):
+            format_of(segment).require_fit(segment, capabilities, source.name)
+            session.engine.prepare(segment)
     except UnsupportedModel as error:
-        if not options["fallback"]:
-            raise
-        raise UnsupportedModel(error.target, error.refusals, _CANNOT_SPLIT) from None
+        if (
+            options["fallback"]
+            and not (form := format_of(source.segment)).is_compiled
+            and not form.compiled_as
+        ):
+            raise UnsupportedModel(error.target, error.refusals, _CANNOT_SPLIT) from None
+        raise
+    history = History(session, source, program.first_state, _lineage(source, example, options, is_kept))
+    return Deployment(session, source, program, example=example, history=history)
 
 
 def deploy_lowering(

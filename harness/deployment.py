@@ -25,6 +25,7 @@ from .compare.weakness import weaknesses
 from .errors import Mismatch, warn_of_weakness
 from .evaluate.metrics import MetricForm
 from .evaluate.score import DEFAULT_MAX_DROP, DEFAULT_METRIC, Score
+from .files import program_for
 from .history import History
 from .layers import Layer, layers_of
 from .records import CheckRecord
@@ -52,17 +53,18 @@ class Deployment:
         """A source that is deployed as it is needs nothing more."""
         if program is None:
             assert isinstance(source, ProgramSource)
-            program = Program.whole(source.segment, len(source.inputs))
+            program = program_for(source, session.engine)
         self._session, self._source, self._lowering, self._split = session, source, lowering, split
         self.program, self._example = program, lowering.inputs if lowering else example
-        self._history = history or History(session, source)
+        self._history = history or History(session, source, program.first_state)
 
     @property
     def metrics(self) -> dict[str, float]:
         """The compiler's figures, without a run."""
         with caching():
             prepare = self._session.engine.prepare
-            return combined_metrics([prepare(each) for each in self.program.segments if each.on_device])
+            figures = combined_metrics([prepare(each) for each in self.program.segments if each.on_device])
+            return figures | dict(self.program.metrics)
 
     @property
     def layers(self) -> list[Layer]:
@@ -101,7 +103,29 @@ class Deployment:
         expected: Any = None,
         kwargs: Mapping[str, Any] | None = None,
     ) -> Result:
-        """Run the model, and raise a Mismatch unless it agrees with its host reference and its source."""
+        """Run the model, and raise a Mismatch unless it agrees with its host reference and its source.
+
+        Without inputs it checks each case that the file brings, and returns the result that is furthest off.
+        """
+        cases = self._source.cases if isinstance(self._source, ProgramSource) else ()
+        if inputs or expected is not None or not cases:
+            return self._check(inputs, kwargs, tolerance, expected)
+        results = []
+        for number, case in enumerate(cases, 1):
+            try:
+                results.append(self._check(case.inputs, kwargs, tolerance, case.expected))
+            except Mismatch as error:
+                error.args = (f"{error}\n  this was the file's case {number} of {len(cases)}",)
+                raise
+        return min(results, key=lambda result: result.sqnr_db)
+
+    def _check(
+        self,
+        inputs: Sequence[Any],
+        kwargs: Mapping[str, Any] | None,
+        tolerance: Tolerance | None,
+        expected: Any,
+    ) -> Result:
         session, name = self._session, self._source.name
         with session.recording_errors():
             limits, call = limits_of(tolerance), self._call(inputs, kwargs)
@@ -138,7 +162,8 @@ class Deployment:
         """
         session, source = self._session, self._source
         # Wrong expected outputs are refused before a model's state moves on, where the ports are known.
-        answer = None if self._split else expected_answer(self.program.segments[0].outputs, expected, source)
+        whole = self.program.file or self.program.segments[0]
+        answer = None if self._split else expected_answer(whole.outputs, expected, source)
 
         def judge(run: Run) -> Verdict:
             if run.lowering:
@@ -148,7 +173,9 @@ class Deployment:
             return judge_segment(run, source, session.engine, session.states, tolerance)
 
         verdict = self._execute(call, judge)
-        if (run := verdict.run).segments:  # each has passed, and the model as a whole remains
+        if (run := verdict.run).segments and run.segment:  # each part has passed, and the file remains
+            return judge(run)
+        if run.segments:
             assert run.lowering is not None
             run.lowering.hold_rewrites()
             answer = expected_answer(run.ports, expected, source)
@@ -182,6 +209,8 @@ class Deployment:
         inputs, made = self._history.start(call), call.runs
         whole = self._lowering and self._lowering.with_inputs(inputs)
         program, split, tensors = self.program, self._split, dict(enumerate(inputs))
+        if program.file:
+            tensors |= {port.position: port.to_device(inputs[port.position]) for port in program.file.inputs}
         runs, index = list[Run](), 0
         while index < len(program.segments):
             segment = program.segments[index]
@@ -196,22 +225,25 @@ class Deployment:
                 if len(made) == len(runs):
                     lowering = split.lowerings[index].with_inputs(arrays) if split else whole
                     made.append(self._run_on_device(segment, arrays, lowering, judge is not _without_answers))
-                if not split:
+                if not made[0].is_segment:
                     self._history.follow(call, made[0])
                 verdict = judge(made[len(runs)])
-                if verdict.failed or not split:
+                if verdict.failed or not made[0].is_segment:
                     return verdict
                 runs.append(verdict.run)
                 outputs = verdict.run.in_source_types(verdict.run.outputs)
             tensors.update(zip(segment.writes, outputs, strict=True))
             index += 1
-        self._history.follow(call, run := replace(joined(program, runs, tensors), lowering=whole))
+        run = replace(joined(program, runs, tensors), lowering=whole)
+        self._history.follow(call, run := self._history.with_earlier_runs(call, run))
         return Verdict(run, Tolerance(), kinds=())
 
     def _run_on_device(
         self, segment: Segment, inputs: Sequence[Array], lowering: Lowering | None, compared: bool
     ) -> Run:
         stored = [port.to_device(inputs[port.position]) for port in segment.inputs]
+        if self.program.file:  # whose tensors are known only by where they lie
+            stored = [x.reshape(port.shape) for port, x in zip(segment.inputs, stored, strict=True)]
         if lowering:
             lowering.require_exact_integers()
         meanwhile: AbstractContextManager[None] = nullcontext()
@@ -219,7 +251,7 @@ class Deployment:
             meanwhile = lowering.preparing_check_meanwhile(is_reference=self._session.engine.is_reference)
         with meanwhile:
             run = self._session.run(segment, stored)
-        return replace(run, lowering=lowering, is_segment=bool(self._split))
+        return replace(run, lowering=lowering, is_segment=bool(self._split or self.program.file))
 
 
 def _without_answers(run: Run) -> Verdict:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from hilt.passes.frontends.source import GraphSource, ProgramSource, Source
 from hilt.targets.formats import format_of
 
 from .call import Call
+from .compare.original import in_steps
 from .compare.run import Answer, Run
 from .lineage import Lineage
 from .session import Session
@@ -34,8 +36,22 @@ class History:
             if self._runs and isinstance(self._model, GraphSource) and (refusal := self._model.unkept_state):
                 cure = "This deployment was right for its first run; deploy the model again for another."
                 raise UnsupportedModel(self._session.engine.capabilities.target, [refusal], cure)
-            call.state = self._state
+            kept = (
+                self._session.states.kept(self._model.segment)
+                if isinstance(self._model, ProgramSource)
+                else None
+            )
+            call.state = self._state if kept is None else kept
         return [*call.inputs, *call.state]
+
+    def with_earlier_runs(self, call: Call, run: Run) -> Run:
+        """The state of a file in parts stays with the target, as that of any other file does."""
+        if not (run.segment and run.program):
+            return run
+        states = self._session.states
+        if not call.is_followed:
+            states.add(run.segment, run.inputs, [run.tensors[number] for number in run.program.next_state])
+        return replace(run, earlier=states.earlier(run.segment))
 
     def follow(self, call: Call, run: Run) -> None:
         """After the device has run the whole program, so that a run which fails moves nothing on."""
@@ -72,22 +88,24 @@ class History:
             original,
             precision,
             tolerance,
-            lambda: lineage.intermediates(call.inputs),
+            lambda: list(lineage.intermediates(call.inputs).values()),
         )
 
     def with_answers(self, call: Call, run: Run) -> Run:
         if not call.original:
             return run
+        if self.lineage and run.segment:
+            run = replace(run, intermediates=partial(self.lineage.intermediates, call.inputs, run.earlier))
         if self.lineage and (exact := self._as_reference(self.lineage, call.original, run)):
             return exact
         answer = replace(
             call.original, outputs=[call.original.outputs[p.position] for p in run.ports[: run.own_outputs]]
         )
-        return replace(
-            run,
-            original=run.completed(answer),
-            original_precision=self.lineage.precision if self.lineage else "fp32",
-        )
+        precision = self.lineage.precision if self.lineage else "fp32"
+        run = replace(run, original=run.completed(answer), original_precision=precision)
+        if self.lineage and precision == "int" and run.segment and format_of(run.segment).steps_from_source:
+            return in_steps(run, partial(self.lineage.rounding, call.inputs))
+        return run
 
     def _as_reference(self, lineage: Lineage, answer: Answer, run: Run) -> Run | None:
         """A compiled file has the very numbers of the file that it was compiled from."""
@@ -98,7 +116,7 @@ class History:
             [(p.shape, p.device_dtype, p.quantization) for p in each]
             for each in (run.ports, source.segment.outputs)
         ]
-        if forms[0] != forms[1]:
+        if forms[0] != forms[1] or format_of(source.segment).compiled_as != run.segment.format:
             return None
         stored = [
             port.quantization.quantize(x, port.device_dtype)
@@ -115,7 +133,7 @@ class History:
 
     def _catch_up(self, lineage: Lineage, run: Run) -> None:
         """The state of a file that is deployed as it is stays with the target, so it may be older."""
-        if not run.earlier or run.segment is None:
+        if not run.earlier or run.segment is None or run.is_segment:
             return
         if isinstance(lineage.source, GraphSource) and lineage.source.framework != "PyTorch":
             raise ConfigError(

@@ -22,7 +22,11 @@ class Layer:
 
 
 def layers_of(program: Program, engine: Engine) -> list[Layer]:
-    is_split = bool(program.host_nodes)
+    if program.file and not format_of(program.file).is_compiled:  # whose layers are known, and its costs
+        on_cpu = {(each.node, each.op) for each in program.host_nodes}
+        layers = _layers_in(program.file, engine, False)
+        return [Layer(x.name, x.op, False) if (x.name, x.op) in on_cpu else x for x in layers]
+    is_split = bool(program.host_nodes) and not program.file
     return [layer for segment in program.segments for layer in _layers_in(segment, engine, is_split)]
 
 

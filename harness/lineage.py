@@ -1,7 +1,7 @@
 """The `source` that a model was made from, as it follows the deployment's runs on the host."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, Literal
@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import onnx_ir as ir
 
-from hilt.passes.analysis.rounding import is_quantized
+from hilt.passes.analysis.rounding import is_quantized, rounding_spread
 from hilt.passes.base.capabilities import ROUNDING_NOISE, Precision
 from hilt.passes.base.errors import ConfigError, HiltError, InputError
 from hilt.passes.base.program import Array
@@ -55,9 +55,27 @@ class Lineage:
         source = self._source
         return Answer(source.framework if isinstance(source, GraphSource) else self.reference.name, results)
 
-    def intermediates(self, inputs: Sequence[Array]) -> Sequence[Array]:
-        source = self._source
-        return source.intermediates(self._inputs(inputs, ())) if isinstance(source, GraphSource) else []
+    def intermediates(
+        self, inputs: Sequence[Array], earlier: Sequence[Sequence[Array]] = ()
+    ) -> Mapping[str, Array]:
+        """`earlier` are the inputs of the runs before, in the device's types. Only a file names them."""
+        source, own = self._source, self._inputs(inputs, ())
+        if isinstance(source, GraphSource):
+            return {f"#{n}": x for n, x in enumerate([] if earlier else source.intermediates(own))}
+        stored = [port.to_device(own[port.position]) for port in source.segment.inputs]
+        return format_of(source.segment).intermediates(source.segment, [*earlier, stored])
+
+    def rounding(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        """How far float rounding moves each output. Empty if that is not known."""
+        from hilt.passes.transforms.canonicalise import canonicalise
+
+        with suppress(Exception):  # a source need not be one that hilt can import
+            probe, own = copy.copy(self._source), self._inputs(inputs, ())
+            assert isinstance(probe, GraphSource)
+            own += probe.initial_state(own)
+            canonicalise(model := probe.import_graph(own), own)
+            return rounding_spread(model, own, "fp32")
+        return []
 
     @property
     def source(self) -> Source:

@@ -69,7 +69,11 @@ class Options(TypedDict, total=False):
     signature: Annotated[
         str | None,
         Keyword(
-            "which one, of a .tflite that has several", None, "NAME", "the name of one, as a string", _is_text
+            "which one of a .tflite, or which method of a .pte",
+            None,
+            "NAME",
+            "the name of one, as a string",
+            _is_text,
         ),
     ]
     outputs: Annotated[

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from hilt.passes.base.errors import Refusal
 from hilt.passes.base.program import Array
 
+from .compare.original import OriginalSteps
 from .compare.verdict import Verdict
 from .records import CheckRecord
 
@@ -32,13 +33,16 @@ class Result:
     """What the device's outputs were really compared with."""
 
     host_nodes: tuple[Refusal, ...] = ()
-    """With `fallback="host"`, the nodes that ran on the host: each one's `node`, `op` and `reason`."""
+    """The nodes, or a file's CPU operators, that ran on the host: each one's `node`, `op` and `reason`."""
 
     device: str = ""
     """The lab device that ran. On `gpu:*` also its model and driver, with "software" or "CPU" where so."""
 
     calibrated_on_inputs: bool = False
     """Whether the checked inputs were among the calibration samples, so that other data may fare worse."""
+
+    steps_from: str = field(default="", repr=False)
+    """The one of `compared_with` that `max_steps` is counted from, if any."""
 
 
 def result_of(verdict: Verdict) -> Result:
@@ -54,19 +58,21 @@ def result_of(verdict: Verdict) -> Result:
         host_nodes=run.host_nodes,
         device=run.device,
         calibrated_on_inputs=run.calibrated_on_inputs,
+        steps_from=verdict.steps_from,
     )
 
 
 def record_of(model: str, verdict: Verdict) -> CheckRecord:
     run = verdict.run
     host_nodes = [f"{each.node} ({each.op})" for each in run.host_nodes]
-    if not run.compared_with:
+    if not (run.compared_with or verdict.failed):
         return CheckRecord(run.engine, "ran", host_nodes=host_nodes)
+    has_steps = run.reference or OriginalSteps.answer_in(run) or not (run.source or run.original)
     return CheckRecord(
         run.engine,
         "mismatched" if verdict.failed else "passed",
         run.compared_with,
-        verdict.max_steps if run.reference or not (run.source or run.original) else None,
+        verdict.max_steps if has_steps else None,
         verdict.sqnr_db if run.source or run.original else None,
         host_nodes,
         model=model,

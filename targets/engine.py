@@ -10,7 +10,7 @@ from enum import IntEnum
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from hilt.passes.base.errors import ConfigError
+from hilt.passes.base.errors import ConfigError, Refusal
 
 from .errors import UnusablePlatform
 from .lab.redaction import Redactor
@@ -143,6 +143,11 @@ class Artifact:
 
     options: Mapping[str, Any] = field(default_factory=dict)
     """The keywords of `deploy` with which any engine of the platform runs it as it was compiled."""
+
+    on_cpu: Sequence[Refusal] = ()
+    """The operators that the compiler has left to the device's CPU."""
+
+    metrics: Mapping[str, float] = field(default_factory=dict)
 
 
 def require_inputs(segment: Segment, inputs: Sequence[Array]) -> None:

@@ -16,7 +16,7 @@ from hilt.passes.frontends.source import GraphSource, ProgramSource, Source
 
 from ..evaluate.samples import DeferredData
 from ..options import Options
-from ..text import first_few
+from ..text import counted, first_few
 from .arrays import Files, Slot, is_raw, read_arrays
 from .raw_types import RawTypes
 from .sample_files import LabelledFiles, Sample, SampleFiles, find_labels
@@ -60,6 +60,8 @@ def open_case(
     source = load(model, options["signature"], options["outputs"])
     if files:
         inputs, origin = _read_inputs(source, files, input_type)
+    elif isinstance(source, ProgramSource) and source.cases:
+        inputs, origin = [], f"the {counted(len(source.cases), 'case')} that it brings"
     else:
         inputs, origin = random_inputs(source, np.random.default_rng(seed)), f"random inputs from seed {seed}"
         sizes = (

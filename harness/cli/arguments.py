@@ -28,7 +28,9 @@ TARGET_HELP = f"PLATFORM[:ENGINE], or a device of the lab file (default: {DEFAUL
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, metavar="MODEL", help="an .onnx, .pt2, .tflite or .tosa file")
+    parser.add_argument(
+        "model", type=Path, metavar="MODEL", help="an .onnx, .pt2, .pte, .bpte, .tflite or .tosa file"
+    )
     add_data_arguments(
         parser,
         "input",

@@ -201,7 +201,7 @@ def _passed(result: Result, has_source: bool, is_reference: bool) -> list[str]:
     from ..compare.run import EXPECTED, NPU_MODEL
 
     names = [name for name in result.compared_with if name not in (EXPECTED, NPU_MODEL)] or [EXPECTED]
-    truth, has_steps = names[-1], not (has_source and is_reference)
+    truth, has_steps = names[-1], result.steps_from and not (has_source and is_reference)
     lines = [
         f"  passed: compared with {' and '.join(result.compared_with)}",
         f"  SQNR: {result.sqnr_db:.1f} dB against {truth}",
@@ -209,7 +209,7 @@ def _passed(result: Result, has_source: bool, is_reference: bool) -> list[str]:
     if result.calibrated_on_inputs:
         lines.insert(1, f"  {_CALIBRATED_ON_INPUTS}")
     if has_steps:
-        lines.insert(1, f"  largest difference: {counted(result.max_steps, 'step')} from {names[0]}")
+        lines.insert(1, f"  largest difference: {counted(result.max_steps, 'step')} from {result.steps_from}")
     if result.device:
         lines.append(f"  ran on: {result.device}")
     lines += [f"  on the host: {each.node} ({each.op}): {each.reason}" for each in result.host_nodes]

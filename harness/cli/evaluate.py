@@ -16,7 +16,9 @@ from .status import Exit, complain
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, metavar="MODEL", help="an .onnx, .pt2, .tflite or .tosa file")
+    parser.add_argument(
+        "model", type=Path, metavar="MODEL", help="an .onnx, .pt2, .pte, .bpte, .tflite or .tosa file"
+    )
     many = "an .npy or raw .bin file per input, in order, or one .npz, with many samples; repeat for more"
     add_data_arguments(parser, "samples", f"{many} (required)", action="append")
     add_data_arguments(parser, "labels", "one label for each sample (default: the source's own answers)")

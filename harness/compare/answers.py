@@ -18,7 +18,7 @@ from hilt.targets.formats.state import StateTracker
 
 from ..tolerance import Tolerance
 from .lowered import with_lowering
-from .run import EXPECTED, NPU_MODEL, Answer, Run
+from .run import EXPECTED, NPU_MODEL, Answer, Run, as_stored
 from .shipped import with_output_sizes, with_second_reference
 from .verdict import OF_MODEL, OF_SEGMENT, Verdict
 
@@ -43,7 +43,7 @@ class Recording(ProgramSource):
 
 def require_an_answer(source: Source, program: Program, engine: Engine, given: Any) -> None:
     """Before the device runs: a check that could compare nothing is an error."""
-    name, segment = source.name, program.segments[0]
+    name = source.name
     if not program.output_names:
         raise InputError(f"{name} has no outputs, so there is nothing to check")
     if isinstance(source, GraphSource) or given is not None:
@@ -51,14 +51,15 @@ def require_an_answer(source: Source, program: Program, engine: Engine, given: A
     if engine.is_reference:
         raise ConfigError(
             f"there is nothing to check {name} against on {engine.name}: the engine is the TOSA reference "
-            "model itself, and a .tosa has no source model; give `source` or expected outputs, use `run`, "
+            "model itself, and the file has no source model; give `source` or expected outputs, use `run`, "
             "check the model that it came from, or choose a device such as corstone-300"
         )
-    if format_of(segment).reference(segment, name) is None:
+    parts = [each for each in program.segments if each.on_device]
+    if not any(all(format_of(x).reference(x, name) for x in each) for each in ([source.segment], parts)):
         raise ConfigError(
             f"{name} is already compiled by Vela, so no host reference can run it and there is nothing to "
-            "check against; give expected outputs, check the .tflite that it was compiled from or give it "
-            "as `source`, or use `run`"
+            "check against; give expected outputs, give the model that it was made from as `source` "
+            "(--source), or use `run`"
         )
 
 
@@ -66,7 +67,7 @@ def judge_segment(
     run: Run, source: Source, engine: Engine, states: StateTracker, tolerance: Tolerance
 ) -> Verdict:
     """For a run that `engine` has just made, of the model or one of its segments."""
-    if isinstance(source, Recording):
+    if isinstance(source, Recording) and not run.is_segment:
         return Verdict(source.run.repeated_by(run), tolerance)
     segment = run.segment
     assert segment is not None
@@ -76,12 +77,14 @@ def judge_segment(
             answer = Answer(reference.name, states.expected(reference, segment, run.inputs), reference.caveat)
         run = replace(run, reference=answer, allowed_steps=reference.allowed_steps)
     is_exact = reference is not None and not reference.allowed_steps
-    if not (is_exact or engine.runs_npu_model) and (witness := engine.witness()):
+    if not (is_exact or engine.runs_npu_model or run.segments) and (witness := engine.witness()):
         try:
             run = replace(run, silicon=Answer(NPU_MODEL, states.modelled(witness, segment, run.inputs)))
         except ToolError as error:
             warning = f"{run.engine} had no exact comparison, as {NPU_MODEL} failed: {first_line(error)}"
             run = replace(run, warnings=[warning])
+    if not reference and (steps := format_of(segment).steps_from_source):
+        run = replace(run, allowed_steps=max(steps, run.allowed_steps))
     if run.lowering:
         return judge_lowered(run, tolerance)
     if reference and (second := format_of(segment).second_reference(reference)):
@@ -104,15 +107,4 @@ def expected_answer(ports: Sequence[Port], expected: Any, source: Source) -> Ans
         return None
     ports = ports[: len(ports) - len(source.state)] if isinstance(source, GraphSource) else ports
     pairs = zip(ports, conform_expected(ports, expected), strict=True)
-    return Answer(EXPECTED, [_as_stored(*pair, isinstance(source, GraphSource)) for pair in pairs])
-
-
-def _as_stored(port: Port, expected: Array, is_lowered: bool) -> Array:
-    """Integers in the device's type. So too real numbers that are just a quantized model's own steps."""
-    if expected.dtype.kind != "f":
-        return expected if port.dtype.kind == "f" else port.to_device(expected)
-    if is_lowered or not (scaling := port.quantization) or np.isnan(expected).any():
-        return expected
-    stored = scaling.quantize(expected, port.device_dtype)
-    is_on_grid = np.allclose(scaling.dequantize(stored), expected, rtol=0, atol=scaling.scale / 100)
-    return stored if is_on_grid else expected
+    return Answer(EXPECTED, [as_stored(*pair, isinstance(source, GraphSource)) for pair in pairs])

@@ -78,7 +78,7 @@ class Comparison(ABC):
         for port, difference in failures[:_MAX_OUTPUTS_SHOWN]:
             assert difference is not None
             lines += [
-                f"output '{port.name}' {self._place()} differs from {self.answer.name}",
+                f"output '{port.name}' {self._place()} differs from {self._title()}",
                 f"  {difference.text}",
             ]
             lines += [f"  hint: {difference.hint}"] if difference.hint else []
@@ -95,6 +95,9 @@ class Comparison(ABC):
         if self.takes_tolerance and (passing := _passing_tolerance(list(filter(None, self.differences)))):
             details.append(f"this comparison would pass with Tolerance({passing})")
         return "\n".join([*self.lines(), *(f"  {line}" for line in details)])
+
+    def _title(self) -> str:
+        return self.answer.name
 
     def _place(self) -> str:
         return f"on {self.run.engine}"

@@ -70,7 +70,7 @@ class Device(Comparison):
 
     def blame(self) -> tuple[Stage, str]:
         run, source = self.run, self.run.source
-        if run.is_segment:
+        if run.is_segment and source:
             reason = 'in a segment of a model that is split by fallback="host"'
         elif source is None:
             reason = "hilt did not change the model"

@@ -1,6 +1,6 @@
 """One run of a device, with every right answer that is known for it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -106,7 +106,7 @@ class Run:
     """By output index, for all outputs or for none."""
 
     segment: Segment | None = None
-    """What ran. None for the whole of a model that is split, which has `program` and `segments`."""
+    """What ran. None for the whole of a model that hilt has split."""
 
     inputs: Sequence[Array] = ()
     earlier: Sequence[Sequence[Array]] = ()
@@ -114,6 +114,12 @@ class Run:
 
     program: Program | None = None
     segments: Sequence["Run"] = ()
+    tensors: Mapping[int, Array] = field(default_factory=dict)
+    """Of a model in several segments: those, the device's runs of them, and what they passed on."""
+
+    intermediates: Callable[[], Mapping[str, Array]] | None = None
+    """Every tensor that the user's `source` computes in this run."""
+
     lowering: Lowering | None = None
     """With this run's inputs. None for a model that is deployed as it is, and in a replay."""
 
@@ -125,7 +131,8 @@ class Run:
     @property
     def compared_with(self) -> tuple[str, ...]:
         compared = (self.reference, self.silicon, self.in_float64, self.source, self.original, self.expected)
-        return tuple(dict.fromkeys(each.name for each in compared if each))
+        of_parts = (name for each in self.segments if self.segment for name in each.compared_with)
+        return tuple(dict.fromkeys([*of_parts, *(each.name for each in compared if each)]))
 
     @property
     def coarsest(self) -> Precision:
@@ -198,6 +205,8 @@ class Run:
     def repeated_by(self, new: "Run") -> "Run":
         """The same, for a run that may be another engine's."""
         run = replace(self.with_execution(new), engine=new.engine, precision=new.precision)
+        if new.segments:
+            run = replace(run, program=new.program, segments=new.segments, tensors=new.tensors)
         if new.precision != self.precision:  # which its rounding was measured for
             run = run.with_sizes(device_rounding=[None] * len(run.ports))
         if self.is_reference and not new.is_reference:
@@ -207,6 +216,8 @@ class Run:
 
 def joined(program: Program, segments: Sequence[Run], tensors: Mapping[int, Array]) -> Run:
     """The run of a split model. The host's outputs get ports without quantization."""
+    if program.file:
+        return _of_file(program, program.file, segments, tensors)
     from_device = {
         run.segment.writes[port.position]: (port, stored, deployed)
         for run in segments
@@ -237,6 +248,29 @@ def joined(program: Program, segments: Sequence[Run], tensors: Mapping[int, Arra
     )
 
 
+def _of_file(program: Program, file: Segment, segments: Sequence[Run], tensors: Mapping[int, Array]) -> Run:
+    last, pairs = segments[-1], zip(file.outputs, program.output_tensors, strict=True)
+    outputs = [np.reshape(tensors[number], port.shape) for port, number in pairs]
+    # Where each part has had a reference, the host's kernels have made no other outputs of the same values.
+    reference = last.reference if all(each.reference for each in segments) else None
+    return Run(
+        last.engine,
+        file.outputs,
+        outputs,
+        reference and replace(reference, outputs=outputs),
+        quantized=last.quantized,
+        after_quantization=program.after_quantization if last.quantized else frozenset(),
+        is_reference=last.is_reference,
+        segment=file,
+        inputs=[tensors[port.position] for port in file.inputs],
+        program=program,
+        segments=segments,
+        tensors=tensors,
+        device=last.device,
+        metrics=combined_metrics([run.metrics for run in segments]) | dict(program.metrics),
+    )
+
+
 def combined_metrics(metrics: Sequence[Mapping[str, float]]) -> dict[str, float]:
     """Segments run one after another, so they share their SRAM and all else adds up.
 
@@ -263,3 +297,14 @@ def real_values(port: Port, array: Array) -> Array:
     if port.quantization:
         return port.quantization.dequantize(array) if array.dtype.kind in "iu" else array
     return array.astype(port.dtype, copy=False)
+
+
+def as_stored(port: Port, expected: Array, is_lowered: bool = False) -> Array:
+    """Integers in the device's type. So too real numbers that are just a quantized model's own steps."""
+    if expected.dtype.kind != "f":
+        return expected if port.dtype.kind == "f" else port.to_device(expected)
+    if is_lowered or not (scaling := port.quantization) or np.isnan(expected).any():
+        return expected
+    stored = scaling.quantize(expected, port.device_dtype)
+    is_on_grid = np.allclose(scaling.dequantize(stored), expected, rtol=0, atol=scaling.scale / 100)
+    return stored if is_on_grid else expected

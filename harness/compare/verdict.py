@@ -8,7 +8,7 @@ from .accuracy import Accuracy
 from .comparison import Comparison
 from .device import Device, Silicon, Written
 from .expected import Expectation
-from .original import Original
+from .original import Original, OriginalSteps
 from .passes import Emission, Passes
 from .run import Run
 
@@ -18,7 +18,7 @@ OF_DEVICE: Kinds = (Written, Device, Silicon)
 OF_SEGMENT: Kinds = (*OF_DEVICE, Passes, Emission)
 """Accuracy is a matter of the whole model."""
 
-OF_MODEL: Kinds = (*OF_SEGMENT, Accuracy, Original, Expectation)
+OF_MODEL: Kinds = (*OF_SEGMENT, OriginalSteps, Accuracy, Original, Expectation)
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,18 @@ class Verdict:
 
     @property
     def max_steps(self) -> int:
-        """From the reference, or without one from the expected outputs. In any segment too."""
-        own = [each.max_steps for each in self._made((Device, Expectation))[:1]]
+        """From a quantized source or the reference, or else from the expected outputs. In any segment too."""
+        own = [each.max_steps for each in self._in_steps]
         return max([*own, *(Verdict(run, self.tolerance).max_steps for run in self.run.segments)], default=0)
+
+    @property
+    def steps_from(self) -> str:
+        """The name of what `max_steps` is counted from. Empty if nothing was compared in steps."""
+        return next((each.answer.name for each in self._in_steps), "")
+
+    @property
+    def _in_steps(self) -> list[Comparison]:
+        return self._made((OriginalSteps, Device, Expectation))[:1]
 
     @property
     def sqnr_db(self) -> float:

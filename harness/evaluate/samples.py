@@ -44,7 +44,7 @@ def form_of(source: Source, program: Program, example: Sequence[Array]) -> Sampl
     if len(lengths) != 1 or (batch := lengths.pop()) < 2:
         return SampleForm(example)
     is_split = len(program.segments) > 1 and isinstance(source, GraphSource)
-    outputs = source.run(whole) if is_split else program.segments[0].outputs  # type: ignore[union-attr]
+    outputs = source.run(whole) if is_split else (program.file or program.segments[0]).outputs  # type: ignore[union-attr]
     if any(each.shape[:1] != (batch,) for each in outputs[: len(outputs) - kept]):
         return SampleForm(example)
     return SampleForm([array[:1] for array in example], batch)

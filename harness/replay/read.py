@@ -77,7 +77,8 @@ class _Members:
             raise Damaged(f"the outputs that were compared are not those of {record.program_file!r}")
         if len(record.unwritten) != len(ports):
             raise Damaged("the counts of unwritten values are not one per output")
-        if not (record.reference or record.source or record.given or record.original):
+        answers = record.reference, record.source, record.given, record.original, record.silicon
+        if not (any(answers) or any(record.unwritten)):
             raise Damaged("it holds no expected outputs")
         if runs > MAX_EARLIER_RUNS:
             raise Damaged(f"it has {runs:,} earlier runs, and a bundle's limit is {MAX_EARLIER_RUNS:,}")

@@ -65,7 +65,12 @@ def _own_target(recorded: TargetRecord, run: Run, lab: Lab | None) -> TargetSpec
 def _require_fit(spec: TargetSpec, recorded: TargetRecord, run: Run) -> None:
     capabilities, segment = spec.capabilities, run.segment
     assert segment is not None
-    if not capabilities.runs(segment.format) or (capabilities.profile == "int") != run.quantized:
+    program = format_of(segment).parts(segment)
+    on_device = [each for each in (program.segments if program else [segment]) if each.on_device]
+    if (
+        not all(capabilities.runs(x.format) for x in on_device)
+        or (capabilities.profile == "int") != run.quantized
+    ):
         what = format_of(segment).describe(run.quantized)
         reason = f"it is {what}, made for {recorded.name}, and a replay does not lower the model again"
         cure = f"Choose a target that takes it, such as --target {_suggestion(recorded, run)}."

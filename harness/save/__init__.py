@@ -87,8 +87,8 @@ def _as_path(folder: object) -> Path:
 
 
 def _only_segment(program: Program, name: str) -> Segment:
-    segment, *others = program.segments
-    if others or program.host_nodes:
+    segment, *others = [program.file] if program.file else program.segments
+    if (others or program.host_nodes) and not program.file:
         nodes = first_few([f"{each.node} ({each.op})" for each in program.host_nodes], _MAX_NODES_SHOWN)
         raise ConfigError(
             f'cannot save {name}: fallback="host" runs {nodes} on the host, so no one file holds the model; '

@@ -50,7 +50,7 @@ def _run_again(inquiry: Inquiry, failed: Comparison) -> bool:
 
 def _ask_witness(inquiry: Inquiry, failed: Comparison) -> None:
     """hilt's model of the NPU runs the same command stream."""
-    if (witness := inquiry.session.engine.witness()) is None:
+    if inquiry.run.segments or (witness := inquiry.session.engine.witness()) is None:
         return
     inquiry.require_time()
     try:

@@ -14,6 +14,7 @@ from .diagnosis import Diagnosis
 from .failure import Failure
 from .inquiry import Inquiry, OutOfTime
 from .lowering import examine_import, examine_lowering
+from .parts import examine_parts
 from .picture import picture
 
 
@@ -45,9 +46,13 @@ def diagnose(session: Session, model: str, verdict: Verdict, seconds: float) -> 
 
 def _examine(inquiry: Inquiry, failed: Comparison) -> None:
     stage, segments = inquiry.diagnosis.stage, failed.run.segments
-    if isinstance(failed, Original) and stage != "compiler-or-device":
+    if failed.run.segment and failed.run.segment.title:
+        inquiry.note(f"first differing segment: {failed.run.segment.title}")
+    if failed.run.segment and segments:
+        examine_parts(inquiry, failed)
+    elif isinstance(failed, Original) and stage != "compiler-or-device":
         return  # the program is as near to the model as it has to be
-    if stage in ("lowering", "emission") and not segments:
+    elif stage in ("lowering", "emission") and not segments:
         examine_lowering(inquiry, failed.failing, type(failed))
     elif stage == "lowering" and isinstance(failed, Passes):
         examine_import(inquiry, failed.run, failed.failing)

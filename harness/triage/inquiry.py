@@ -45,8 +45,8 @@ class Inquiry:
         self, session: Session, run: Run, tolerance: Tolerance, diagnosis: Diagnosis, seconds: float
     ) -> None:
         self.session, self.whole, self.tolerance = session, run, tolerance
-        self.run = run.segments[0] if run.segments else run
-        """Of a model that is split, the segment that is examined."""
+        self.run = run if run.segment else run.segments[0]
+        """Of a model that hilt has split, the segment that is examined."""
 
         self.diagnosis = diagnosis
         self.smallest: Run | None = None

@@ -1,6 +1,6 @@
 """A deployable program, and how arrays cross its edge."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -106,10 +106,16 @@ class Segment:
     compiler: CompilerOptions = CompilerOptions()
 
     on_device: bool = True
-    """The host's segments are ONNX graphs without ports, since their shapes may follow the data."""
+    """The host's segments have no ports, since their shapes may follow the data."""
 
     origins: Origins = ()
     """Left empty where the file itself tells. Ask the segment's format."""
+
+    entry: str = ""
+    """Which method or part of `data` it is, in its format's words, where the file holds several."""
+
+    title: str = field(default="", compare=False)
+    """For messages, where it is a part of a file."""
 
     reads: tuple[int, ...] = field(default=(), compare=False)
     writes: tuple[int, ...] = field(default=(), compare=False)
@@ -118,7 +124,7 @@ class Segment:
     @property
     def identity(self) -> object:
         """Equal for segments that are compiled alike, and so share a model's state."""
-        return self.data, self.compiler
+        return self.data, self.entry, self.compiler
 
 
 @dataclass(frozen=True)
@@ -131,6 +137,24 @@ class Program:
     host_nodes: tuple[Refusal, ...] = ()
     after_quantization: frozenset[int] = frozenset()
     """The positions of the outputs that the host computes from what the device has quantized."""
+
+    file: Segment | None = None
+    """The file that is deployed as it is, if these are its parts. Its ports are the program's."""
+
+    first_state: tuple[Array, ...] = field(default=(), compare=False)
+    next_state: tuple[int, ...] = ()
+    """What the host keeps of that file between runs: tensors that follow the inputs, and their successors."""
+
+    passed_through: Mapping[int, int] = field(default_factory=dict, compare=False)
+    """For each tensor that only lies in a segment's memory while that runs, its number from before."""
+
+    metrics: Mapping[str, float] = field(default_factory=dict, compare=False)
+    """The compiler's figures for that file, if hilt has compiled it."""
+
+    @property
+    def has_state(self) -> bool:
+        first = len(self.file.inputs) if self.file else 0
+        return self.next_state != tuple(range(first, first + len(self.next_state)))
 
     @classmethod
     def whole(cls, segment: Segment, input_count: int) -> "Program":

@@ -1,5 +1,6 @@
 """Reading a model file, and telling the user what it is when it is not what its name says."""
 
+import re
 from pathlib import Path
 
 from ..base.errors import ConfigError, InputError
@@ -12,8 +13,11 @@ _FORMATS = {
     ".pt2": "a torch.export archive",
     ".tflite": "a TFLite model",
     ".tosa": "a TOSA flatbuffer",
+    ".pte": "an ExecuTorch program",
+    ".bpte": "a bundled ExecuTorch program",
 }
-_FLATBUFFER_SUFFIXES = {b"TFL3": ".tflite", b"TOSA": ".tosa"}
+_FLATBUFFER_SUFFIXES = {b"TFL3": ".tflite", b"TOSA": ".tosa", b"ET12": ".pte", b"BP08": ".bpte"}
+_VERSIONED = {".pte": rb"ET\d\d", ".bpte": rb"BP\d\d"}
 _ZIP = b"PK\x03\x04"
 EXPORT_CURE = "pass the torch.nn.Module itself, or save it with torch.export.save as a .pt2 file"
 _STRANGERS = {
@@ -63,10 +67,17 @@ def damaged(path: Path, detail: object) -> InputError:
     )
 
 
+def other_version(path: Path, detail: str) -> InputError:
+    return InputError(
+        f"{path} is from a version of ExecuTorch that hilt does not read, or is damaged ({detail}); "
+        "upgrade hilt, or export it with ExecuTorch 1.4"
+    )
+
+
 def no_signatures(label: str, signature: str) -> ConfigError:
     return ConfigError(
         f"{label} has no signatures, so there is no {signature!r} to choose; "
-        "leave out `signature` (--signature), which is for TFLite files that have them"
+        "leave out `signature` (--signature), which is for TFLite files that have them, and for .pte files"
     )
 
 
@@ -82,6 +93,8 @@ def _check_kind(path: Path, data: bytes) -> None:
         return
     if actual:
         raise InputError(f"{path} is {_FORMATS[actual]}, not {_FORMATS[suffix]}; rename it to *{actual}")
+    if suffix in _VERSIONED and re.fullmatch(_VERSIONED[suffix], data[4:8]):
+        raise other_version(path, f"its identifier is {data[4:8].decode()}")
     head = data[:64].lstrip().lower()
     for magic, complaint in _STRANGERS.items():
         if head.startswith(magic):

@@ -17,7 +17,7 @@ from .source import Outputs, Source
 def load(model: object, signature: str | None = None, outputs: Outputs | None = None) -> Source:
     """Open a torch.nn.Module, an ExportedProgram, an onnx.ModelProto or the path of a model file.
 
-    `signature` chooses among the entry points of a TFLite file, and `outputs` among the model's.
+    `signature` chooses among the entry points of a .tflite or .pte, and `outputs` among the model's.
     """
     if isinstance(model, str | os.PathLike):
         return _load_file(Path(os.fsdecode(model)), signature, outputs)
@@ -37,13 +37,13 @@ def load(model: object, signature: str | None = None, outputs: Outputs | None = 
         raise InputError(f"the model is the class {model.__name__}; pass an instance of it")
     raise InputError(
         f"a {type(model).__name__} is not a model; pass a torch.nn.Module, an ExportedProgram, "
-        "an onnx.ModelProto, or the path of an .onnx, .pt2, .tflite or .tosa file"
+        "an onnx.ModelProto, or the path of an .onnx, .pt2, .pte, .tflite or .tosa file"
     )
 
 
 def _load_file(path: Path, signature: str | None, outputs: Outputs | None) -> Source:
     data = read_model_file(path)
-    if signature is not None and path.suffix.lower() != ".tflite":
+    if signature is not None and path.suffix.lower() not in (".tflite", ".pte", ".bpte"):
         raise no_signatures(str(path), signature)
     match path.suffix.lower():
         case ".onnx":
@@ -54,6 +54,10 @@ def _load_file(path: Path, signature: str | None, outputs: Outputs | None) -> So
             from .tflite.open import open_tflite
 
             return open_tflite(path, data, signature, outputs)
+        case ".pte" | ".bpte":
+            from .executorch.open import open_program
+
+            return open_program(path, data, signature, outputs)
         case ".tosa":
             from .tosa.open import open_tosa
 

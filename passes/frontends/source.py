@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -108,13 +108,22 @@ class GraphSource(ABC):
         return []
 
 
+class Case(NamedTuple):
+    inputs: Sequence[Array]
+    expected: Sequence[Array] | None
+
+
 @dataclass(frozen=True)
 class ProgramSource:
-    """A model that is deployed as it is: quantized TFLite, Vela's output, or TOSA."""
+    """A model that is deployed as it is: quantized TFLite, Vela's output, ExecuTorch's, or TOSA."""
 
     name: str
     inputs: tuple[InputSpec, ...]
     segment: Segment
+    """The whole file."""
+
+    cases: Sequence[Case] = field(default=(), kw_only=True)
+    """Those that the file brings along."""
 
 
 Source = GraphSource | ProgramSource

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from hilt.passes.base.errors import Refusal
+
 from .npu import Npu
 
 CONSTANTS, ARENA, FAST_ARENA = 0, 1, 2
@@ -76,6 +78,12 @@ class Compiled:
 
     around_constants: tuple[bytes, bytes] = (b"", b"")
     """What Vela's file has before and after them. They are most of it, and so are held only once."""
+
+    on_cpu: tuple[Refusal, ...] = ()
+    """The operators that the file leaves to the CPU."""
+
+    is_in_parts: bool = False
+    """Whether the file is more than this one stream. It then only says what the file needs."""
 
     @property
     def file(self) -> bytes:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from hilt.passes.base.errors import Refusal, UnsupportedModel
 from hilt.passes.base.program import CompilerOptions, Segment
 
 from ..engine import Artifact, Connections, Cost, DeviceSpec, Engine
@@ -57,14 +58,21 @@ class EthosUEngine(Engine):
         return self.compile(segment).metrics
 
     def costs(self, segment: Segment) -> Mapping[tuple[str, str], Cost] | None:
-        return layer_costs(segment, self.compile(segment), self.settings_with(segment.compiler))
+        return layer_costs(segment, self._compile_file(segment), self.settings_with(segment.compiler))
 
     def artifact(self, segment: Segment) -> Artifact:
         from .vela.artifact import artifact_of
 
-        return artifact_of(segment, self.compile(segment), self.settings_with(segment.compiler))
+        return artifact_of(segment, self._compile_file(segment), self.settings_with(segment.compiler))
 
     def compile(self, segment: Segment) -> Compiled:
+        """To one stream."""
+        if (compiled := self._compile_file(segment)).is_in_parts:
+            several = Refusal("graph", "the whole model", "Vela makes several NPU programs of it")
+            raise UnsupportedModel(self.name, compiled.on_cpu or [several])
+        return compiled
+
+    def _compile_file(self, segment: Segment) -> Compiled:
         return compile_segment(segment, self.npu, self.name, self.settings_with(segment.compiler))
 
     def close(self) -> None:

@@ -5,10 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
+from hilt.passes.base.errors import ToolError
 from hilt.passes.base.program import Array, Segment
 from hilt.passes.base.worker import run_isolated
 
 from ..engine import Execution, require_inputs
+from ..formats import format_of
 from .compiled import ARENA, CONSTANTS, FAST_ARENA, FILL, Compiled, State
 from .engine import EthosUEngine
 from .payload import parse_payload
@@ -25,7 +27,14 @@ class ModelEngine(EthosUEngine):
     def run(self, segment: Segment, inputs: Sequence[Array]) -> Execution:
         compiled = self.compile(segment)
         state = self._states.setdefault(segment.identity, {}) if compiled.variables else None
-        return run_compiled(compiled, segment, inputs, state)
+        try:
+            return run_compiled(compiled, segment, inputs, state)
+        except ToolError as error:
+            if format_of(segment).is_compiled:
+                error.args = (
+                    f"{error}\nThe file came compiled, so its weights or its stream may be damaged.",
+                )
+            raise
 
 
 def run_compiled(

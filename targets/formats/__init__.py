@@ -11,6 +11,8 @@ FORMATS = {
     "tosa": "tosa.format:TOSA",
     "tflite": "tflite.format:TFLITE",
     "vela": "tflite.format:VELA",
+    "pte": "executorch:PTE",
+    "ethosu": "executorch:DELEGATE",
     "onnx": "onnx:ONNX",
 }
 """By name, each record's place here. It is imported when its format comes up."""

@@ -1,15 +1,19 @@
 """What hilt needs to know of a deployable format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from hilt.passes.base.capabilities import Capabilities
 from hilt.passes.base.errors import Refusal, UnsupportedModel
-from hilt.passes.base.program import Array, Origins, Segment
+from hilt.passes.base.program import Array, Origins, Program, Segment
 from hilt.passes.cutting import Cutter
 
 from .reference import Reference
+
+if TYPE_CHECKING:
+    from hilt.passes.frontends.executorch.ethosu import Stream
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,12 @@ class Format(ABC):
 
     keeps_variables = False
     """Whether hilt and its reference carry its variable tensors from one run to the next."""
+
+    compiled_as: str | None = None
+    """The format of what the compiler makes of it, if that may leave operators to the CPU."""
+
+    steps_from_source = 0
+    """How far it may be from a quantized source that computes in float, if it is made from such."""
 
     @abstractmethod
     def describe(self, is_quantized: bool) -> str:
@@ -91,6 +101,26 @@ class Format(ABC):
 
     def part_numbers(self, segment: Segment) -> Sequence[Array | None] | None:
         """For each output, the part that each of its values is joined from, if the file tells."""
+        return None
+
+    def parts(self, segment: Segment) -> Program | None:
+        """For a compiled file that is more than one program for the device."""
+        return None
+
+    def stream(self, segment: Segment) -> "Stream | None":
+        """For an Ethos-U's program that comes without a TFLite file around it."""
+        return None
+
+    def narrowed(self, segment: Segment) -> bytes:
+        """The file with nothing but the segment's `entry`."""
+        return segment.data
+
+    def intermediates(self, segment: Segment, runs: Sequence[Sequence[Array]]) -> Mapping[str, Array]:
+        """By name, each tensor that its reference computes in the last of these runs, if it tells."""
+        return {}
+
+    def known_fault(self, segment: Segment) -> str | None:
+        """A fault of its compiler that shows in the file itself."""
         return None
 
     def run_on_host(self, segment: Segment, inputs: Sequence[Array]) -> Sequence[Array]:

@@ -32,6 +32,7 @@ class _Runs:
 
     witness: Engine | None = None
     witnessed: int = 0
+    kept: Sequence[Array] | None = None
 
 
 class StateTracker:
@@ -40,11 +41,13 @@ class StateTracker:
     def __init__(self) -> None:
         self._runs: dict[object, _Runs] = {}
 
-    def add(self, segment: Segment, inputs: Sequence[Array]) -> None:
-        """The device has run `segment` on `inputs`."""
+    def add(self, segment: Segment, inputs: Sequence[Array], kept: Sequence[Array] | None = None) -> None:
+        """The device has run `segment` on `inputs`, with the host if that has `kept` something."""
         if format_of(segment).has_state(segment):
             copies = [np.array(array, order="C") for array in inputs]
-            self._runs.setdefault(segment.identity, _Runs()).inputs.append(copies)
+            runs = self._runs.setdefault(segment.identity, _Runs())
+            runs.inputs.append(copies)
+            runs.kept = kept
 
     def expected(self, reference: Reference, segment: Segment, inputs: Sequence[Array]) -> list[Array]:
         """The reference's outputs for the run that was added last."""
@@ -67,6 +70,10 @@ class StateTracker:
             outputs = runs.witness.run(segment, arrays).outputs
             runs.witnessed += 1
         return outputs
+
+    def kept(self, segment: Segment) -> Sequence[Array] | None:
+        """What the host's segments of this file have left, if they have run."""
+        return self._runs[segment.identity].kept if segment.identity in self._runs else None
 
     def earlier(self, segment: Segment) -> list[list[Array]]:
         """The inputs of the runs before the last, if the program has state."""

@@ -9,12 +9,17 @@ from onnx import helper
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from hilt.passes.base.program import CompilerOptions, Port, Quantization, Segment
+from hilt.passes.frontends.executorch.quantizers import TorchQuantization
 from hilt.passes.frontends.tflite.quantized import TfliteQuantization, UnsignedPort
 
 from . import FORMATS
 
 _PORTS: Mapping[str, type[Port]] = {"plain": Port, "unsigned": UnsignedPort}
-_ROUNDINGS: Mapping[str, type[Quantization]] = {"even": Quantization, "away": TfliteQuantization}
+_ROUNDINGS: Mapping[str, type[Quantization]] = {
+    "even": Quantization,
+    "away": TfliteQuantization,
+    "even, by the inverse": TorchQuantization,
+}
 _MAX_RANK = 32
 
 
@@ -45,7 +50,15 @@ class Record(BaseModel):
 class _QuantizationRecord(Record):
     scale: float
     zero_point: Annotated[int, Field(ge=-(2**63), lt=2**63)]
-    ties: Literal["even", "away"]
+    ties: Literal["even", "away", "even, by the inverse"]
+    limits: Annotated[
+        list[Annotated[int, Field(ge=-(2**63), lt=2**64)]], Field(min_length=2, max_length=2)
+    ] = [0, 0]
+    """The least and the greatest stored value, for the last kind."""
+
+    def grid(self) -> Quantization:
+        limits = self.limits if _ROUNDINGS[self.ties] is TorchQuantization else ()
+        return _ROUNDINGS[self.ties](self.scale, self.zero_point, *limits)
 
 
 class PortRecord(Record):
@@ -68,7 +81,10 @@ class PortRecord(Record):
             dtype=port.dtype.name,
             device_dtype=port.device_dtype.name,
             quantization=_QuantizationRecord(
-                scale=float(grid.scale), zero_point=int(grid.zero_point), ties=_name_of(grid, _ROUNDINGS)
+                scale=float(grid.scale),
+                zero_point=int(grid.zero_point),
+                ties=_name_of(grid, _ROUNDINGS),
+                limits=[grid.least, grid.most] if isinstance(grid, TorchQuantization) else [0, 0],
             )
             if grid
             else None,
@@ -82,7 +98,7 @@ class PortRecord(Record):
             tuple(self.shape),
             dtype_named(self.dtype),
             dtype_named(self.device_dtype),
-            _ROUNDINGS[grid.ties](grid.scale, grid.zero_point) if grid else None,
+            grid.grid() if grid else None,
         )
 
 
@@ -101,6 +117,7 @@ class SegmentRecord(Record):
     sram_bytes: Count | None = None
     compiler_flags: list[str] = Field(default_factory=list)
     compiler_files: dict[str, str] = Field(default_factory=dict)
+    entry: str = ""
 
     @classmethod
     def of(cls, segment: Segment) -> "SegmentRecord":
@@ -111,6 +128,7 @@ class SegmentRecord(Record):
             sram_bytes=segment.compiler.sram_bytes,
             compiler_flags=list(segment.compiler.flags),
             compiler_files=dict(segment.compiler.files),
+            entry=segment.entry,
         )
 
     def segment(self, data: bytes) -> Segment:
@@ -118,7 +136,7 @@ class SegmentRecord(Record):
         compiler = CompilerOptions(
             self.sram_bytes, tuple(self.compiler_flags), tuple(self.compiler_files.items())
         )
-        return Segment(self.format, data, inputs, outputs, compiler)
+        return Segment(self.format, data, inputs, outputs, compiler, entry=self.entry)
 
 
 def _name_of(value: object, kinds: Mapping[str, type]) -> Any:

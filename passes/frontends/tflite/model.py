@@ -23,7 +23,8 @@ from ..flatbuffer import items, reading, text
 ABSENT = -1
 """The index of an optional operand that is left out."""
 
-NPU_OPERATOR = "ethos-u"
+NPU_OPERATOR, NPU_OPERANDS = "ethos-u", 4
+"""Its payload, constants, arena and fast arena come before its inputs."""
 
 MEMORY_PLAN = b"OfflineMemoryAllocation"
 PLAN_HEADER_WORDS = 3

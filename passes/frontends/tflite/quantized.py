@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from ethosu.vela.tflite.Model import Model
 
-from hilt.passes.base.errors import Refusal, UnsupportedModel
 from hilt.passes.base.program import Array, Port, Quantization, Segment
 
 from ..flatbuffer import items, reading
@@ -51,8 +50,6 @@ def open_quantized(model: TfliteModel, specs: tuple[InputSpec, ...]) -> ProgramS
     inner, cut = _edges(graph)
     inputs, outputs = ([inner.get(n, n) for n in ends] for ends in (graph.inputs, graph.outputs))
     kept = [number for number in range(len(graph.operators)) if number not in cut]
-    if any(graph.tensors[n].is_float for n in inputs + outputs):
-        raise UnsupportedModel("hilt", _float_parts(graph, kept, inputs + outputs))
 
     data = bytearray(model.data)
     with reading(model.path, model.data) as buffer:
@@ -95,17 +92,6 @@ def _host_converts(outer: Tensor, core: Tensor) -> bool:
         return False
     shifted = ("uint8", "int8", core.scales, (core.zero_points[0] + _UNSIGNED_OFFSET,))
     return outer.type == "float32" or (outer.type, core.type, outer.scales, outer.zero_points) == shifted
-
-
-def _float_parts(graph: Subgraph, kept: list[int], ends: list[int]) -> list[Refusal]:
-    reason = "it is in float, and the rest of the model is quantized; quantize all of it, or none"
-    refusals = [
-        operator.refusal(reason)
-        for operator in (graph.operators[number] for number in kept)
-        if any(tensor.is_float for tensor in graph.computed(operator.inputs + operator.outputs))
-    ]
-    tensors = (graph.tensors[index] for index in ends)
-    return refusals or [Refusal("tensor", tensor.name, reason) for tensor in tensors if tensor.is_float]
 
 
 def _quantization(tensor: Tensor) -> Quantization | None:

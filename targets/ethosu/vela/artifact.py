@@ -34,7 +34,7 @@ def artifact_of(segment: Segment, compiled: Compiled, settings: VelaSettings) ->
         # An engine with firmware refuses more than the platform has, so that is asked for only if it is used.
         needs_more = footprint_of(compiled).used(SRAM) > settings.platform_sram_bytes
         options["sram_bytes"] = size if needs_more else min(size, settings.platform_sram_bytes)
-    return Artifact(data, "_vela.tflite", compiler, options)
+    return Artifact(data, "_vela.tflite", compiler, options, compiled.on_cpu, compiled.metrics)
 
 
 def _sha256(data: bytes) -> str:

@@ -8,7 +8,7 @@ from hilt.passes.base.capabilities import Capabilities, WindowLimits
 from ..npu import Npu
 
 _OPS = "hilt.targets.ethosu.vela.workarounds.by_npu"
-_FILES = frozenset({"tflite", "vela"})
+_FILES = frozenset({"tflite", "vela", "ethosu"})
 
 MISSING_BEFORE_U85 = frozenset(
     {

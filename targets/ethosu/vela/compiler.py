@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, TypeVar
 
 from hilt.passes.base.cache.results import Step, cached
-from hilt.passes.base.errors import ConfigError, ToolError, UnsupportedModel
+from hilt.passes.base.errors import ConfigError, Refusal, ToolError, UnsupportedModel
 from hilt.passes.base.lru import Lru
 from hilt.passes.base.program import Segment
 from hilt.passes.base.worker import run_isolated
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 _Result = TypeVar("_Result")
 
 _TOOLS = ("ethos-u-vela", "tosa-tools", "flatbuffers")
-_COMPILING = Step("compile", _TOOLS, (Compiled, Npu, Slot, Variable))
+_COMPILING = Step("compile", _TOOLS, (Compiled, Npu, Refusal, Slot, Variable))
 _PROFILING = Step("profile", _TOOLS, (Cost,))
 
 _SMALLER_ARENAS = 3
@@ -38,7 +38,7 @@ _SMALLER_ARENAS = 3
 
 _PEAK_LAYERS_SHOWN = 3
 
-_compiled = Lru[Compiled](most_values=48, most_bytes=64 << 20)
+_compiled = Lru[Compiled](most_values=512, most_bytes=64 << 20)
 
 
 def compile_segment(
@@ -93,9 +93,16 @@ def _compiled_once(segment: Segment, npu: Npu, target: str, settings: VelaSettin
         lambda: (*key, vela_ini()),
         lambda: _with_vela(npu, settings, partial(_compile, segment, target, settings)),
     )
-    parts = segment.data, compiled.payload, compiled.constants, *compiled.around_constants
+    parts = [segment.data, compiled.payload, compiled.constants, *compiled.around_constants]
+    if segment.entry:  # which has all else in common with the file's other parts
+        compiled, parts = replace(compiled, constants=_first_copy(compiled.constants)), [compiled.payload]
     _compiled.put(key, compiled, sum(map(len, parts)))
     return compiled
+
+
+@lru_cache(maxsize=2)
+def _first_copy(data: bytes) -> bytes:
+    return data
 
 
 @lru_cache(maxsize=32)
@@ -123,11 +130,15 @@ def _in_worker(npu: Npu, settings: VelaSettings, folder: Path, work: Callable[[V
 
 
 def _compile(segment: Segment, target: str, settings: VelaSettings, vela: Vela) -> Compiled:
-    from .extract import extract, refuse_state
+    from .extract import extract, from_stream, refuse_state
 
     form = format_of(segment)
     if form.is_compiled:
-        compiled = extract(segment.data, "", segment, vela, target, "the Vela that compiled this model")
+        if stream := form.stream(segment):
+            compiled = from_stream(stream, segment, vela, target)
+        else:
+            data = form.narrowed(segment)
+            compiled = extract(data, "", segment, vela, target, "the Vela that compiled this model")
         cure = (
             f"Compile it with --memory-mode {vela.mode_name} and an --arena-cache-size of at most "
             f"{settings.sram_limit}, raise `sram_bytes` if your chip has more, or set the `memory_mode` "
@@ -168,15 +179,21 @@ def _run_vela(data: bytes, segment: Segment, vela: Vela, target: str, arena_limi
     from .core import VERSION, Rejected
     from .extract import extract
 
-    try:
-        output = vela.compile_for_size(data) if arena_limit == 0 else vela.compile(data, arena_limit)
-    except Rejected as rejection:
-        form = format_of(segment)
-        refused = refusals.of_pieces(form.pieces(data), vela)
-        raise UnsupportedModel(
-            target, refused or [refusals.in_company(form, data, vela, rejection)]
-        ) from None
+    form, refused = format_of(segment), list[Refusal]()
+    while True:
+        try:
+            output = vela.compile_for_size(data) if arena_limit == 0 else vela.compile(data, arena_limit)
+            break
+        except Rejected as rejection:
+            is_first, refused = not refused, refused or refusals.of_pieces(form.pieces(data), vela)
+            if not (is_first and refused and form.compiled_as):
+                raise UnsupportedModel(
+                    target, refused or [refusals.in_company(form, data, vela, rejection)]
+                ) from None
+            vela = vela.ignoring({each.op for each in refused})
     compiled = extract(output.model, output.log, segment, vela, target, f"Vela {VERSION}")
+    reasons = {(each.op, each.node): each for each in refused}
+    compiled = replace(compiled, on_cpu=tuple(reasons.get((x.op, x.node), x) for x in compiled.on_cpu))
     return replace(compiled, estimated_cycles=output.cycles, sram_bytes=output.sram_bytes, flags=output.flags)
 
 

@@ -1,11 +1,12 @@
 """Runs Vela through its own command line. It can abort, so only the worker process imports this file."""
 
 import configparser
+import copy
 import csv
 import io
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -85,6 +86,13 @@ class Vela:
         """`arena_limit` lowers the size that the settings give."""
         size = self._arena_size if arena_limit is None else min(arena_limit, self._arena_size)
         return self._run(data, [*self._flags, f"--arena-cache-size={size}"])
+
+    def ignoring(self, ops: Set[str]) -> "Vela":
+        """One that leaves these TFLite operators to the CPU, beside those that the user's flags name."""
+        named = re.findall(r"--ignore-ops[= ](\S+)", " ".join(self._flags))[-1:]
+        other = copy.copy(self)
+        other._flags = [*self._flags, f"--ignore-ops={','.join([*named, *sorted(ops)])}"]
+        return other
 
     def compile_for_size(self, data: bytes) -> VelaOutput:
         """Unless the flags choose how to optimise."""

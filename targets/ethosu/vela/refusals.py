@@ -20,7 +20,7 @@ def left_on_cpu(graph: Subgraph, log: str) -> list[Refusal]:
     refusals = []
     for operator in graph.operators:
         if operator.op != NPU_OPERATOR:
-            reason = reasons.get(operator.name) or "hilt runs only what is on the NPU"
+            reason = reasons.get(operator.name) or "the NPU has no such operator"
             refusals.append(operator.refusal(f"Vela leaves it on the CPU: {reason}"))
     return refusals
 

@@ -8,7 +8,7 @@ import numpy as np
 from hilt.passes.base.program import Array, Port, Quantization, Segment
 from hilt.passes.cutting import Cutter, Unit
 from hilt.passes.frontends.tflite.edit import keep_part
-from hilt.passes.frontends.tflite.model import ABSENT, read_model
+from hilt.passes.frontends.tflite.model import ABSENT, Subgraph, read_model
 
 
 class TfliteCutter(Cutter):
@@ -30,12 +30,13 @@ class TfliteCutter(Cutter):
     def _segment(self, start: int, stop: int, inputs: Sequence[str], outputs: Sequence[str]) -> Segment:
         read, written = list(map(int, inputs)), list(map(int, outputs))
         data = keep_part(self._data, read, written, range(start, stop))
-        return Segment("tflite", data, self._ports(read), self._ports(written))
+        return Segment("tflite", data, ports_of(self._graph, read), ports_of(self._graph, written))
 
-    def _ports(self, indices: Sequence[int]) -> tuple[Port, ...]:
-        ports = []
-        for position, tensor in enumerate(self._graph.tensors[index] for index in indices):
-            dtype = np.dtype(tensor.type)
-            scaling = Quantization(tensor.scales[0], tensor.zero_points[0]) if tensor.is_quantized else None
-            ports.append(Port(tensor.name, position, tensor.shape, dtype, dtype, scaling))
-        return tuple(ports)
+
+def ports_of(graph: Subgraph, indices: Sequence[int]) -> tuple[Port, ...]:
+    ports = []
+    for position, tensor in enumerate(graph.tensors[index] for index in indices):
+        dtype = np.dtype(tensor.type)
+        scaling = Quantization(tensor.scales[0], tensor.zero_points[0]) if tensor.is_quantized else None
+        ports.append(Port(tensor.name, position, tensor.shape, dtype, dtype, scaling))
+    return tuple(ports)

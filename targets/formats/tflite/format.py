@@ -1,25 +1,31 @@
 """The records of a quantized TFLite model, and of one that Vela has compiled."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
-from hilt.passes.base.errors import ConfigError
-from hilt.passes.base.program import Array, Origins, Segment
+from hilt.passes.base.errors import ConfigError, InputError
+from hilt.passes.base.program import Array, Origins, Program, Segment
+from hilt.passes.base.worker import run_isolated
 from hilt.passes.cutting import Cutter
+from hilt.passes.frontends.tflite.edit import keep_part
 from hilt.passes.frontends.tflite.model import read_model, tensors_of
+from hilt.passes.frontends.tflite.parts import OF_VARIABLES, is_plain, parts_of
 
-from ..format import Format
+from ..format import Format, Piece
 from ..reference import Reference
+from . import mixed
 from .cutter import TfliteCutter
-from .reference import LITERT, LITERT_FOR_UINT8, TFLITE_MICRO, tflite_reference
+from .reference import LITERT, LITERT_FOR_UINT8, TFLITE_MICRO, last_of_runs, tflite_reference
 
 
 class _Tflite(Format):
     name, title, suffix = "tflite", "quantized TFLite", "tflite"
     keeps_variables = True
+    compiled_as: str | None = "vela"
 
     def describe(self, is_quantized: bool) -> str:
         return "a quantized .tflite"
@@ -47,7 +53,28 @@ class _Tflite(Format):
         return tuple((operator.name, operator.op) for operator in graph.operators)
 
     def has_state(self, segment: Segment) -> bool:
-        return any(tensor.is_variable for tensor in tensors_of(segment.data))
+        tensors = tensors_of(segment.data)
+        return any(each.is_variable or (each.type == "resource" and not segment.entry) for each in tensors)
+
+    def pieces(self, data: bytes) -> Iterator[Piece]:
+        graph = read_model(Path("model.tflite"), data).main
+        for number, each in enumerate(graph.operators):
+            reads = [n for n in dict.fromkeys(each.inputs) if graph.computed((n,))]
+            if each.op not in OF_VARIABLES and not each.is_custom:
+                yield Piece(each.op, each.name, [keep_part(data, reads, each.outputs, [number])])
+
+    def intermediates(self, segment: Segment, runs: Sequence[Sequence[Array]]) -> Mapping[str, Array]:
+        graph = read_model(Path("model.tflite"), segment.data).main
+        taps = [n for each in graph.operators for n in each.outputs if is_plain(graph.tensors[n])]
+        data = keep_part(segment.data, graph.inputs, taps, range(len(graph.operators)))
+        outputs: list[Array] = run_isolated(
+            last_of_runs, data, list(map(list, runs)), len(taps), tool=TFLITE_MICRO.name
+        )
+        names = [graph.tensors[n].name for n in taps]
+        counts = Counter(names)
+        return {
+            name if counts[name] == 1 else f"#{n}": x for n, name, x in zip(taps, names, outputs, strict=True)
+        }
 
     def part_numbers(self, segment: Segment) -> Sequence[Array | None]:
         from hilt.passes.frontends.tflite.output_parts import part_numbers
@@ -57,6 +84,27 @@ class _Tflite(Format):
 
 class _Vela(_Tflite):
     name, suffix, is_compiled = "vela", "vela.tflite", True
+    compiled_as = None
+
+    def origins(self, segment: Segment) -> Origins:
+        return segment.origins or super().origins(segment)
+
+    def parts(self, segment: Segment) -> Program | None:
+        return None if segment.entry else mixed.program_for(segment)
+
+    def narrowed(self, segment: Segment) -> bytes:
+        if not segment.entry:
+            return segment.data
+        parts = parts_of(segment.data)
+        if segment.entry not in map(str, parts.by_number):
+            raise InputError(f"the program has no operator {segment.entry!r}; write the bundle again")
+        return parts.narrowed(int(segment.entry))
+
+    def run_on_host(self, segment: Segment, inputs: Sequence[Array]) -> Sequence[Array]:
+        return mixed.run_on_host(segment, inputs)
+
+    def known_fault(self, segment: Segment) -> str | None:
+        return mixed.misordered_read(segment.data)
 
     def reference(self, segment: Segment, model_name: str) -> None:
         return None

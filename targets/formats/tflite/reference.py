@@ -1,6 +1,5 @@
 """The host references of a quantized TFLite model."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.util import find_spec
@@ -11,9 +10,9 @@ from hilt.passes.base.errors import ConfigError
 from hilt.passes.base.program import Array, Segment
 from hilt.passes.base.worker import run_isolated
 from hilt.passes.frontends.tflite import litert
-from hilt.passes.frontends.tflite.model import tensors_of
 
 from ..reference import Invoke, Opener, Reference, explaining
+from . import micro
 
 
 def tflite_reference() -> Reference:
@@ -26,28 +25,15 @@ def tflite_reference() -> Reference:
     )
 
 
-def _open_tflite_micro(data: bytes, output_count: int) -> Invoke:
-    from tflite_micro.python.tflite_micro import runtime
-
-    interpreter = runtime.Interpreter.from_bytes(data, arena_size=_arena_bytes(data))
-
-    def invoke(inputs: list[Array]) -> list[Array]:
-        for index, array in enumerate(inputs):
-            interpreter.set_input(array, index)
-        interpreter.invoke()
-        return [np.array(interpreter.get_output(index)) for index in range(output_count)]
-
-    return invoke
-
-
-def _arena_bytes(data: bytes) -> int:
-    """Room for every tensor at once at 32 bits, a 64-bit scratch copy of the largest, and bookkeeping."""
-    sizes = [math.prod(tensor.shape) for tensor in tensors_of(data)]
-    return min(4 * sum(sizes) + 8 * max(sizes) + 1024 * len(sizes) + 2**20, 2**31 - 1)
-
-
 def _open_litert(data: bytes, output_count: int) -> Invoke:
     return litert.open_interpreter(data)
+
+
+def last_of_runs(data: bytes, runs: list[list[Array]], count: int) -> list[Array]:
+    """In the worker."""
+    with explaining(micro.NAME):
+        invoke = micro.open_interpreter(data, count)
+        return [invoke(inputs) for inputs in runs][-1]
 
 
 def _interpret(open_model: Opener, name: str, data: bytes, inputs: list[Array], count: int) -> list[Array]:
@@ -68,7 +54,7 @@ def _tflite(
 
 
 # Vela multiplies a fully connected layer's scales in float32 and TFLite in float64, which can move a step.
-TFLITE_MICRO = _tflite("TFLite Micro", "tflite-micro", _open_tflite_micro, allowed_steps=1)
+TFLITE_MICRO = _tflite(micro.NAME, "tflite-micro", micro.open_interpreter, allowed_steps=1)
 # The largest difference measured from a device that agreed exactly with TFLite Micro; see docs/usage.md.
 LITERT = _tflite(
     litert.NAME,

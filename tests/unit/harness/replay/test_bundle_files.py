@@ -64,7 +64,8 @@ RUN = replace(
     source_precision="bf16",
     original_precision="int",
 )
-NOT_STORED = {"is_reference", "unchanged", "program", "segments", "lowering", "device", "metrics", "warnings"}
+NOT_STORED = {"is_reference", "unchanged", "lowering", "device", "metrics", "warnings"}
+NOT_STORED |= {"program", "segments", "tensors", "intermediates"}
 """They follow from what is, or have no bearing on the verdict."""
 
 SPEC = resolve("corstone-300:model")

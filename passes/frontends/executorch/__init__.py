@@ -1,0 +1,1 @@
+"""ExecuTorch's programs, read without ExecuTorch."""
