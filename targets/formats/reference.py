@@ -1,5 +1,6 @@
 """What computes a segment's right outputs on the host."""
 
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -43,5 +44,5 @@ def explaining(name: str) -> Iterator[None]:
         yield
     except ImportError as error:
         raise ConfigError(f"{name} does not load ({error}); reinstall 'pytest-hilt[tflite]'") from None
-    except (RuntimeError, ValueError) as error:
+    except (RuntimeError, ValueError, TypeError, LookupError, struct.error) as error:
         raise ToolError(with_log(f"{name} could not run this model ({error})")) from None

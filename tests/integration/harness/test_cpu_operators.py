@@ -1,6 +1,7 @@
 """Quantized TFLite models with operators that Vela leaves on the CPU, compiled by hilt or beforehand."""
 
 import struct
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -10,9 +11,10 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from ethosu.vela import vela
 from flatbuffers import flexbuffers
 
-from hilt.harness import Mismatch, UnsupportedModel, connect
+from hilt.harness import HiltError, Mismatch, UnsupportedModel, connect
 from hilt.harness.cli import main
 from hilt.harness.errors import failure_of
+from support.damage import mutants
 from support.planted_faults import Tampering
 from support.targets import engine_of, target_on
 from support.tflite_files import Graph
@@ -263,3 +265,12 @@ def test_a_model_that_is_all_for_the_cpu_is_refused(target, tmp_path):
     )
     with pytest.raises(UnsupportedModel, match="nothing to run"):
         target.deploy(g.returns(y).save(tmp_path), X, fallback="host")
+
+
+def test_a_damaged_file_raises_only_hilts_errors(target, tmp_path):
+    data, ran = (path := compiled(streaming(0).save(tmp_path))).read_bytes(), 0
+    for mutant in mutants(data, 120):
+        path.write_bytes(mutant)
+        with suppress(HiltError, Mismatch):
+            ran += bool(target.run(path, X))
+    assert ran

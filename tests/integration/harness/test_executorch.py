@@ -334,3 +334,13 @@ def test_a_delegate_is_placed_as_executorchs_runner_places_it(target, tmp_path):
         target.run(path, X, sram_bytes=300_000)
     with pytest.raises(UnsupportedModel, match="it needs 4,"):
         target.run(simple(blocks=blocks | {"scratch_size": struct.pack("<I", 2**32 - 1)}).save(tmp_path), X)
+
+
+def test_a_case_file_has_a_baseline_and_a_report(pytester):
+    two_delegates().save(pytester.path, [([X], [RIGHT]), ([-X], [in_floats(np.fmod(in_floats(-X), 1.5))])])
+    pytester.makefile(".hilt.toml", shipped='model = "model.bpte"')
+    options = ["--target=corstone-300:model", "--hilt-baseline=baseline.toml", "--hilt-report=report"]
+    for more in (["--hilt-update-baseline"], []):
+        pytester.runpytest(*options, *more).assert_outcomes(passed=1)
+    assert (pytester.path / "baseline.toml").read_text().count("flash_bytes") == 2
+    assert "fmod (aten::fmod.Scalar_out)" in (pytester.path / "report/report.json").read_text()

@@ -1,7 +1,6 @@
 """Truncated, damaged and newer ExecuTorch files get an error of hilt's, quickly and in little memory."""
 
 import os
-import random
 import struct
 import tracemalloc
 from contextlib import suppress
@@ -12,6 +11,7 @@ import pytest
 from hilt.harness import ConfigError, HiltError, InputError, UnsupportedModel, connect
 from hilt.passes.frontends.load import load
 from hilt.targets.formats import format_of
+from support.damage import mutants
 from support.graphs import normal
 from support.pte_files import SHAPE, Program, in_floats, through_delegate, two_delegates
 
@@ -28,24 +28,6 @@ def opened(path):
     source = load(path)
     format_of(source.segment).parts(source.segment)
     return source
-
-
-def mutants(data, count):
-    rng = random.Random(0)
-    for _ in range(count):
-        changed = bytearray(data)
-        for _ in range(rng.choice([1, 1, 2, 8])):
-            at = rng.randrange(len(data) - 4)
-            if rng.random() < 0.5:
-                changed[at] = rng.randrange(256)
-            else:
-                struct.pack_into(
-                    "<I",
-                    changed,
-                    at & ~3,
-                    rng.choice([0, 1, 2, 7, 2**16, 2**28, 2**31 - 1, 2**31, 2**32 - 1]),
-                )
-        yield changed
 
 
 def test_every_truncation_is_told(path):
