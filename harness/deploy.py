@@ -12,10 +12,10 @@ from hilt.passes.frontends.inputs import conform_inputs
 from hilt.passes.frontends.load import load
 from hilt.passes.frontends.source import GraphSource, ProgramSource, Source
 from hilt.passes.lowering import Lowering
+from hilt.targets.files import program_for
 from hilt.targets.formats import format_of
 
 from .deployment import Deployment
-from .files import program_for
 from .history import History
 from .lineage import Lineage
 from .options import Options, for_passes, with_defaults
@@ -91,7 +91,9 @@ def _as_it_is(
     example = conform_inputs(source, inputs, options["kwargs"])
     source = replace(source, segment=replace(source.segment, compiler=compiler or source.segment.compiler))
     try:
-        program = program_for(source, session.engine, may_fall_back=bool(options["fallback"]))
+        program = program_for(
+            source.segment, len(source.inputs), session.engine, may_fall_back=bool(options["fallback"])
+        )
         for segment in (each for each in program.segments if each.on_device):
             format_of(segment).require_fit(segment, capabilities, source.name)
             session.engine.prepare(segment)

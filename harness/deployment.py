@@ -15,6 +15,7 @@ from hilt.passes.frontends.inputs import conform_inputs
 from hilt.passes.frontends.source import ProgramSource, Source
 from hilt.passes.lowering import Lowering
 from hilt.passes.stages import Stage
+from hilt.targets.files import program_for
 from hilt.targets.formats import format_of
 
 from .call import Call
@@ -25,7 +26,6 @@ from .compare.weakness import weaknesses
 from .errors import Mismatch, warn_of_weakness
 from .evaluate.metrics import MetricForm
 from .evaluate.score import DEFAULT_MAX_DROP, DEFAULT_METRIC, Score
-from .files import program_for
 from .history import History
 from .layers import Layer, layers_of
 from .records import CheckRecord
@@ -53,7 +53,7 @@ class Deployment:
         """A source that is deployed as it is needs nothing more."""
         if program is None:
             assert isinstance(source, ProgramSource)
-            program = program_for(source, session.engine)
+            program = program_for(source.segment, len(source.inputs), session.engine)
         self._session, self._source, self._lowering, self._split = session, source, lowering, split
         self.program, self._example = program, lowering.inputs if lowering else example
         self._history = history or History(session, source, program.first_state)
@@ -251,7 +251,9 @@ class Deployment:
             meanwhile = lowering.preparing_check_meanwhile(is_reference=self._session.engine.is_reference)
         with meanwhile:
             run = self._session.run(segment, stored)
-        return replace(run, lowering=lowering, is_segment=bool(self._split or self.program.file))
+        if self._split or self.program.file:
+            return replace(run, lowering=lowering, is_segment=True)
+        return replace(run, lowering=lowering, after_quantization=self.program.after_quantization)
 
 
 def _without_answers(run: Run) -> Verdict:

@@ -22,6 +22,7 @@ class Layer:
 
 
 def layers_of(program: Program, engine: Engine) -> list[Layer]:
+    program = program.within or program
     if program.file and not format_of(program.file).is_compiled:  # whose layers are known, and its costs
         on_cpu = {(each.node, each.op) for each in program.host_nodes}
         layers = _layers_in(program.file, engine, False)

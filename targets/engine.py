@@ -70,7 +70,7 @@ class DeviceSpec:
 
     @property
     def engine_type(self) -> type[Engine]:
-        where = self.platform.engines[self.engine]
+        where = (self.entry and self.entry.other_engine) or self.platform.engines[self.engine]
         try:
             found: type[Engine] = resolve_name(where)
             if not issubclass(found, Engine):
@@ -184,6 +184,12 @@ class Engine(ABC):
     runs_npu_model: bool = False
     """Whether its NPU is hilt's model of one."""
 
+    runtime: str = ""
+    """The name of the user's own, if that runs each file whole, with its operators for the CPU."""
+
+    runs_lowered: bool = True
+    """Whether it takes what hilt lowers, as the model of a health check is. If not, it has a `probe`."""
+
     _states: dict[object, Any] | None = None
     """In an engine that keeps state: by a segment's identity, a mapping with what its last run left."""
 
@@ -220,6 +226,10 @@ class Engine(ABC):
     def examine(self) -> str | None:
         """What its simulator says of itself, for `hilt doctor`. Raises if that shows something missing."""
         return None
+
+    def probe(self) -> str:
+        """What shows that it works, without a model. Raises a DeviceError if it does not."""
+        raise NotImplementedError
 
     def compiler_options(self, sram_bytes: int | None, flags: Sequence[str]) -> CompilerOptions | None:
         """What the user asks of its compiler, as segments carry it. None if it has no use for that."""
@@ -268,6 +278,10 @@ class Engine(ABC):
     def witness(self) -> Engine | None:
         """hilt's model of the NPU that ran last, compiling alike, if that is another engine."""
         return None
+
+    def must_equal_witness(self, segment: Segment) -> bool:
+        """Whether its witness is an independent and exact judge of that segment."""
+        return not self.runs_npu_model
 
     def release(self) -> None:  # noqa: B027
         """Let go of whatever keeps others from the device. The next run takes it again. Never raises."""

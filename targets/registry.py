@@ -138,7 +138,7 @@ def _pool(matches: list[TargetSpec]) -> TargetSpec:
     first, *others = (each for each in matches if fidelity[each] == highest)
     # A model is lowered before its device is chosen, so one program must suit them all.
     for other in others:
-        ours, theirs = vars(first.capabilities), vars(other.capabilities)
+        ours, theirs = ({**vars(x.capabilities), "runtime": x.create().runtime} for x in (first, other))
         if differences := [key for key in ours if key != "target" and ours[key] != theirs[key]]:
             raise ConfigError(
                 f"{first.requested} matches {first.device} ({first.name}) and {other.device} ({other.name}), "

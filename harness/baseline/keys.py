@@ -5,7 +5,7 @@ from hilt.targets.engine import DeviceSpec
 from ..node_ids import without_target
 
 _COMPILER = ("system_config", "memory_mode", "sram_bytes", "compiler_flags")
-_SETTINGS = (*_COMPILER, "count_cycles", "profile", "precision", "tf32", "provider")
+_SETTINGS = (*_COMPILER, "runner", "count_cycles", "profile", "precision", "tf32", "provider")
 """The keys of a lab device that change its figures, as its provider's options may too."""
 
 

@@ -100,6 +100,8 @@ def _try(spec: TargetSpec) -> str:
 
     from ..target import Target
 
+    if not spec.create().runs_lowered:
+        return "; ".join(dict.fromkeys(member.create().probe() for member in spec.members))
     rng = np.random.default_rng(0)
     graph = helper.make_graph(
         [helper.make_node("Conv", ["x", "weight"], ["y"])],

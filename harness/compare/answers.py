@@ -77,7 +77,11 @@ def judge_segment(
             answer = Answer(reference.name, states.expected(reference, segment, run.inputs), reference.caveat)
         run = replace(run, reference=answer, allowed_steps=reference.allowed_steps)
     is_exact = reference is not None and not reference.allowed_steps
-    if not (is_exact or engine.runs_npu_model or run.segments) and (witness := engine.witness()):
+    if (
+        not (is_exact or run.segments)
+        and engine.must_equal_witness(segment)
+        and (witness := engine.witness())
+    ):
         try:
             run = replace(run, silicon=Answer(NPU_MODEL, states.modelled(witness, segment, run.inputs)))
         except ToolError as error:

@@ -58,12 +58,18 @@ def _ask_witness(inquiry: Inquiry, failed: Comparison) -> None:
     except Exception as error:  # the layer is worth finding all the same
         inquiry.note(f"hilt's Ethos-U model could not run the stream: {first_line(error)}")
         return
+    engine = inquiry.session.engine
     if _is_right(failed, again):
-        blame = "device (hilt's Ethos-U model gets the right outputs from the same command stream)"
+        who = f"the runner, with {engine.runtime}" if engine.runtime else "device"
+        who += ", or its device" * bool(engine.runtime and not engine.runs_npu_model)
+        blame = f"{who} (hilt's Ethos-U model gets the right outputs from the same command stream)"
         inquiry.found(stage="device", blame=blame)
     elif not _is_as_before(inquiry.run, again):
         inquiry.note("hilt's Ethos-U model gets other wrong outputs from the same command stream")
-    elif not inquiry.session.engine.runs_npu_model:
+    elif engine.runs_npu_model and engine.runtime:
+        inquiry.note("it is not the runner: hilt's Ethos-U model gets the same outputs without it")
+        inquiry.found(blame="compiler, or hilt's Ethos-U model")
+    elif not engine.runs_npu_model:
         reason = "hilt's Ethos-U model gets the device's outputs from the same command stream"
         if isinstance(failed, Expectation):
             inquiry.found(stage="expected", blame=f"the expected outputs, or the compiled model ({reason})")

@@ -151,6 +151,9 @@ class Program:
     metrics: Mapping[str, float] = field(default_factory=dict, compare=False)
     """The compiler's figures for that file, if hilt has compiled it."""
 
+    within: "Program | None" = field(default=None, compare=False)
+    """The parts of a file that the device's own runtime runs as one segment, if hilt can follow them."""
+
     @property
     def has_state(self) -> bool:
         first = len(self.file.inputs) if self.file else 0

@@ -4,16 +4,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from hilt.passes.base.capabilities import Capabilities
 from hilt.passes.base.errors import InputError, Refusal, Refused, UnsupportedModel
 from hilt.passes.base.program import Array, Port, Program, Segment
 from hilt.passes.cutting.steps import Step, program_of
 from hilt.passes.frontends.executorch import kernels
 from hilt.passes.frontends.executorch.ethosu import Stream, read_stream
+from hilt.passes.frontends.executorch.file import PteFile
 from hilt.passes.frontends.executorch.plan import Plan, Slot, plan_of
 from hilt.passes.frontends.executorch.tables import parsing
+from hilt.passes.frontends.executorch.values import Tensor, tensors_in
 
-from .format import Format
+from .format import Format, RawPorts
 
 _ON_THE_CPU = "ExecuTorch runs it on the CPU"
 
@@ -85,11 +89,47 @@ class _Program(_Compiled):
             segment, inputs, steps, outputs, lambda slot: plan.state[slot].first_value(), on_host
         )
 
+    def raw_ports(self, segment: Segment) -> RawPorts:
+        return _MethodPorts(segment)
+
     def run_on_host(self, segment: Segment, inputs: Sequence[Array]) -> Sequence[Array]:
         index, _, method = segment.entry.partition(" ")
         work = plan_of(segment.data, method).steps[int(index)].work
         assert not isinstance(work, Segment)
         return work(inputs)
+
+
+class _MethodPorts(RawPorts):
+    """A method may take real numbers and another order of axes, where its ports have neither."""
+
+    def __init__(self, segment: Segment) -> None:
+        with parsing(path := Path("program.pte")):
+            file = PteFile(path, memoryview(segment.data))
+            self._method, first = file.method(segment.entry), file.method_names[0]
+        if segment.entry != first:
+            refusal = Refusal("method", segment.entry, f"a runner runs a program's first method, {first}")
+            raise UnsupportedModel(
+                "hilt", [refusal], "Export this one by itself, or check it without a runner."
+            )
+        self._segment = segment
+        self._names = [port.name for port, _ in plan_of(segment.data, segment.entry).outputs]
+        self.output_sizes = [x.nbytes if isinstance(x, Tensor) else None for x in self._method.outputs]
+
+    def packed(self, inputs: Sequence[Array]) -> list[bytes | None]:
+        given = map(Port.from_device, self._segment.inputs, inputs)
+        return [
+            x.stored(next(given)).tobytes() if isinstance(x, Tensor) else None for x in self._method.inputs
+        ]
+
+    def unpacked(self, outputs: Sequence[bytes]) -> list[Array]:
+        each = zip(self._names, tensors_in(list(self._method.outputs)), outputs, strict=True)
+        found = {name: x.logical(np.frombuffer(data, x.dtype)).copy() for name, x, data in each}
+        return [_on_grid(port, found[port.name]) for port in self._segment.outputs]
+
+
+def _on_grid(port: Port, output: Array) -> Array:
+    """The integers that the runtime has dequantized. A NaN, which none gives, counts as the furthest off."""
+    return port.to_device(np.nan_to_num(output, nan=np.inf)) if output.dtype != port.device_dtype else output
 
 
 def _slots(known: Sequence[tuple[Port, Slot]], ports: Sequence[Port]) -> list[Slot]:

@@ -1,9 +1,12 @@
 """What hilt needs to know of a deployable format."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from hilt.passes.base.capabilities import Capabilities
 from hilt.passes.base.errors import Refusal, UnsupportedModel
@@ -24,6 +27,24 @@ class Piece:
     node: str
     graphs: Sequence[bytes]
     """Files that hold little else. If a compiler takes any one of them, it takes the operator."""
+
+
+class RawPorts:
+    """A file's inputs and outputs as its runtime holds them: bytes, or None for what is no tensor."""
+
+    def __init__(self, segment: Segment) -> None:
+        self._ports = segment.outputs
+        self.output_sizes: Sequence[int | None] = [
+            math.prod(port.shape) * port.device_dtype.itemsize for port in segment.outputs
+        ]
+
+    def packed(self, inputs: Sequence[Array]) -> list[bytes | None]:
+        return [array.tobytes() for array in inputs]
+
+    def unpacked(self, outputs: Sequence[bytes]) -> list[Array]:
+        """`outputs` has only the tensors."""
+        pairs = zip(self._ports, outputs, strict=True)
+        return [np.frombuffer(data, port.device_dtype).reshape(port.shape).copy() for port, data in pairs]
 
 
 class Format(ABC):
@@ -106,6 +127,10 @@ class Format(ABC):
     def parts(self, segment: Segment) -> Program | None:
         """For a compiled file that is more than one program for the device."""
         return None
+
+    def raw_ports(self, segment: Segment) -> RawPorts:
+        """For a runner, which takes the whole file. Raises an UnsupportedModel if none can run the entry."""
+        return RawPorts(segment)
 
     def stream(self, segment: Segment) -> "Stream | None":
         """For an Ethos-U's program that comes without a TFLite file around it."""

@@ -61,6 +61,11 @@ class Entry(BaseModel):
         has_commands = any(isinstance(value, list) for value in vars(self).values())
         return Redactor(masked | self._variables, hides_frames=has_commands)
 
+    @property
+    def other_engine(self) -> str | None:
+        """As "module:Class", if its keys ask for another than the one that its platform lists."""
+        return None
+
     def with_files_read(self, platform: Platform, folder: Path) -> Self:
         """With what it needs of the files that its keys name. A ConfigError says "key: reason"."""
         return self

@@ -1,11 +1,14 @@
 """The lab keys of a device that runs the firmware."""
 
-from typing import Annotated
+import os
+from pathlib import Path
+from typing import Annotated, Self
 
 from pydantic import Field
 
 from ..ethosu.keys import EthosUEntry
 from ..ethosu.platform import EthosUPlatform
+from ..lab.entries import Text
 from ..platform import Platform
 
 
@@ -13,8 +16,19 @@ class FirmwareEntry(EthosUEntry):
     timeout: Annotated[float, Field(gt=0, le=86_400)] = 600.0
     """Seconds that one inference may take on the NPU."""
 
+    firmware: Text | None = None
+    """The user's own ELF file, in place of hilt's. It is on this machine, wherever the device is."""
+
+    def with_files_read(self, platform: Platform, folder: Path) -> Self:
+        read = super().with_files_read(platform, folder)
+        if self.firmware is None:
+            return read
+        return read.model_copy(update={"firmware": str(folder / os.path.expanduser(self.firmware))})  # noqa: PTH111
+
     def problem(self, platform: Platform) -> str | None:
-        return sram_problem(self.sram_bytes, platform) or super().problem(platform)
+        """The user's firmware has what memory it has."""
+        too_much = None if self.firmware else sram_problem(self.sram_bytes, platform)
+        return too_much or super().problem(platform)
 
 
 def sram_problem(sram_bytes: int | None, platform: Platform) -> str | None:

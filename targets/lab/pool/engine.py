@@ -63,7 +63,7 @@ class PoolEngine(Engine):
         members = [Member(each, connections, self._roster) for each in devices]
         self._members = {member.label: member for member in members}
         self._first = members[0].engine
-        self.capabilities = self._first.capabilities
+        self.capabilities, self.runtime = self._first.capabilities, self._first.runtime
         self._keepers: dict[object, Member] = {}
         """For each program with state, the member that has its latest."""
 
@@ -120,6 +120,9 @@ class PoolEngine(Engine):
 
     def witness(self) -> Engine | None:
         return self._last.engine.witness() if self._last else None
+
+    def must_equal_witness(self, segment: Segment) -> bool:
+        return self._last is not None and self._last.engine.must_equal_witness(segment)
 
     def take_log(self) -> str:
         logs = {label: member.engine.take_log() for label, member in self._members.items()}

@@ -21,11 +21,15 @@ _ALLOWED = 0.05
 
 
 def prepare_check(engine: Engine) -> None:
-    engine.prepare(_segment(engine.capabilities))
+    if engine.runs_lowered:
+        engine.prepare(_segment(engine.capabilities))
 
 
 def check_health(engine: Engine) -> Execution:
     """Raise a DeviceError unless it gives the answer. Its device is restarted if it needs that."""
+    if not engine.runs_lowered:
+        engine.probe()
+        return Execution([])
     segment = _segment(engine.capabilities)
     execution = engine.run(segment, [segment.inputs[0].to_device(_INPUT)])
     answer = segment.outputs[0].from_device(execution.outputs[0])

@@ -6,18 +6,29 @@ from pydantic import Field
 
 from hilt.targets.lab.entries import Command, Port, SharedEntry, Text
 from hilt.targets.monitor.keys import FirmwareEntry
+from hilt.targets.platform import Platform
+from hilt.targets.runner.keys import RunnerEntry
 
 _HEALTH_CHECK_S = 5.0
 """For a board's NPU to do the health check. A hung one would otherwise get a model's time."""
 
 
-class SimulatorEntry(FirmwareEntry):
+class SimulatorEntry(RunnerEntry):
     executable: Text | None = None
     link: Literal["semihosting", "uart"] = "semihosting"
+
+    def problem(self, platform: Platform) -> str | None:
+        if self.runner and "link" in self.model_fields_set:
+            return "link: only hilt's own firmware has one; remove it, or `firmware` and `runner`"
+        return super().problem(platform)
 
 
 class QemuEntry(SimulatorEntry):
     engine: Literal["qemu"]
+
+    @property
+    def other_engine(self) -> str | None:
+        return self.runner and f"{__package__}.qemu.runner:QemuRunner"
 
 
 class FvpEntry(SimulatorEntry):
@@ -25,6 +36,10 @@ class FvpEntry(SimulatorEntry):
     count_cycles: bool = False
     parameters: dict[str, str | int] = Field(default_factory=dict)
     """Passed with -C, after hilt's own."""
+
+    @property
+    def other_engine(self) -> str | None:
+        return self.runner and f"{__package__}.fvp.runner:FvpRunner"
 
     def _options(self) -> list[object]:
         return list(self.parameters.values())

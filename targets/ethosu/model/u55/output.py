@@ -31,8 +31,8 @@ class Output:
         self._low, self._high = limits_of(self._range)
         if self._range.itemsize < 4:
             self._zero_point = as_16_bit(registers["OFM_ZERO_POINT"], self._range)
-            self._low = max(self._low, as_16_bit(registers["ACTIVATION_MIN"], self._range))
-            self._high = min(self._high, as_16_bit(registers["ACTIVATION_MAX"], self._range))
+            bounds = [as_16_bit(registers[f"ACTIVATION_{end}"], self._range) for end in ("MIN", "MAX")]
+            self._low, self._high = (min(max(bound, self._low), self._high) for bound in bounds)
         function = registers.field("ACTIVATION", 0, 5)
         self._built_in = _BUILT_IN.get(function)
         if self._built_in and self.map.dtype != np.int16:

@@ -13,7 +13,7 @@ from hilt.targets.lab.process import Process
 
 from ..simulator import SimulatorDevice, named_executable
 from ..systems import CORSTONE_300
-from .memory import NPU_PAGE, SIZE, SYSTEM
+from .memory import NPU_PAGE, SIZE, SYSTEM, machine_arguments
 
 if TYPE_CHECKING:
     from serial import SerialBase
@@ -71,15 +71,7 @@ class QemuDevice(SimulatorDevice):
         return ours
 
     def _start_qemu(self, executable: Path, elf: Path, memory: int) -> tuple[Process, "SerialBase"]:
-        command = [
-            str(executable),
-            "-kernel",
-            str(elf.absolute()),
-            "-machine",
-            "mps3-an547,memory-backend=ddr",
-        ]
-        command += ["-object", f"memory-backend-file,id=ddr,size={SIZE},mem-path=/dev/fd/{memory},share=on"]
-        command += ["-nic", "none", "-display", "none", "-monitor", "none"]
+        command = [str(executable), *machine_arguments(elf, memory)]
         if self._is_semihosted:
             link = self._open_semihosting()
             command += ["-serial", "null", "-semihosting-config", "enable=on,target=native"]

@@ -1,11 +1,12 @@
 """Where things lie in the DDR of QEMU's mps3-an547, the only memory that it shares with other processes."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from ..systems import CORSTONE_300
 
 SIZE = 2 << 30
-_BASE = 0x6000_0000
+BASE = 0x6000_0000
 
 NPU_PAGE = 0x9000_0000
 """Beyond what the firmware lets the host write."""
@@ -18,4 +19,13 @@ SYSTEM = replace(CORSTONE_300, ddr=_DDR, sram=_SRAM, npu=NPU_PAGE)
 
 def offset_of(address: int) -> int:
     """Of a CPU address, in the shared file."""
-    return address - _BASE
+    return address - BASE
+
+
+def machine_arguments(elf: Path, ddr: int) -> list[str]:
+    """For a QEMU without windows or a network, whose DDR is the open file with that descriptor."""
+    return [
+        *("-kernel", str(elf.absolute()), "-machine", "mps3-an547,memory-backend=ddr"),
+        *("-object", f"memory-backend-file,id=ddr,size={SIZE},mem-path=/dev/fd/{ddr},share=on"),
+        *("-nic", "none", "-display", "none", "-monitor", "none"),
+    ]

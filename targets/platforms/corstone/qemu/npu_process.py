@@ -12,7 +12,7 @@ import numpy as np
 
 from hilt.targets.ethosu import npu_registers as registers
 from hilt.targets.ethosu.npu import Npu
-from hilt.targets.ethosu.npu_registers import NpuRegisters
+from hilt.targets.ethosu.strict_registers import StrictRegisters
 
 from .memory import NPU_PAGE, SIZE, SYSTEM, offset_of
 
@@ -24,7 +24,7 @@ class _Page:
     def __init__(self, npu: Npu, descriptor: int) -> None:
         ddr = np.frombuffer(mmap.mmap(descriptor, SIZE), np.uint8)
         banks = {bank: ddr[offset_of(bank.base) :][: bank.size] for bank in (SYSTEM.sram, SYSTEM.ddr)}
-        self._npu = NpuRegisters(npu, SYSTEM, banks, print)
+        self._npu = StrictRegisters(npu, banks, print)
         self._words = ddr[offset_of(NPU_PAGE) :][: registers.SPAN].view("<u4")
         self._set_up = [offset for step in self._npu.steps.values() for offset in step]
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from hilt.targets.ethosu.npu import NPUS, Npu
-from hilt.targets.ethosu.npu_registers import NpuRegisters, SequenceError
+from hilt.targets.ethosu.strict_registers import SequenceError, StrictRegisters
 from hilt.targets.platforms.corstone.systems import CORSTONE_300
 
 U55, U65, U85 = Npu("u55", 128), Npu("u65", 256), Npu("u85", 256)
@@ -24,7 +24,7 @@ class Bench:
         self.ddr[256:272] = list(DATA)
         self.log = []
         memory = {CORSTONE_300.sram: self.sram, CORSTONE_300.ddr: self.ddr}
-        self.npu = NpuRegisters(npu, CORSTONE_300, memory, self.log.append)
+        self.npu = StrictRegisters(npu, memory, self.log.append)
         limits = {0x40: 0, 0x44: 0, 0x48: 4, 0x4C: 4}
         if npu.family == "u85":
             limits |= {0x50: 0x20F0B, 0x54: 0x21F3F, 0x38: 0}

@@ -1,0 +1,1 @@
+"""The user's own firmware, which boots once for each inference and runs a whole file."""
