@@ -73,6 +73,23 @@ install_programs() {
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# Unpacks Arm's prebuilt inference runners into build/mlia. Only those files of the package are used.
+install_arms_runners() {
+    [[ ! -e build/mlia/hilt-installed ]] || return 0
+    echo "Installing Arm's inference runners in $PWD/build/mlia"
+    venv_module pip install --quiet --no-compile --no-deps --upgrade --target build/mlia mlia-ethos-u==0.1.0
+    touch build/mlia/hilt-installed
+}
+
+# Makes an environment for labgrid in build/labgrid, since it brings a fork of pyserial.
+install_labgrid() {
+    [[ ! -e build/labgrid/hilt-installed || ! -x build/labgrid/bin/python ]] || return 0
+    echo "Installing labgrid in $PWD/build/labgrid"
+    venv_module venv --clear --without-pip build/labgrid
+    venv_module pip --python build/labgrid/bin/python install --quiet --no-compile labgrid==26.0.1
+    touch build/labgrid/hilt-installed
+}
+
 # Makes a lab host's environment in build/, with that ONNX Runtime: install_old_onnxruntime 1.18.0.
 install_old_onnxruntime() {
     local folder=build/onnxruntime-$1

@@ -20,7 +20,12 @@ def program_for(file: Segment, input_count: int, engine: Engine, *, may_fall_bac
         return parts_of(file, engine, may_fall_back=may_fall_back) or whole
     engine.prepare(file)
     floats = frozenset(port.position for port in file.outputs if port.device_dtype.kind == "f")
-    parts = parts_within(file, engine, may_fall_back=may_fall_back)
+    try:
+        parts = parts_of(file, engine, may_fall_back=may_fall_back)
+    except UnsupportedModel as error:
+        if error.target != "hilt":
+            raise
+        parts = None  # The runtime may have kernels that the host lacks.
     return replace(whole, after_quantization=floats, within=parts)
 
 
@@ -46,13 +51,3 @@ def parts_of(file: Segment, engine: Engine, *, may_fall_back: bool = True) -> Pr
     return program and replace(
         program, file=file, host_nodes=tuple(artifact.on_cpu), metrics=artifact.metrics
     )
-
-
-def parts_within(file: Segment, engine: Engine, *, may_fall_back: bool = True) -> Program | None:
-    """For a device that runs the whole file, and so may have kernels that the host lacks."""
-    try:
-        return parts_of(file, engine, may_fall_back=may_fall_back)
-    except UnsupportedModel as error:
-        if error.target != "hilt":
-            raise
-        return None

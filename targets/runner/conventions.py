@@ -1,11 +1,8 @@
 """The ways in which a runner takes a model and gives its outputs."""
 
-import base64
-import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from itertools import accumulate, pairwise
 
 from hilt.passes.base.errors import Refused
@@ -66,13 +63,7 @@ class Mlek(Convention):
         return [outcome.dump[start:end] for start, end in pairwise(ends)]
 
     def counts(self, console: str) -> dict[str, int]:
-        printed = {name: int(n) for name, n in re.findall(r"(?m)^INFO - NPU (\w+): (\d+) ", console)}
-        # The builds that come with Arm's ML Inference Advisor print JSON instead.
-        for encoded in re.findall(r"<metrics>(.*)</metrics>", console):
-            with suppress(ValueError, LookupError, TypeError, AttributeError):
-                samples = [x for group in json.loads(base64.b64decode(encoded)) for x in group["samples"]]
-                printed |= {x["name"].removeprefix("NPU "): int(x["value"][0]) for x in samples}
-        return _named(printed)
+        return _named({name: int(n) for name, n in re.findall(r"(?m)^INFO - NPU (\w+): (\d+) ", console)})
 
 
 class ExecuTorch(Convention):

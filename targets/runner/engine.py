@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import dropwhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NoReturn
@@ -17,7 +18,7 @@ from ..engine import Connections, Cost, DeviceSpec, Engine, Execution, require_i
 from ..errors import DeviceError, ProgramFault
 from ..ethosu.compiled import Slot
 from ..ethosu.engine import EthosUEngine
-from ..files import parts_of, parts_within
+from ..files import parts_of
 from ..formats import format_of
 from ..lab.process import Log
 from .boot import END_OF_TRANSMISSION, Boot, Outcome
@@ -27,6 +28,7 @@ from .keys import RunnerEntry
 from .witness import FileOnModel
 
 _HAS_RUN = {Slot(0, 0): b""}
+_INFORMATION = re.compile(r"INFO -|[DI] \[|Info: ")
 _QUOTED_LINES, _LONGEST_LINE = 12, 300
 # What Arm's driver logs after a job that has failed, and when the NPU is not the one that it was built for.
 _NPU_FAULT = re.compile(r"NPU error\(s\) occur+ed|NPU inference timed out|NPU status=")
@@ -87,10 +89,14 @@ class RunnerEngine(EthosUEngine):
             cure = "Give it such a file, or choose a device with another `firmware`."
             raise UnsupportedModel(self.name, [Refusal("graph", "the whole model", reason)], cure)
         format_of(segment).raw_ports(segment)
-        if not is_pte:
+        if not format_of(segment).is_compiled:
             return self._compile_file(segment).metrics
+        try:
+            program = parts_of(segment, self)
+        except UnsupportedModel:  # as the host lacks a kernel, which the runner may have
+            return {}
         figures = Counter[str]()
-        for part in program.segments if (program := parts_within(segment, self)) else ():
+        for part in program.segments if program else [segment]:
             figures.update(self.compile(part).metrics if part.on_device else {})
         return figures
 
@@ -149,7 +155,7 @@ class RunnerEngine(EthosUEngine):
                 outcome = replace(outcome, results={path.name: path.read_bytes() for path in found})
         except OSError as error:
             raise DeviceError(f"{self.spec.label} cannot be started: {error}") from error
-        self._log.add(outcome.console.replace(END_OF_TRANSMISSION, "").encode())
+        self._log.add("".join(f"{line}\n" for line in _lines(outcome)).encode())
         return outcome
 
     def _require_no_complaint(self, outcome: Outcome) -> None:
@@ -165,11 +171,8 @@ class RunnerEngine(EthosUEngine):
 
     def _complaints(self, outcome: Outcome) -> list[str]:
         """A runtime gives its reason before the runner's error, in lines of its own form."""
-        lines = _lines(outcome)
-        first = next(n for n, line in enumerate(lines) if re.search(self._convention.error, line))
-        while first and not re.match(r"INFO - |[DI] \[", lines[first - 1]):
-            first -= 1
-        return [line for line in lines[first:] if not re.match(r"INFO - |[DI] \[", line)][:_QUOTED_LINES]
+        lines = dropwhile(lambda line: not re.match(self._convention.first_words, line), _lines(outcome))
+        return [line for line in lines if not _INFORMATION.match(line)][:_QUOTED_LINES]
 
     def _refuse(self, reason: str, cure: str) -> NoReturn:
         raise UnsupportedModel(self.name, [Refusal("runner", self.elf.name, reason)], cure)
@@ -184,5 +187,5 @@ class RunnerEngine(EthosUEngine):
 
 
 def _lines(outcome: Outcome) -> list[str]:
-    lines = (line.strip() for line in outcome.console.replace(END_OF_TRANSMISSION, "").splitlines())
+    lines = (line.strip(f" \t\0{END_OF_TRANSMISSION}") for line in outcome.console.splitlines())
     return [line[:_LONGEST_LINE] for line in lines if line]

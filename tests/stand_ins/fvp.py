@@ -16,6 +16,8 @@ import sys
 import time
 from pathlib import Path
 
+from stand_ins import runners
+
 MODELS = {
     "Corstone_SSE-300_Ethos-U55": ("u55", (32, 64, 128, 256), 128),
     "Corstone_SSE-300_Ethos-U65": ("u65", (256, 512), 512),
@@ -113,6 +115,9 @@ def _documented_parameters(family, macs):
         "ethosu.extra_args": "(--fast)?",
         "cpu0.semihosting-enable": _FLAG,
         "cpu0.semihosting-cwd": _TEXT,
+        "cpu0.semihosting-cmd_line": _TEXT,
+        "cpu0.semihosting-stack_base": _NUMBER,
+        "cpu0.semihosting-heap_limit": _NUMBER,
         "cpu0.CFGITCMSZ": _NUMBER,
         "cpu0.CFGDTCMSZ": _NUMBER,
     }
@@ -125,6 +130,8 @@ def _parse(model, version, reported, without, arguments):
     parser = argparse.ArgumentParser(f"FVP_{model}", allow_abbrev=False)
     parser.add_argument("-C", action="append", default=[], dest="parameters")
     parser.add_argument("-a", type=Path, dest="elf")
+    parser.add_argument("--data", action="append", default=[])
+    parser.add_argument("--dump", action="append", default=[])
     parser.add_argument("--timelimit", type=float)
     parser.add_argument("--version", action="store_true")
     parser.add_argument("--list-params", action="store_true")
@@ -202,6 +209,13 @@ def main():
     if controls.take("never_listen"):
         print("Fast Models [hilt's stand-in]")
         _hang_with_a_child()
+
+    if runners.quirk_of(options.elf):
+        print("Fast Models [hilt's stand-in]", flush=True)
+        family = MODELS[model][0]
+        platform = f"corstone-{320 if family == 'u85' else 300}-{family}-{settings['ethosu.num_macs']}"
+        runners.act(options.elf, platform, settings, options.data, options.dump)
+        return
 
     hangs = controls.take("hang_at_start")
     machine = None if hangs else _machine(options.elf, model, version, settings, controls)

@@ -61,6 +61,11 @@ def test_rounding_modes(rounding, expected):
     assert run(assemble("POOL", AVERAGE, **COPY | quarter), source)[:7].tolist() == expected
 
 
+def test_a_clamp_outside_the_outputs_range_saturates():
+    below = {"ACTIVATION_MIN": 0xF000, "ACTIVATION_MAX": 0xF27F}
+    assert set(run(assemble("POOL", AVERAGE, **COPY | below)).tolist()) == {-128}
+
+
 def test_leaky_relu():
     x = np.arange(-60, 60, 4, dtype=np.int8)
     result = run(assemble("ELEMENTWISE", LRELU, **COPY | {"OFM_SCALE": 2 << 32 | 1}), x.tobytes())
