@@ -182,7 +182,21 @@ def flash(arguments: argparse.Namespace) -> Exit:
         finally:
             board.disconnect()
             print(board.take_log())
-    print(f"{spec.device} runs this version's firmware")
+    own = spec.keys(BoardEntry).firmware
+    print(f"{spec.device} runs", "its `firmware`" if own else "this version's firmware")
+    return Exit.OK
+
+
+def firmware(arguments: argparse.Namespace) -> Exit:
+    from hilt.targets.monitor.firmware.export import export_firmware
+    from hilt.targets.platforms.corstone.systems import CORSTONE_300
+
+    kept = export_firmware(arguments.folder, CORSTONE_300)
+    print(f"wrote the monitor's sources to {arguments.folder}")
+    if kept:
+        print(f"kept your {' and '.join(path.name for path in kept)}; build it again")
+    else:
+        print("next: change port.c and memory.ld, which are for an MPS3, and build it with CMake")
     return Exit.OK
 
 

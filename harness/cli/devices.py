@@ -20,6 +20,10 @@ def list_devices(lab: Lab) -> bool:
     for name in lab.devices:
         spec = resolve(name, lab)
         print(f"{name} ({spec.name})", flush=True)
+        if isinstance(spec.entry, SharedEntry) and spec.entry.acquire:
+            print("  holder: ask the system that lends it")
+            print(f"  health: not checked; `hilt doctor --target {name}` borrows it", flush=True)
+            continue
         try:
             health = _health(spec) if _show_holder(spec) else "not checked while it is held"
         except AllBusy:

@@ -104,8 +104,11 @@ def make_parser() -> argparse.ArgumentParser:
 
     add("devices", commands.devices, "list the lab's devices with holder and health")
 
-    flash = add("flash", commands.flash, "put hilt's firmware on a board")
+    flash = add("flash", commands.flash, "put the firmware on a board")
     flash.add_argument("device", metavar="DEVICE", help="the board's name in the lab file")
+
+    firmware = add("firmware", commands.firmware, "write the monitor's sources, to port it to another board")
+    firmware.add_argument("folder", type=Path, metavar="DIR", help="a port.c and memory.ld in it are kept")
     return parser
 
 

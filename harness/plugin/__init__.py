@@ -7,6 +7,7 @@ Every suite in the environment loads these, so they import nothing heavy and say
 _MODULES = [
     "targets",
     "lab_news",
+    "loans",
     "timeouts",
     "cache",
     "records",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -101,10 +101,11 @@ def pytest_configure_node(node: Any) -> None:
 
 
 def pytest_unconfigure(config: pytest.Config) -> None:
-    if ROSTER in config.stash:
-        config.stash[ROSTER].close()
-    for connection in config.stash.get(CONNECTIONS, {}).values():
-        connection.close()
+    with ExitStack() as stack:
+        if ROSTER in config.stash:
+            stack.callback(config.stash[ROSTER].close)  # last, as it gives borrowed devices back
+        for connection in config.stash.get(CONNECTIONS, {}).values():
+            stack.callback(connection.close)
 
 
 def pytest_report_header(config: pytest.Config) -> list[str]:

@@ -4,12 +4,13 @@ from contextlib import closing
 
 from hilt.targets.errors import DeviceError
 from hilt.targets.lab.pool.health import prepare_check
+from hilt.targets.lab.pool.loans import Borrower
 from hilt.targets.lab.pool.waiting import first_free
 from hilt.targets.monitor.engine import FirmwareEngine
 from hilt.targets.registry import TargetSpec
 
 
-def identify(member: TargetSpec) -> dict[str, str]:
+def identify(member: TargetSpec, borrower: Borrower | None = None) -> dict[str, str]:
     """A GPU names itself only in a run, so the report takes that from the outcomes."""
     description = member.description.removeprefix(f"{member.device}: ")
     facts = {"name": member.label, "engine": member.name, "description": description}
@@ -18,7 +19,7 @@ def identify(member: TargetSpec) -> dict[str, str]:
         try:
             if isinstance(engine, FirmwareEngine):
                 prepare_check(engine)  # builds the firmware before the device is taken from others
-                with first_free([(member.label, member.entry)], "hilt validate"), closing(engine):
+                with first_free([(member.label, member.entry)], "hilt validate", borrower), closing(engine):
                     facts |= engine.identify()
         except DeviceError as error:
             facts["problem"] = str(error)

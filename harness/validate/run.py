@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,8 @@ from hilt.passes.base.errors import ConfigError, HiltError, ToolError
 from hilt.targets.engine import Engine
 from hilt.targets.errors import DeviceError
 from hilt.targets.lab.pool.health import check_health
+from hilt.targets.lab.pool.loans import Borrower
+from hilt.targets.lab.pool.roster import Roster
 from hilt.targets.registry import TargetSpec
 
 from ..target import Target
@@ -51,9 +54,10 @@ class Validator:
         self._save()
         self._bundles.clear()
         try:
-            self._identify()
-            with Target(self._spec) as target:
-                self._run_all(target.session.engine, Bench(target))
+            with closing(Roster()) as roster:
+                self._identify(roster.borrower)
+                with Target(self._spec, roster=roster) as target:
+                    self._run_all(target.session.engine, Bench(target))
             if validation.counts()[Status.NOT_RUN]:
                 self._gaps.append("tests were left out after device faults")
             validation.unfinished = "; ".join(self._gaps) or None
@@ -66,10 +70,10 @@ class Validator:
         finally:
             self._save()
 
-    def _identify(self) -> None:
+    def _identify(self, borrower: Borrower) -> None:
         devices = self.validation.devices
         for member in self._spec.members:
-            devices.append({key: self._scrub(value) for key, value in identify(member).items()})
+            devices.append({key: self._scrub(value) for key, value in identify(member, borrower).items()})
         self._save()
 
     def _run_all(self, engine: Engine, bench: Bench) -> None:

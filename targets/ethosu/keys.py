@@ -45,7 +45,7 @@ class EthosUEntry(Entry):
                 require_valid(platform.npu, device_settings(platform, vars(self)))
         except ConfigError as error:
             return str(error)
-        return None
+        return super().problem(platform)
 
 
 class ModelEntry(EthosUEntry):

@@ -27,6 +27,12 @@ Command = Annotated[list[Annotated[str, StringConstraints(min_length=1)]], Field
 
 DEFAULT_RETRIES = 2
 
+ACQUIRED = "{acquired}"
+"""In `serial` and `release`, the last line that `acquire` has printed."""
+
+_acquired: dict[tuple[str, ...], str] = {}
+"""That line, by the command. Entries are copied, and are made before their devices are borrowed."""
+
 
 class Entry(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, hide_input_in_errors=True)
@@ -111,6 +117,22 @@ class SharedEntry(Entry, Hosted):
 
     lease_timeout: Annotated[float, Field(ge=0, le=86_400)] = 1800.0
     """Seconds to wait for it while others hold it."""
+
+    acquire: Command | None = None
+    release: Command | None = None
+    """They borrow it from another lab system, once for the run, on the machine that starts the run."""
+
+    def note_acquired(self, answer: str) -> None:
+        _acquired[tuple(self.acquire or ())] = answer
+
+    def as_acquired(self, text: str) -> str:
+        return text.replace(ACQUIRED, _acquired.get(tuple(self.acquire or ()), ACQUIRED))
+
+    def problem(self, platform: Platform) -> str | None:
+        if bool(self.acquire) != bool(self.release):
+            given, missing = ("acquire", "release") if self.acquire else ("release", "acquire")
+            return f"{given}: it needs `{missing}` too"
+        return super().problem(platform)
 
     @property
     def port(self) -> str | None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .entries import Entry
     from .file import Lab
 
 
@@ -20,10 +21,13 @@ def pack_lab(lab: Lab | None) -> dict[str, Any] | None:
 def unpack_lab(parcel: dict[str, Any] | None) -> Lab | None:
     if parcel is None:
         return None
-    from .file import Lab, entry_type
+    from .file import Lab
 
-    devices = {
-        name: entry_type(keys["platform"], keys["engine"]).of(keys, variables)
-        for name, (keys, variables) in parcel["devices"].items()
-    }
+    devices = {name: unpack_entry(*plain) for name, plain in parcel["devices"].items()}
     return Lab(Path(parcel["path"]), devices, parcel["unusable"])
+
+
+def unpack_entry(keys: dict[str, Any], variables: dict[str, str]) -> Entry:
+    from .file import entry_type
+
+    return entry_type(keys["platform"], keys["engine"]).of(keys, variables)

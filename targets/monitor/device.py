@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
 from ..lab.redaction import Redactor
-from .system import System
+from .firmware.build import Firmware, build_firmware
+from .system import Banks, System
 
 if TYPE_CHECKING:
-    from .monitor import Monitor
+    from .monitor import Identity, Monitor
 
 
 class Device(ABC):
@@ -23,6 +24,13 @@ class Device(ABC):
 
     redactor = Redactor()
     """Of its entry in the lab file."""
+
+    def firmware(self) -> Firmware:
+        """What it must run, which is built on first use."""
+        return build_firmware(self.system)
+
+    def banks(self, identity: "Identity") -> Banks:
+        return identity.banks
 
     @abstractmethod
     def connect(self) -> "Monitor":

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
@@ -19,7 +20,8 @@ from ..ethosu.payload import npu_of, parse_payload
 from ..ethosu.vela.settings import VelaSettings
 from .connection import Connection
 from .device import Device
-from .firmware.build import build_firmware, require_compiler
+from .firmware.build import require_compiler
+from .firmware.own import ported_firmware
 from .keys import FirmwareEntry, sram_problem
 from .monitor import Monitor, Restarted
 from .placement import Placement, place
@@ -47,7 +49,8 @@ class FirmwareEngine(EthosUEngine):
     def __init__(self, spec: DeviceSpec, connections: Connections | None = None) -> None:
         """Without `connections`, the device is released on `close`. With them, it stays up for the next."""
         super().__init__(spec)
-        self._connections, self._timeout_s = connections, spec.keys(FirmwareEntry).timeout
+        entry = spec.keys(FirmwareEntry)
+        self._connections, self._timeout_s, self._port = connections, entry.timeout, entry.firmware
 
     @abstractmethod
     def device(self) -> Device:
@@ -59,17 +62,21 @@ class FirmwareEngine(EthosUEngine):
         return new if self._connections is None else self._connections.setdefault(new.device.label, new)
 
     def require_tools(self) -> None:
-        require_compiler()
+        if self._port:
+            with self.spec.redactor:
+                ported_firmware(Path(self._port))
+        else:
+            require_compiler()
 
     def settings_with(self, options: CompilerOptions) -> VelaSettings:
         settings = super().settings_with(options)
-        if problem := sram_problem(settings.sram_bytes, self.spec.platform):
+        if not self._port and (problem := sram_problem(settings.sram_bytes, self.spec.platform)):
             raise ConfigError(problem)
         return settings
 
     def prepare(self, segment: Segment) -> Mapping[str, float]:
         figures = super().prepare(segment)
-        build_firmware(self._connection.device.system)
+        self._connection.device.firmware()
         return figures
 
     def witness(self) -> Engine | None:
@@ -92,17 +99,16 @@ class FirmwareEngine(EthosUEngine):
     def run(self, segment: Segment, inputs: Sequence[Array]) -> Execution:
         device = self._connection.device
         compiled = self.compile(segment)
-        placement = place(compiled, device.system, self.name)
         require_inputs(segment, inputs)
         state = self._states.get(segment.identity, {})
         contents = [(v.slot, state.get(v.slot, bytes([v.fill]) * v.slot.size)) for v in compiled.variables]
         contents += [(slot, x.tobytes()) for slot, x in zip(compiled.inputs, inputs, strict=True) if slot]
 
         with device.redactor:
-            result = self._infer(compiled, placement, contents, FILL)
+            result = self._infer(compiled, contents, FILL)
             unwritten, resets = {}, result.resets
             if any(map(_looks_unwritten, result.outputs)):
-                again = self._infer(compiled, placement, contents, FILL ^ 0xFF)
+                again = self._infer(compiled, contents, FILL ^ 0xFF)
                 unwritten, resets = _unwritten(segment, result, again), resets + again.resets
         if compiled.variables:
             self._states[segment.identity] = result.state
@@ -123,9 +129,7 @@ class FirmwareEngine(EthosUEngine):
         if self._connections is None:
             self._connection.close()
 
-    def _infer(
-        self, compiled: Compiled, placement: Placement, contents: list[tuple[Slot, bytes]], fill: int
-    ) -> _Inference:
+    def _infer(self, compiled: Compiled, contents: list[tuple[Slot, bytes]], fill: int) -> _Inference:
         """A device that was reset on the way starts over. After any other trouble it is connected anew."""
         try:
             monitor = self._connection.monitor()
@@ -134,6 +138,7 @@ class FirmwareEngine(EthosUEngine):
                     if attempt:
                         monitor.greet(_GREETING_S)
                     self._require_npu(monitor, compiled)
+                    placement = place(compiled, self._connection.device.banks(monitor.identity), self.name)
                     result = _infer_once(monitor, compiled, placement, contents, fill, self._timeout_s)
                     return replace(result, resets=attempt)
                 except Restarted:
@@ -148,6 +153,7 @@ class FirmwareEngine(EthosUEngine):
 
     def _require_npu(self, monitor: Monitor, compiled: Compiled) -> None:
         identity = monitor.identity
+        monitor.require_protocol(identity.protocol)
         if reason := parse_payload(compiled.payload).misfit(identity.npu_config, identity.npu_id):
             raise ConfigError(
                 f"{self._connection.device.label} cannot run a program for {self.name}: {reason}"

@@ -5,7 +5,7 @@ import zlib
 from dataclasses import dataclass
 from enum import IntEnum
 
-PROTOCOL_VERSION = 2
+PROTOCOL_VERSION = 3
 MAX_DATA = 4096
 REQUEST_MARK, REPLY_MARK = b"\xa5", b"\x5a"
 

@@ -17,6 +17,7 @@ from .frames import PROTOCOL_VERSION, Command, Frame, Status
 from .link import FrameTooLong, Link, Silent
 from .progress import progress_bar
 from .semihosting import SemihostedPort
+from .system import Banks
 
 __all__ = ["Identity", "Monitor", "NpuJob", "Restarted", "Silent"]
 
@@ -46,7 +47,8 @@ class Identity:
     protocol: int
     npu_id: int
     npu_config: int
-    """Both are 0 if the firmware speaks another protocol version."""
+    banks: Banks
+    """These three are all zeros if the firmware speaks another protocol version."""
 
 
 @dataclass(frozen=True)
@@ -117,11 +119,11 @@ class Monitor:
             self._npu_base = npu_base
         self._link.begin_run()
         reply = self._link.exchange(Command.HELLO, _words(self._npu_base), timeout_s)
-        npu_id = npu_config = 0
+        words: tuple[int, ...] = (0,) * 6
         if reply.version == PROTOCOL_VERSION:
-            npu_id, npu_config = self._unpack(self._accept(reply, "greeting")[_BUILD_SIZE:], 2)
+            words = self._unpack(self._accept(reply, "greeting")[_BUILD_SIZE:], len(words))
         build = reply.payload[:_BUILD_SIZE].decode("ascii", "replace")
-        self.identity = Identity(build, reply.version, npu_id, npu_config)
+        self.identity = Identity(build, reply.version, words[0], words[1], Banks.of(*words[2:]))
         return self.identity
 
     def write(self, address: int, data: bytes) -> None:
@@ -196,8 +198,8 @@ class Monitor:
         where = f"STATUS {report.status:#010x}, at byte {report.qread} of {job.stream_size} of the stream"
         if report.phase == _Phase.RESETTING:
             raise DeviceError(
-                f"{self.label}: the NPU did not come out of reset, secure and privileged, in {timeout_s:g} s "
-                f"(STATUS {report.status:#010x}, PROT {report.prot:#x})."
+                f"{self.label}: the NPU did not come out of reset, at the CPU's security level, in "
+                f"{timeout_s:g} s (STATUS {report.status:#010x}, PROT {report.prot:#x})."
             )
         if report.phase != _Phase.ENDED:
             raise ProgramFault(
@@ -207,6 +209,14 @@ class Monitor:
         if fault := describe_npu_fault(report.status, self.identity.npu_config):
             raise ProgramFault(f"{self.label}: NPU fault: {fault} ({where}).")
         return report.counts
+
+    def require_protocol(self, version: int) -> None:
+        if version != PROTOCOL_VERSION:
+            raise DeviceError(
+                f"{self.label} runs firmware with protocol version {version}, and this hilt speaks "
+                f"version {PROTOCOL_VERSION}. Run `hilt flash`; for a port of your own, first write "
+                "its sources again with `hilt firmware`, and build it."
+            )
 
     def close(self) -> None:
         self._link.close()
@@ -250,11 +260,7 @@ class Monitor:
     def _accept(self, reply: Frame, doing: str) -> bytes:
         if reply.code == Status.UNKNOWN_RUN:
             raise Restarted(f"{self.label} was reset since it was greeted (found while {doing}).")
-        if reply.version != PROTOCOL_VERSION:
-            raise DeviceError(
-                f"{self.label} runs firmware with protocol version {reply.version}, and this hilt speaks "
-                f"version {PROTOCOL_VERSION}. Run `hilt flash`."
-            )
+        self.require_protocol(reply.version)
         match reply.code:
             case Status.OK:
                 return reply.payload

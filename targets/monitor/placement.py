@@ -1,4 +1,4 @@
-"""Where a compiled program goes in a Corstone's memory, and through which ports the NPU reaches it."""
+"""Where a compiled program goes in a device's memory, and through which ports the NPU reaches it."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ from ..ethosu.compiled import Compiled
 from ..ethosu.footprint import DDR, SRAM, aligned, footprint_of
 from ..ethosu.payload import parse_payload
 from .monitor import NpuJob
-from .system import System
+from .system import Banks
 
 # The port of the stream, and those of the constants, the arena and the fast arena. Selectors 0 and 1 are the
 # SRAM port, and 2 and 3 the external one.
@@ -27,10 +27,14 @@ class Placement:
     job: NpuJob
 
 
-def place(compiled: Compiled, system: System, target: str) -> Placement:
+def place(compiled: Compiled, banks: Banks, target: str) -> Placement:
     footprint = footprint_of(compiled)
-    footprint.require_room(system.sram.size, system.ddr.size, target)
-    free, addresses = {SRAM: system.sram.base, DDR: system.ddr.base}, []
+    cure = (
+        f"The sizes are those that the firmware reports. Set `sram_bytes = {banks.sram.size}` in the lab "
+        "file, so that Vela is told, and a `memory_mode` that suits the board, or use a smaller model."
+    )
+    footprint.require_room(banks.sram.size, banks.ddr.size, target, cure)
+    free, addresses = {SRAM: banks.sram.base, DDR: banks.ddr.base}, []
     for part in footprint.parts:
         addresses.append(free[part.memory])
         free[part.memory] += aligned(part.size)

@@ -16,6 +16,7 @@ from serial.urlhandler import protocol_socket
 from ..errors import DeviceError
 from ..lab.remote.agent import streams
 from ..lab.remote.agent.port_names import PSEUDO_TERMINALS, other_holder
+from .system import DEFAULT_BAUD
 
 # Fixed, because each change of it reconfigures the port, which over RFC 2217 takes many round trips.
 READ_TIMEOUT_S = 0.005
@@ -78,7 +79,7 @@ class _SocketPort(_AnyDescriptor, protocol_socket.Serial):
             self._socket.close()
 
 
-def open_port(url: str, baud: int = 115200) -> serial.SerialBase:
+def open_port(url: str, baud: int = DEFAULT_BAUD) -> serial.SerialBase:
     """8N1 without flow control. A read returns what has come after `READ_TIMEOUT_S`."""
     try:
         if url.lower().startswith("socket://"):

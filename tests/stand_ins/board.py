@@ -12,6 +12,7 @@ import os
 import re
 import select
 import sys
+import termios
 import threading
 import time
 import tty
@@ -40,7 +41,7 @@ def write_lab(path, boards):
     return path
 
 
-class _Port:
+class Port:
     """A pty behind a link that keeps its name, like those in /dev/serial/by-id."""
 
     def __init__(self, path):
@@ -63,6 +64,11 @@ class _Port:
             for end in self._ends:
                 os.close(end)
             self._ends = ()
+
+    @property
+    def speed(self):
+        """What the host has set, as a constant of termios."""
+        return termios.tcgetattr(self._ends[1])[5]
 
     def read(self):
         poll = select.poll()
@@ -107,8 +113,8 @@ class BoardStandIn:
         self.is_mps4 = npu.family == "u85"
         self.name = name or ("mps4-a" if self.is_mps4 else "mps3-a")
         self.system = MPS4_FI101 if self.is_mps4 else MPS3_AN552
-        self.uart = _Port(self.folder / "usb-if01-port0")
-        self.mcc = _Port(self.folder / "usb-if00-port0")
+        self.uart = Port(self.folder / "usb-if01-port0")
+        self.mcc = Port(self.folder / "usb-if00-port0")
         self.card = Card(self.folder)
         self.drive = self.card.mount_point
         self.image_list = self.drive / "MB" / ("HBI0376B/FI101" if self.is_mps4 else "HBI0309C/AN552")

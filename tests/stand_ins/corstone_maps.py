@@ -22,6 +22,9 @@ class Corstone:
     stubs: tuple = ()
     """Pages that keep what is written and do nothing else."""
 
+    baud: int = 115_200
+    """That of the wire's other end."""
+
 
 FVP_300 = Corstone(
     {

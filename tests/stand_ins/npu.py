@@ -79,6 +79,9 @@ class Pmu:
 class NpuStandIn:
     """`memories` maps "sram" and "ddr" to a base and the bytes there. A started job runs on `finish`."""
 
+    level = 1
+    """What PROT must show: privileged, and with 2 added non-secure."""
+
     def __init__(self, npu, memories, log):
         self.npu, self._memories, self._log = npu, memories, log
         self.runner = lambda stream, memory: run_stream(stream, npu, memory)
@@ -179,7 +182,7 @@ class NpuStandIn:
             self._due[0][1].discard(offset)
 
     def _start(self):
-        if not self._due or self.words[0x24] != 1:
+        if not self._due or self.words[0x24] != self.level:
             raise DriverOrderError("the start came without a secure and privileged reset")
         self._advance(None)
         for offset in (0x10, *range(0x80, 0xC0, 8)):

@@ -96,7 +96,7 @@ class Machine:
             cpu.mmio_map(base, 0x1000, self._read_stub, None, self._write_stub, None)
         for address, data in self._segments:
             cpu.mem_write(address, data)
-        self.npu = NpuStandIn(self._npu, banks, self._log)
+        self.npu = self._make_npu(banks)
         cpu.mmio_map(self.system.uart0, 0x1000, self._read_uart, None, self._write_uart, None)
         cpu.mmio_map(self.system.npu, self.npu.span, self._read_npu, None, self._write_npu, None)
         cpu.mmio_map(_SCS, 0x1000, self._read_scs, None, self._write_scs, None)
@@ -135,12 +135,15 @@ class Machine:
         output, self._output = bytes(self._output), bytearray()
         return output
 
+    def _make_npu(self, banks):
+        return NpuStandIn(self._npu, banks, self._log)
+
     def _vector(self, offset):
         return int.from_bytes(self._cpu.mem_read(self._boot + offset, 4), "little")
 
     def _uart_is_on(self, direction):
         divisor, clock = self._uart.get(_BAUDDIV, 0), self.system.uart_clock_hz
-        is_in_step = divisor >= 16 and (not clock or abs(clock / divisor / 115200 - 1) < 0.03)
+        is_in_step = divisor >= 16 and (not clock or abs(clock / divisor / self.system.baud - 1) < 0.03)
         return self._uart.get(_CTRL, 0) & direction and is_in_step
 
     def _count_idle_poll(self, cpu):

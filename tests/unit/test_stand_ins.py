@@ -6,7 +6,7 @@ import pytest
 
 from support.checkout import ROOT
 
-STAND_INS = "board board_card corstone_maps fvp npu semihosting_host unicorn_machine"
+STAND_INS = "board board_card corstone_maps fvp npu other_board/__init__ semihosting_host unicorn_machine"
 ALLOWED = {"hilt.targets.ethosu.model", "hilt.targets.ethosu.npu", "hilt.targets.ethosu.payload"}
 """The NPU's arithmetic, its name, and the error of a wrong stream."""
 

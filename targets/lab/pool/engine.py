@@ -189,7 +189,7 @@ class PoolEngine(Engine):
         members = [member for member in members if member.label not in attempts.failed] or members
         devices = [(member.label, member.spec.entry) for member in members]
         try:
-            with first_free(devices, self._roster.purpose) as (label, ticket):
+            with first_free(devices, self._roster.purpose, self._roster.borrower) as (label, ticket):
                 member = self._members[label]
                 try:
                     if member not in self._candidates(segment):

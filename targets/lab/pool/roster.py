@@ -7,8 +7,11 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
+
+from .loans import Borrower
 
 if TYPE_CHECKING:
     from .lease import Ticket
@@ -95,6 +98,7 @@ class Roster:
     """Each with the time when it was told. Another thread adds to it."""
 
     incidents: list[Incident] = field(default_factory=list)
+    borrower: Borrower = field(default_factory=Borrower)
 
     def report(self, incident: Incident) -> None:
         self.incidents.append(incident)
@@ -123,8 +127,9 @@ class Roster:
                 self.end_outage(news.device)
 
     def close(self) -> None:
-        for device in list(self.outages):
-            self.end_outage(device)
+        with closing(self.borrower):
+            for device in list(self.outages):
+                self.end_outage(device)
 
     def _hear_of_outage(self, told: float, news: News) -> None:
         began = self.down_since[news.device] = told - news.down_s

@@ -3,12 +3,13 @@
 import logging
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from hilt.targets.errors import DeviceError
 
 from ..entries import SharedEntry
 from .lease import Queue, Ticket
+from .loans import Borrower
 
 _POLL_S = (0.005, 0.1)
 _NOTICE_S = 5.0
@@ -28,15 +29,19 @@ class AllBusy(DeviceError):
 
 
 @contextmanager
-def first_free(devices: Sequence[tuple[str, object]], purpose: str) -> Iterator[tuple[str, Ticket | None]]:
+def first_free(
+    devices: Sequence[tuple[str, object]], purpose: str, borrower: Borrower | None = None
+) -> Iterator[tuple[str, Ticket | None]]:
     """Of these names with their entries, the first to become free. One that is not shared is so at once.
 
     This stands in all their queues, and leaves the others on reaching the head of one. So it is overtaken in
-    none, unless it is suspended, and never holds one device while it waits for another.
+    none, unless it is suspended, and never holds one device while it waits for another. Without a `borrower`,
+    a device that is lent by another system is borrowed for this use alone.
     """
     tickets: dict[str, Ticket] = {}
+    own = Borrower()
     try:
-        device = _wait(devices, purpose, tickets)
+        device = _wait(devices, purpose, tickets, borrower or own)
         for other in [name for name in tickets if name != device]:
             tickets[other].leave()
             del tickets[other]
@@ -46,11 +51,14 @@ def first_free(devices: Sequence[tuple[str, object]], purpose: str) -> Iterator[
         else:
             yield device, None
     finally:
-        for ticket in tickets.values():
-            ticket.leave()
+        with closing(own):
+            for ticket in tickets.values():
+                ticket.leave()
 
 
-def _wait(devices: Sequence[tuple[str, object]], purpose: str, tickets: dict[str, Ticket]) -> str:
+def _wait(
+    devices: Sequence[tuple[str, object]], purpose: str, tickets: dict[str, Ticket], borrower: Borrower
+) -> str:
     began, has_told, patience_s = time.monotonic(), False, 0.0
     while True:
         holders = []
@@ -59,6 +67,7 @@ def _wait(devices: Sequence[tuple[str, object]], purpose: str, tickets: dict[str
                 return device
             asked = time.monotonic()
             try:
+                borrower.borrow(device, entry)
                 if not (ahead := _claim(device, entry, purpose, tickets)):
                     return device
             except DeviceError as error:

@@ -15,9 +15,9 @@ from hilt.passes.base.atomic import write_atomically
 from hilt.passes.base.cache.settings import cache_folder
 from hilt.passes.base.errors import ConfigError, ToolError
 
-from ..system import System
+from ..system import System, Uart
 
-_SOURCES = Path(__file__).parent
+SOURCES = Path(__file__).parent
 _TIMEOUT_S = 300
 _BUILD_ID_LENGTH = 16
 
@@ -50,7 +50,7 @@ def require_compiler() -> list[str]:
 
 
 def build_firmware(system: System) -> Firmware:
-    build = _build_id(system)
+    build = build_id(system)
     folder = cache_folder() / "firmware" / f"{system.name}-{build}"
     firmware = Firmware(folder / "hilt.elf", folder / "hilt.bin", build)
     if firmware.elf.is_file() and firmware.bin.is_file():
@@ -69,38 +69,52 @@ def build_firmware(system: System) -> Firmware:
     return firmware
 
 
-def _build_id(system: System) -> str:
+def build_id(system: System) -> str:
     """The same on every host and with either compiler, so that hosts which share a board agree."""
     digest = hashlib.sha256(repr((system, _FLAGS)).encode())
-    for name in sorted(path.name for path in _SOURCES.iterdir() if path.suffix in (".c", ".h", ".ld")):
-        digest.update(f"{name}\0{(_SOURCES / name).read_text(encoding='utf-8')}\0".encode())
+    for name in sorted(path.name for path in SOURCES.iterdir() if path.suffix in (".c", ".h", ".ld")):
+        digest.update(f"{name}\0{(SOURCES / name).read_text(encoding='utf-8')}\0".encode())
     return digest.hexdigest()[:_BUILD_ID_LENGTH]
 
 
-def definitions(system: System, build: str) -> list[str]:
-    """The compiler's flags that tell the sources about the system."""
-    numbers = {
+def macros(system: System) -> dict[str, str]:
+    """What `port.c` is told of the system. With semihosting, nothing calls its UART."""
+    uart = system.uart or Uart(0x4000_0000, 0)
+    addresses = {
         "NPU_BASE": system.npu,
         "SRAM_BASE": system.sram.base,
         "SRAM_SIZE": system.sram.size,
         "DDR_BASE": system.ddr.base,
         "DDR_SIZE": system.ddr.size,
+        "UART_BASE": uart.base,
     }
-    if system.uart:
-        numbers |= {"UART_BASE": system.uart.base, "UART_CLOCK_HZ": system.uart.clock_hz}
-    texts = [f'-DBUILD_ID="{build}"', f'-DSYSTEM_NAME="{system.name}"']
-    return texts + [f"-D{name}={value:#x}u" for name, value in numbers.items()]
+    return {
+        "SYSTEM_NAME": f'"{system.name}"',
+        **{name: f"{value:#x}u" for name, value in addresses.items()},
+        "UART_CLOCK_HZ": f"{uart.clock_hz}u",
+        "BAUD": f"{uart.baud}u",
+    }
 
 
-def _compile(compiler: list[str], system: System, build: str, scratch: Path) -> bytes:
-    (scratch / "system.ld").write_text(
+def definitions(system: System, build: str) -> list[str]:
+    return [f'-DHILT_BUILD="{build}"', *(f"-D{name}={value}" for name, value in macros(system).items())]
+
+
+def memory_block(system: System) -> str:
+    return (
+        "/* CODE begins with the vector table. DATA needs 20 KiB, outside what the port names. */\n"
         "MEMORY\n{\n"
         f"    CODE (rx) : ORIGIN = {system.code.base:#x}, LENGTH = {system.code.size:#x}\n"
         f"    DATA (rw) : ORIGIN = {system.data.base:#x}, LENGTH = {system.data.size:#x}\n"
-        "}\n" + (_SOURCES / "firmware.ld").read_text(encoding="utf-8")
+        "}\n"
     )
+
+
+def _compile(compiler: list[str], system: System, build: str, scratch: Path) -> bytes:
+    sections = (SOURCES / "firmware.ld").read_text(encoding="utf-8")
+    (scratch / "system.ld").write_text(memory_block(system) + sections)
     other_link = "semihosting.c" if system.uart else "uart.c"
-    sources = sorted(str(path) for path in _SOURCES.glob("*.c") if path.name != other_link)
+    sources = sorted(str(path) for path in SOURCES.glob("*.c") if path.name != other_link)
     flags = [
         *_FLAGS,
         *definitions(system, build),

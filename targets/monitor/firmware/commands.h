@@ -21,7 +21,7 @@ typedef struct {
     uint8_t bytes[MAX_DATA];
 } Answer;
 
-void answer_word(Answer *answer, uint32_t word);
+void hilt_answer_word(Answer *answer, uint32_t word);
 
 /* `answer` comes empty. */
-Status execute(const Frame *request, Answer *answer);
+Status hilt_execute(const Frame *request, Answer *answer);

@@ -2,7 +2,7 @@
 
 static uint32_t table[256];
 
-void crc_init(void)
+void hilt_crc_init(void)
 {
     for (uint32_t byte = 0; byte < 256; byte++) {
         uint32_t crc = byte;
@@ -12,7 +12,7 @@ void crc_init(void)
     }
 }
 
-uint32_t crc32(uint32_t so_far, const uint8_t *data, uint32_t size)
+uint32_t hilt_crc32(uint32_t so_far, const uint8_t *data, uint32_t size)
 {
     uint32_t crc = ~so_far;
     while (size--)

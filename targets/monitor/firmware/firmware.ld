@@ -1,4 +1,4 @@
-/* The build puts a MEMORY block with CODE and DATA before this. */
+/* A MEMORY block with CODE and DATA comes before this. */
 
 PHDRS
 {

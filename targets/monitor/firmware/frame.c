@@ -48,7 +48,7 @@ static FrameEvent parse(Frame *request)
     if (left_in_block || incoming_size < HEADER_SIZE + CRC_SIZE || incoming_size > MAX_BODY)
         return FRAME_DAMAGED;
     uint32_t checked = incoming_size - CRC_SIZE;
-    if (crc32(0, incoming, checked) != get32(incoming + checked))
+    if (hilt_crc32(0, incoming, checked) != get32(incoming + checked))
         return FRAME_DAMAGED;
     request->version = incoming[0];
     request->code = incoming[1];
@@ -60,7 +60,7 @@ static FrameEvent parse(Frame *request)
 }
 
 /* What lacks the mark is not reported, so a request that noise has cut in two gets one answer. */
-FrameEvent frame_receive(uint8_t byte, Frame *request)
+FrameEvent hilt_frame_receive(uint8_t byte, Frame *request)
 {
     if (byte == 0) {
         bool ends_request = place == IN_REQUEST;
@@ -83,9 +83,9 @@ static void send_stuffed(const uint8_t *data, const uint8_t *end)
         uint32_t block = 0;
         while (block < MAX_BLOCK && data + block < end && data[block])
             block++;
-        link_put((uint8_t)(block + 1));
+        hilt_link_put((uint8_t)(block + 1));
         for (uint32_t i = 0; i < block; i++)
-            link_put(*data++);
+            hilt_link_put(*data++);
         if (block == MAX_BLOCK)
             continue;
         if (data == end)
@@ -94,7 +94,7 @@ static void send_stuffed(const uint8_t *data, const uint8_t *end)
     }
 }
 
-void frame_send(const Frame *reply)
+void hilt_frame_send(const Frame *reply)
 {
     uint32_t checked = HEADER_SIZE + reply->size;
     outgoing[0] = reply->version;
@@ -103,11 +103,11 @@ void frame_send(const Frame *reply)
     put32(outgoing + 4, reply->run);
     for (uint32_t i = 0; i < reply->size; i++)
         outgoing[HEADER_SIZE + i] = reply->payload[i];
-    put32(outgoing + checked, crc32(0, outgoing, checked));
+    put32(outgoing + checked, hilt_crc32(0, outgoing, checked));
 
-    link_put(0);
-    link_put(REPLY_MARK);
+    hilt_link_put(0);
+    hilt_link_put(REPLY_MARK);
     send_stuffed(outgoing, outgoing + checked + CRC_SIZE);
-    link_put(0);
-    link_flush();
+    hilt_link_put(0);
+    hilt_link_flush();
 }

@@ -3,7 +3,7 @@
 #include <stdint.h>
 
 enum {
-    PROTOCOL_VERSION = 2,
+    PROTOCOL_VERSION = 3,
     MAX_DATA = 4096,
     MAX_PAYLOAD = 4 + MAX_DATA, /* An address, then the data. */
 };
@@ -20,5 +20,5 @@ typedef struct {
 typedef enum { FRAME_NONE, FRAME_DAMAGED, FRAME_WHOLE } FrameEvent;
 
 /* After FRAME_WHOLE, `request` is valid until the next call. */
-FrameEvent frame_receive(uint8_t byte, Frame *request);
-void frame_send(const Frame *reply);
+FrameEvent hilt_frame_receive(uint8_t byte, Frame *request);
+void hilt_frame_send(const Frame *reply);

@@ -4,18 +4,18 @@
 #include <stdint.h>
 
 /* `banner` is for a person who reads the console. */
-void link_open(const char *banner);
+void hilt_link_open(const char *banner);
 
 /* False if no byte is there. It may wait for one. */
-bool link_take(uint8_t *byte);
-void link_put(uint8_t byte);
+bool hilt_link_take(uint8_t *byte);
+void hilt_link_put(uint8_t byte);
 
 /* Ends a reply. */
-void link_flush(void);
+void hilt_link_flush(void);
 
 /* Move memory from and to the host's data file. False if the link has none, or if that fails. */
-bool link_load(uint8_t *to, uint32_t size);
-bool link_store(const uint8_t *from, uint32_t size);
+bool hilt_link_load(uint8_t *to, uint32_t size);
+bool hilt_link_store(const uint8_t *from, uint32_t size);
 
 /* How often a poll moves the NPU's job on before it is answered. */
-extern const uint32_t link_steps_per_poll;
+extern const uint32_t hilt_link_steps_per_poll;

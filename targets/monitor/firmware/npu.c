@@ -6,6 +6,8 @@
  */
 #include "npu.h"
 
+#include "hilt.h"
+
 #define NPU(offset) (*(volatile uint32_t *)(base + (offset)))
 
 enum {
@@ -41,7 +43,7 @@ enum { U55, U65, U85 };
 enum { RUNNING = 1, IRQ_RAISED = 2, BUS_FAULT = 4, IN_RESET = 8, PARSE_ERROR = 16, END_REACHED = 32 };
 enum { U55_U65_FAULTS = 0x194, U85_FAULTS = 0x314 };
 enum { START = 1, CLEAR_IRQ = 2, ALLOW_GATING = 0xC };
-enum { SECURE_PRIVILEGED = 1, PROT_LEVELS = 3 };
+enum { PRIVILEGED = 1, NON_SECURE = 2, PROT_LEVELS = 3 };
 enum { PMU_ENABLE = 1, PMU_ZERO_EVENTS = 2, PMU_ZERO_CYCLES = 4 };
 enum { IDLE = 32, ACTIVE = 35, SRAM_READ = 130, SRAM_WRITE = 135, EXT_READ = 386, EXT_WRITE = 391 };
 enum { MAX_RESET_POLLS = 100000 };
@@ -53,20 +55,25 @@ static uint32_t base, product;
 static const NpuJob *job; /* Null when there is none to move on. */
 static NpuReport report;
 
-void npu_attach(uint32_t new_base)
+void hilt_npu_attach(uint32_t new_base)
 {
     base = new_base;
-    npu_forget();
+    hilt_npu_forget();
 }
 
-uint32_t npu_id(void)
+uint32_t hilt_npu_id(void)
 {
     return NPU(ID);
 }
 
-uint32_t npu_config(void)
+uint32_t hilt_npu_config(void)
 {
     return NPU(CONFIG);
+}
+
+static uint32_t level(void)
+{
+    return PRIVILEGED | (hilt_board.is_non_secure ? NON_SECURE : 0);
 }
 
 static uint32_t pmu(uint32_t offset)
@@ -149,7 +156,7 @@ static void launch(void)
 /* Waits, because no register but STATUS may be read during a reset, and a greeting reads two. */
 static void reset_after_failure(void)
 {
-    NPU(RESET) = SECURE_PRIVILEGED;
+    NPU(RESET) = level();
     for (uint32_t polls = 0; polls < MAX_RESET_POLLS && NPU(STATUS) & IN_RESET; polls++) {
     }
 }
@@ -169,19 +176,19 @@ static void finish(void)
         reset_after_failure();
 }
 
-bool npu_start(const NpuJob *new_job)
+bool hilt_npu_start(const NpuJob *new_job)
 {
-    product = npu_config() >> 28;
-    if (product > U85 || npu_id() == 0)
+    product = hilt_npu_config() >> 28;
+    if (product > U85 || hilt_npu_id() == 0)
         return false;
     job = new_job;
     report.phase = NPU_RESETTING;
     report.status = report.qread = report.prot = report.cycles_low = report.cycles_high = report.counted = 0;
-    NPU(RESET) = SECURE_PRIVILEGED;
+    NPU(RESET) = level();
     return true;
 }
 
-bool npu_step(void)
+bool hilt_npu_step(void)
 {
     if (!job)
         return false;
@@ -191,18 +198,18 @@ bool npu_step(void)
             finish();
     } else if (!(report.status & (RUNNING | IRQ_RAISED | BUS_FAULT | IN_RESET | PARSE_ERROR | END_REACHED))) {
         report.prot = NPU(PROT);
-        if ((report.prot & PROT_LEVELS) == SECURE_PRIVILEGED)
+        if ((report.prot & PROT_LEVELS) == level())
             launch();
     }
     return true;
 }
 
-const NpuReport *npu_report(void)
+const NpuReport *hilt_npu_report(void)
 {
     return &report;
 }
 
-void npu_abort(void)
+void hilt_npu_abort(void)
 {
     if (!job)
         return;
@@ -214,7 +221,7 @@ void npu_abort(void)
     }
 }
 
-void npu_forget(void)
+void hilt_npu_forget(void)
 {
     job = 0;
     report.phase = NPU_IDLE;

@@ -19,19 +19,19 @@ typedef struct {
     uint32_t events[NPU_EVENTS];
 } NpuReport;
 
-void npu_attach(uint32_t base);
-uint32_t npu_id(void);
-uint32_t npu_config(void);
+void hilt_npu_attach(uint32_t base);
+uint32_t hilt_npu_id(void);
+uint32_t hilt_npu_config(void);
 
 /* False if no known NPU is there. `job` must stay as it is until the job ends. */
-bool npu_start(const NpuJob *job);
+bool hilt_npu_start(const NpuJob *job);
 
 /* Moves the job on, in less time than the UART takes for a byte. False if there is none. */
-bool npu_step(void);
-const NpuReport *npu_report(void);
+bool hilt_npu_step(void);
+const NpuReport *hilt_npu_report(void);
 
 /* Resets the NPU if it has a job. The report keeps the phase and registers that it was stopped in. */
-void npu_abort(void);
+void hilt_npu_abort(void);
 
 /* Drops the job without touching the NPU, whose registers may be what faulted. */
-void npu_forget(void);
+void hilt_npu_forget(void);

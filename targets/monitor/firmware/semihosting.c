@@ -14,7 +14,7 @@ enum { MAX_FRAME = MAX_PAYLOAD + 64 }; /* With its header, its CRC and COBS. */
 #define OPEN(name, mode) call3(SYS_OPEN, (uintptr_t)(name), (mode), sizeof(name) - 1)
 
 /* The whole simulation stands still while the firmware waits for the host, so a job runs inside its polls. */
-const uint32_t link_steps_per_poll = 4000;
+const uint32_t hilt_link_steps_per_poll = 4000;
 
 static int32_t console;
 static uint8_t request[MAX_FRAME], reply[MAX_FRAME];
@@ -59,13 +59,13 @@ static void await_request(void)
         move(SYS_WRITE, OPEN("request", WRITE_BINARY), request, 0);
 }
 
-void link_open(const char *banner)
+void hilt_link_open(const char *banner)
 {
     call(SYS_WRITE0, banner);
     console = OPEN(":tt", READ_TEXT);
 }
 
-bool link_take(uint8_t *byte)
+bool hilt_link_take(uint8_t *byte)
 {
     if (taken == request_size)
         await_request();
@@ -75,24 +75,24 @@ bool link_take(uint8_t *byte)
     return true;
 }
 
-void link_put(uint8_t byte)
+void hilt_link_put(uint8_t byte)
 {
     if (reply_size < sizeof reply)
         reply[reply_size++] = byte;
 }
 
-void link_flush(void)
+void hilt_link_flush(void)
 {
     move(SYS_WRITE, OPEN("reply", WRITE_BINARY), reply, reply_size);
     reply_size = 0;
 }
 
-bool link_load(uint8_t *to, uint32_t size)
+bool hilt_link_load(uint8_t *to, uint32_t size)
 {
     return move(SYS_READ, OPEN("data", READ_BINARY), to, size) == size;
 }
 
-bool link_store(const uint8_t *from, uint32_t size)
+bool hilt_link_store(const uint8_t *from, uint32_t size)
 {
     return move(SYS_WRITE, OPEN("data", WRITE_BINARY), from, size) == size;
 }

@@ -2,11 +2,9 @@
 #pragma once
 #include <stdint.h>
 
-typedef struct {
-    uint32_t cfsr, hfsr, pc, mmfar, bfar;
-} CpuFault;
+#include "hilt.h"
 
-void session_receive(uint8_t byte);
+void hilt_session_receive(uint8_t byte);
 
 /* The fault answers the request that it interrupted, or else the next one. */
-void session_report_fault(const CpuFault *fault);
+void hilt_session_report_fault(const HiltCpuFault *fault);

@@ -1,5 +1,5 @@
 /* The vector table, reset, and the way back from a CPU fault. Caches stay off, as reset leaves them. */
-#include "main.h"
+#include "hilt.h"
 
 #define SCB(address) (*(volatile uint32_t *)(address))
 #define CFSR SCB(0xE000ED28u)
@@ -15,20 +15,20 @@ typedef struct {
 
 extern uint32_t bss_start[], bss_end[], stack_top[];
 
-static CpuFault fault;
+static HiltCpuFault fault;
 
 void on_reset(void)
 {
     for (uint32_t *word = bss_start; word < bss_end; word++)
         *word = 0;
-    boot();
+    hilt_serve();
 }
 
 /* Entered with the fault in r0 and the top of the stack in r1. */
 __attribute__((naked)) static void unwind(void)
 {
     __asm__("mov sp, r1\n"
-            "b resume_after");
+            "b hilt_resume_after");
 }
 
 /* Returns from the exception, into `unwind`: a second fault inside a handler would lock the CPU up. */

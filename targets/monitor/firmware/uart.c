@@ -1,50 +1,37 @@
-/* The link over the CMSDK APB UART, polled, at 115200 8N1. */
+/* The link over the port's UART, polled. */
+#include "hilt.h"
 #include "link.h"
 
-#define UART(offset) (*(volatile uint32_t *)(UART_BASE + (offset)))
-
-enum { DATA = 0x00, STATE = 0x04, CTRL = 0x08, BAUDDIV = 0x10 };
-enum { TX_FULL = 1, RX_FULL = 2 };
-enum { TX_ENABLE = 1, RX_ENABLE = 2 };
-
 /* Not 0, since a host that polls without a pause may leave no idle time. */
-const uint32_t link_steps_per_poll = 1;
+const uint32_t hilt_link_steps_per_poll = 1;
 
-void link_open(const char *banner)
+void hilt_link_open(const char *banner)
 {
-    UART(BAUDDIV) = UART_CLOCK_HZ / 115200;
-    UART(CTRL) = TX_ENABLE | RX_ENABLE;
-    (void)UART(DATA); /* QEMU offers no input until this has been read once. */
+    hilt_port_open();
     do /* The final zero tells a waiting host to ask again. */
-        link_put((uint8_t)*banner);
+        hilt_port_write((uint8_t)*banner);
     while (*banner++);
 }
 
-/* An overrun needs no handling: the frame's CRC shows the lost byte. */
-bool link_take(uint8_t *byte)
+bool hilt_link_take(uint8_t *byte)
 {
-    if (!(UART(STATE) & RX_FULL))
-        return false;
-    *byte = (uint8_t)UART(DATA);
-    return true;
+    return hilt_port_read(byte);
 }
 
-void link_put(uint8_t byte)
+void hilt_link_put(uint8_t byte)
 {
-    while (UART(STATE) & TX_FULL) {
-    }
-    UART(DATA) = byte;
+    hilt_port_write(byte);
 }
 
-void link_flush(void) {}
+void hilt_link_flush(void) {}
 
-bool link_load(uint8_t *to, uint32_t size)
+bool hilt_link_load(uint8_t *to, uint32_t size)
 {
     (void)to, (void)size;
     return false;
 }
 
-bool link_store(const uint8_t *from, uint32_t size)
+bool hilt_link_store(const uint8_t *from, uint32_t size)
 {
     (void)from, (void)size;
     return false;

@@ -1,16 +1,23 @@
 """The lab keys of simulators and boards."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
-from hilt.targets.lab.entries import Command, Port, SharedEntry, Text
+from hilt.targets.ethosu.platform import EthosUPlatform
+from hilt.targets.lab.entries import ACQUIRED, Command, Port, SharedEntry, Text
+from hilt.targets.lab.redaction import without_password
 from hilt.targets.monitor.keys import FirmwareEntry
+from hilt.targets.monitor.system import DEFAULT_BAUD
 from hilt.targets.platform import Platform
 from hilt.targets.runner.keys import RunnerEntry
 
+from .systems import CORSTONE_300, CORSTONE_320_MPS4, subsystem_with
+
 _HEALTH_CHECK_S = 5.0
 """For a board's NPU to do the health check. A hung one would otherwise get a model's time."""
+
+_LEAST_DIVISOR, _BAUD_ERROR = 16, 0.02
 
 
 class SimulatorEntry(RunnerEntry):
@@ -50,6 +57,7 @@ class BoardEntry(FirmwareEntry, SharedEntry):
     serial: Port
     """UART0."""
 
+    baud: Annotated[int, Field(ge=1200, le=12_000_000)] = DEFAULT_BAUD
     mcc: Port | None = None
     drive: Text | None = None
     images: Text | None = None
@@ -65,7 +73,24 @@ class BoardEntry(FirmwareEntry, SharedEntry):
 
     @property
     def port(self) -> str:
-        return self.serial
+        return without_password(self.as_acquired(self.serial))
+
+    def problem(self, platform: Platform) -> str | None:
+        if ACQUIRED in self.serial and not self.acquire:
+            return f"serial: {ACQUIRED} stands for what `acquire` prints, and there is no such command"
+        if self.firmware and self.drive:
+            return "drive: hilt puts only its own image on a drive; load `firmware` with a `flash` command"
+        return self._baud_problem(platform) or super().problem(platform)
+
+    def _baud_problem(self, platform: Platform) -> str | None:
+        assert isinstance(platform, EthosUPlatform)
+        uart = (CORSTONE_320_MPS4 if subsystem_with(platform.npu).board == "mps4" else CORSTONE_300).uart
+        assert uart is not None
+        divisor = round(uart.clock_hz / self.baud)
+        is_near = divisor >= _LEAST_DIVISOR and abs(uart.clock_hz / divisor / self.baud - 1) <= _BAUD_ERROR
+        if self.firmware or is_near:
+            return None
+        return f"baud: the board's UART cannot come within 2 % of {self.baud}; choose one such as 460800"
 
     def for_health_check(self) -> Self:
         return self.model_copy(update={"timeout": min(self.timeout, _HEALTH_CHECK_S)})

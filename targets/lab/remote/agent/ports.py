@@ -1,4 +1,4 @@
-"""Serial ports of the host: 115200 baud, 8N1, no flow control, and for this agent alone."""
+"""Serial ports of the host: 8N1, no flow control, and for this agent alone."""
 
 from __future__ import annotations
 
@@ -15,7 +15,6 @@ from urllib.parse import urlsplit
 from . import streams
 from .port_names import PSEUDO_TERMINALS, other_holder
 
-_BAUD = 115200
 _CONNECT_S = 5
 _WRITE_S = 10
 _CHUNK = 1 << 16
@@ -47,7 +46,7 @@ class _Stream:
 class _Url:
     """RFC 2217 and whatever else the host's pyserial knows."""
 
-    def __init__(self, url: str, wait_s: float) -> None:
+    def __init__(self, url: str, wait_s: float, baud: int) -> None:
         try:
             import serial
         except ImportError:
@@ -55,7 +54,7 @@ class _Url:
                 f"The port {url} needs pyserial on this host. Install it there, or set `python` in the lab "
                 "file to an interpreter that has it."
             ) from None
-        self._port = serial.serial_for_url(url, _BAUD, timeout=wait_s)
+        self._port = serial.serial_for_url(url, baud, timeout=wait_s)
 
     def read(self, wait_s: float) -> bytes:
         return self._port.read(max(1, self._port.in_waiting))
@@ -71,13 +70,13 @@ _ports: dict[int, _Stream | _Url] = {}
 _numbers = itertools.count()
 
 
-def open_port(url: str, wait_s: float) -> int:
+def open_port(url: str, wait_s: float, baud: int = 115200) -> int:
     number = next(_numbers)
     try:
         if url.lower().startswith("socket://"):
             _ports[number] = _Stream(_open_socket(url))
         else:
-            _ports[number] = _Url(url, wait_s) if "://" in url else _Stream(_open_terminal(url))
+            _ports[number] = _Url(url, wait_s, baud) if "://" in url else _Stream(_open_terminal(url, baud))
     except (OSError, ValueError, termios.error) as error:
         hint = " It may be busy with another client." if url.lower().startswith("rfc2217://") else ""
         problem = _PROBLEMS.get(getattr(error, "errno", None), f"cannot be opened: {error}{hint}")
@@ -107,7 +106,7 @@ def _open_socket(url: str) -> int:
         return connection.detach()
 
 
-def _open_terminal(path: str) -> int:
+def _open_terminal(path: str, baud: int) -> int:
     # Looked for first: setting a port up discards the input that its holder has yet to read.
     device = Path(os.path.realpath(path))
     holder = other_holder(device)
@@ -116,7 +115,7 @@ def _open_terminal(path: str) -> int:
     descriptor = os.open(path, os.O_RDWR | os.O_NOCTTY | os.O_NONBLOCK)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)  # The lock that pyserial takes.
-        _make_raw(descriptor)
+        _make_raw(descriptor, baud)
         # This keeps out programs that take no lock. On a pseudo-terminal it would outlast a killed process.
         if device.parent != PSEUDO_TERMINALS:
             with suppress(OSError):
@@ -127,11 +126,13 @@ def _open_terminal(path: str) -> int:
     return descriptor
 
 
-def _make_raw(descriptor: int) -> None:
+def _make_raw(descriptor: int, baud: int) -> None:
+    speed = getattr(termios, f"B{baud}", None)
+    if speed is None:
+        raise ValueError(f"this host has no standard speed of {baud} baud; choose another `baud`")
     _, _, control, _, _, _, keys = termios.tcgetattr(descriptor)
     control &= ~(termios.CSIZE | termios.PARENB | termios.CSTOPB | termios.CRTSCTS)
     control |= termios.CS8 | termios.CREAD | termios.CLOCAL
     keys[termios.VMIN] = keys[termios.VTIME] = 0
-    speed = termios.B115200
     termios.tcsetattr(descriptor, termios.TCSANOW, [0, 0, control, 0, speed, speed, keys])
     termios.tcflush(descriptor, termios.TCIFLUSH)

@@ -1,13 +1,16 @@
-"""An MPS3 or MPS4 FPGA board."""
+"""An MPS3 or MPS4 FPGA board, or any other with a port of the monitor."""
 
 import time
 from collections import deque
+from dataclasses import replace
+from pathlib import Path
 
 from hilt.targets.errors import DeviceError
 from hilt.targets.ethosu.npu import Npu
 from hilt.targets.lab.remote.agent.processes import whole_words
 from hilt.targets.monitor.device import Device
-from hilt.targets.monitor.firmware.build import build_firmware
+from hilt.targets.monitor.firmware.build import Firmware
+from hilt.targets.monitor.firmware.own import ported_firmware
 from hilt.targets.monitor.monitor import Monitor
 
 from ..keys import BoardEntry
@@ -31,14 +34,19 @@ class BoardDevice(Device):
     ) -> None:
         self.label = label
         self._board = MPS4 if subsystem_with(npu).board == "mps4" else MPS3
-        self.system = self._board.system
+        assert self._board.system.uart is not None
+        self.system = replace(self._board.system, uart=replace(self._board.system.uart, baud=entry.baud))
         self._entry, self.redactor = entry, entry.redactor
         self._host = host or host_of(entry)
         self._timing = timing or Timing()
-        self._uart = Uart(self._host, entry.serial, label, self._timing)
+        self._uart = Uart(self._host, entry, label, self._timing)
         self._log: deque[str] = deque(maxlen=_LOG_CHARACTERS)
         self._defeats: deque[str] = deque(maxlen=_ATTEMPTS)
         self._rest_ends = 0.0
+
+    def firmware(self) -> Firmware:
+        with self.redactor:
+            return ported_firmware(Path(self._entry.firmware)) if self._entry.firmware else super().firmware()
 
     def connect(self) -> Monitor:
         self._recover(must_flash=False)
@@ -48,7 +56,8 @@ class BoardDevice(Device):
     def flash(self) -> None:
         """Flash it whatever it runs, check that the firmware answers, and let go of it."""
         if not (self._entry.drive or self._entry.flash):
-            raise DeviceError(f"{self.label} cannot be flashed: set `drive` or `flash` in the lab file.")
+            keys = "`flash`" if self._entry.firmware else "`drive` or `flash`"
+            raise DeviceError(f"{self.label} cannot be flashed: set {keys} in the lab file.")
         with self.redactor:
             self._recover(must_flash=True)
         self.disconnect()
@@ -66,7 +75,7 @@ class BoardDevice(Device):
     def _recover(self, *, must_flash: bool) -> None:
         self.disconnect()
         entry = self._entry
-        if entry.mcc and self._host.resolve(entry.mcc) == self._host.resolve(entry.serial):
+        if entry.mcc and self._host.resolve(entry.mcc) == self._host.resolve(entry.port):
             raise DeviceError(
                 f"{self.label}: `serial` ({entry.serial}) and `mcc` ({entry.mcc}) are the same port. In the "
                 "lab file, set `mcc` to the first of the board's four ports and `serial` to the second."
@@ -74,7 +83,7 @@ class BoardDevice(Device):
         recovery = Recovery(
             entry=entry,
             board=self._board,
-            firmware=build_firmware(self.system),
+            firmware=self.firmware(),
             host=self._host,
             uart=self._uart,
             timing=self._timing,

@@ -12,6 +12,7 @@ from hilt.targets.errors import DeviceError
 from hilt.targets.lab.redaction import Redactor
 from hilt.targets.lab.remote.agent import drives, port_names, processes
 from hilt.targets.monitor.ports import open_port
+from hilt.targets.monitor.system import DEFAULT_BAUD
 
 
 class Files(Protocol):
@@ -30,7 +31,7 @@ class Files(Protocol):
 
 
 class Host(Protocol):
-    def open_port(self, url: str) -> serial.SerialBase:
+    def open_port(self, url: str, baud: int = DEFAULT_BAUD) -> serial.SerialBase:
         """Exclusively, or with a DeviceError."""
 
     def resolve(self, url: str) -> str:
@@ -72,8 +73,8 @@ class LocalFiles:
 
 
 class LocalHost:
-    def open_port(self, url: str) -> serial.SerialBase:
-        return open_port(url)
+    def open_port(self, url: str, baud: int = DEFAULT_BAUD) -> serial.SerialBase:
+        return open_port(url, baud)
 
     def resolve(self, url: str) -> str:
         return port_names.resolve(url)

@@ -20,26 +20,26 @@ class DeadDdr(DeviceError):
 class BoardMonitor(Monitor):
     """Each greeting tests DDR. That covers every reset, since after one the firmware takes nothing else."""
 
-    def __init__(self, port: SerialBase, label: str, build: str, ddr: Bank) -> None:
+    def __init__(self, port: SerialBase, label: str, build: str) -> None:
         super().__init__(port, label)
         self._build = build
-        self._probe_address = ddr.base + ddr.size - _PROBE_SIZE
-        """Programs lie at the other end, so not even a test that is cut short harms their weights."""
-
         self._was_greeted = False
 
     def greet(self, timeout_s: float, npu_base: int | None = None) -> Identity:
         identity = super().greet(timeout_s, npu_base)
-        if identity.build == self._build and (problem := self._test_ddr()):
+        if identity.build == self._build and (problem := self._test_ddr(identity.banks.ddr)):
             symptom = f"DDR does not work: {problem}"
             was_reset = " was reset, and its" if self._was_greeted else ":"
             raise DeadDdr(f"{self.label}{was_reset} {symptom}. The board needs a reboot.", symptom)
         self._was_greeted = True
         return identity
 
-    def _test_ddr(self) -> str | None:
+    def _test_ddr(self, ddr: Bank) -> str | None:
         """What is wrong with it, if anything."""
-        address = self._probe_address
+        if ddr.size < _PROBE_SIZE:
+            return None
+        # Programs lie at the other end, so not even a test that is cut short harms their weights.
+        address = ddr.base + ddr.size - _PROBE_SIZE
         try:
             before = self.read(address, _PROBE_SIZE)
             # Every byte changes, and unlike its neighbours.

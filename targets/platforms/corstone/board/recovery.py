@@ -178,6 +178,8 @@ class Recovery:
 
     def _run(self, command: list[str]) -> None:
         files = {"elf": self._firmware.elf, "bin": self._firmware.bin}
+        if any("{bin}" in argument for argument in command) and not self._firmware.bin.is_file():
+            raise DeviceError(f"{{bin}} stands for {self._firmware.bin}, which does not exist")
         if output := run_redacted(self._host, command, files, self._timing.command_s, self._entry.redactor):
             self._log(f"{output}\n")
 
@@ -185,7 +187,7 @@ class Recovery:
         reopen_s = self._timing.usb_s if reopen_s is None else reopen_s
         self._ddr_is_dead = False
         try:
-            answer = self._uart.greet(self._firmware.build, self._board.system.ddr, reopen_s)
+            answer = self._uart.greet(self._firmware.build, reopen_s)
         except DeadDdr as error:
             self._silent, self._ddr_is_dead = False, True
             self._note(error.symptom)
@@ -223,6 +225,12 @@ class Recovery:
 
     def _advice(self) -> list[str]:
         entry, advice = self._entry, []
+        if entry.firmware:
+            load = "Check that `flash` loads and starts it" if entry.flash else "Load it, or set `flash`"
+            return [
+                f"The lab file names {self._firmware.elf.name}, so hilt loads no image of its own. {load}, "
+                f"and check that `serial` is the port's UART, at {entry.baud} baud."
+            ]
         if self._awaits_boot:
             advice.append(
                 "The firmware is on the drive: unmount that, reboot the board by hand, and try again."

@@ -12,6 +12,7 @@ from hilt.targets.errors import DeviceError
 from hilt.targets.lab.remote.agent.processes import TAIL, program_of, whole_words
 from hilt.targets.lab.remote.session import Agent, CallError, agent_for
 from hilt.targets.monitor.ports import READ_TIMEOUT_S
+from hilt.targets.monitor.system import DEFAULT_BAUD
 
 from ..keys import BoardEntry
 from .host import Files, Host, LocalHost, fill_in
@@ -30,8 +31,8 @@ class RemoteHost:
         self._agent = agent
         self._entry = entry
 
-    def open_port(self, url: str) -> serial.SerialBase:
-        return _RemotePort(self._agent, url)
+    def open_port(self, url: str, baud: int = DEFAULT_BAUD) -> serial.SerialBase:
+        return _RemotePort(self._agent, url, baud)
 
     def resolve(self, url: str) -> str:
         return str(self._agent.call("port_names.resolve", url, timeout_s=_PORT_S))
@@ -97,12 +98,12 @@ class _RemoteFiles:
 class _RemotePort(serial.SerialBase):
     """It lasts as long as the connection on which it was opened."""
 
-    def __init__(self, agent: Agent, url: str) -> None:
+    def __init__(self, agent: Agent, url: str, baud: int) -> None:
         super().__init__(timeout=READ_TIMEOUT_S)
         self.port = f"{agent.name}:{url}"
         self._agent = agent
         self._fetched = bytearray()
-        self._number = agent.call("ports.open_port", url, READ_TIMEOUT_S, timeout_s=_PORT_S)
+        self._number = agent.call("ports.open_port", url, READ_TIMEOUT_S, baud, timeout_s=_PORT_S)
         self._generation = agent.generation
         self.is_open = True
 

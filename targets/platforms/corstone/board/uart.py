@@ -9,8 +9,8 @@ from hilt.targets.errors import DeviceError
 from hilt.targets.lab.pool.lease import confirm_lease
 from hilt.targets.monitor.monitor import Identity, Monitor, Restarted, Silent
 from hilt.targets.monitor.ports import READ_TIMEOUT_S, quoted, read_some
-from hilt.targets.monitor.system import Bank
 
+from ..keys import BoardEntry
 from .host import Host
 from .mcc import is_mcc_output
 from .monitor import BoardMonitor, DeadDdr
@@ -34,9 +34,9 @@ class _Lost(NotOurs):
 
 
 class Uart:
-    def __init__(self, host: Host, url: str, label: str, timing: Timing) -> None:
+    def __init__(self, host: Host, entry: BoardEntry, label: str, timing: Timing) -> None:
         self._host = host
-        self._url = url
+        self._entry = entry
         self._label = label
         self._timing = timing
         self._port: serial.SerialBase | None = None
@@ -45,6 +45,10 @@ class Uart:
         self._answered: tuple[str, float] | None = None
         """The port on which the firmware answered the last greeting, and when."""
 
+    @property
+    def _url(self) -> str:
+        return self._entry.port
+
     def close(self) -> None:
         port, monitor, self._port, self.monitor = self._port, self.monitor, None, None
         for held in (monitor, port):
@@ -52,15 +56,15 @@ class Uart:
                 with suppress(OSError, DeviceError):
                     held.close()
 
-    def greet(self, build: str, ddr: Bank, reopen_s: float) -> Identity | str:
+    def greet(self, build: str, reopen_s: float) -> Identity | str:
         """Who answers, or what happened instead. A port that has vanished is awaited for `reopen_s`.
 
-        Raises DeadDdr if that build answers and cannot use `ddr`.
+        Raises DeadDdr if that build answers and cannot use its DDR.
         """
         deadline = time.monotonic() + reopen_s
         while True:
             try:
-                return self._greet(build, ddr)
+                return self._greet(build)
             except _Lost as error:
                 self.close()
                 if time.monotonic() < deadline:
@@ -70,10 +74,10 @@ class Uart:
                 else:
                     raise
 
-    def _greet(self, build: str, ddr: Bank) -> Identity | str:
+    def _greet(self, build: str) -> Identity | str:
         self._require_lease()
         try:
-            port = self._port = self._port or self._host.open_port(self._url)
+            port = self._port = self._port or self._host.open_port(self._url, self._entry.baud)
             resolved = self._host.resolve(self._url)
         except DeviceError as error:
             raise _Lost(str(error)) from error
@@ -83,7 +87,7 @@ class Uart:
         is_familiar = last and last[0] == resolved and time.monotonic() < last[1] + _FAMILIAR_S
         heard = self._rule_out_mcc(port, READ_TIMEOUT_S if is_familiar else self._timing.prompt_s)
         self.was_held = True
-        monitor = self.monitor = BoardMonitor(port, self._label, build, ddr)
+        monitor = self.monitor = BoardMonitor(port, self._label, build)
         answer = self._ask_firmware(monitor)
         if isinstance(answer, Identity):
             self._answered = resolved, time.monotonic()

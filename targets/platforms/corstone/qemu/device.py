@@ -10,6 +10,8 @@ from hilt.passes.base.errors import ConfigError
 from hilt.passes.base.python_child import child_environment, command_to_serve
 from hilt.targets.ethosu.npu import Npu
 from hilt.targets.lab.process import Process
+from hilt.targets.monitor.firmware.build import Firmware, build_firmware
+from hilt.targets.monitor.system import Banks
 
 from ..simulator import SimulatorDevice, named_executable
 from ..systems import CORSTONE_300
@@ -18,7 +20,7 @@ from .memory import NPU_PAGE, SIZE, SYSTEM, machine_arguments
 if TYPE_CHECKING:
     from serial import SerialBase
 
-    from hilt.targets.monitor.monitor import Monitor
+    from hilt.targets.monitor.monitor import Identity, Monitor
 
     from ..keys import QemuEntry
 
@@ -41,13 +43,18 @@ class QemuDevice(SimulatorDevice):
         super().__init__(label, entry)
         self._npu, self._entry, self.system = npu, entry, self._linked(SYSTEM)
 
-    def _start(self) -> "Monitor":
-        from hilt.targets.monitor.firmware.build import build_firmware
+    def firmware(self) -> Firmware:
+        return build_firmware(self._linked(CORSTONE_300))
 
+    def banks(self, identity: "Identity") -> Banks:
+        """Its "SRAM" is a part of DDR, which alone the Ethos-U model can map."""
+        return self.system.banks
+
+    def _start(self) -> "Monitor":
         from .monitor import QemuMonitor
 
         executable = find_qemu(self._entry)
-        firmware = build_firmware(self._linked(CORSTONE_300))
+        firmware = self.firmware()
         # Sparse, and without a name, so that nothing can leave it behind.
         memory = self._held.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         memory.truncate(SIZE)

@@ -14,8 +14,11 @@ import pytest
 from hilt.targets.ethosu.npu import Npu
 from stand_ins import fvp as fvp_stand_in
 from stand_ins.board import U55, BoardStandIn, write_lab
+from stand_ins.other_board import OtherBoard
 from stand_ins.ser2net import ser2net
 from support.checkout import ROOT
+from support.ports import keys_of, ported
+from support.runners import arms_keys
 
 SLICE = ["tests/regression/test_zoo.py", "-k", "resnet8 or concat or softmax or outputs or pad_"]
 WHOLE = ["tests/regression"]
@@ -42,6 +45,10 @@ def board_behind_ser2net(folder, stack):
     return stand_in.keys(serial=serial, mcc=mcc)
 
 
+def other_board(folder, stack):
+    return keys_of(stack.enter_context(OtherBoard(folder)), ported(folder / "monitor"))
+
+
 SET_UPS = {
     "qemu": qemu,
     "fvp-300-11.27": partial(fvp, "u55", "11.27", "semihosting"),
@@ -53,6 +60,8 @@ SET_UPS = {
     "mps3": partial(board, U55),
     "mps4": partial(board, U85),
     "ser2net": board_behind_ser2net,
+    "other-board": other_board,
+    "arms-runner": lambda folder, stack: arms_keys("tflm"),
 }
 
 

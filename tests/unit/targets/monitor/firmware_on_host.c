@@ -16,19 +16,19 @@
 
 static NpuReport report;
 
-const uint32_t link_steps_per_poll = 1;
+const uint32_t hilt_link_steps_per_poll = 1;
 
-void link_put(uint8_t byte) { putchar(byte); }
-void link_flush(void) {}
-bool link_load(uint8_t *to, uint32_t size) { return memset(to, 1, size); }
-bool link_store(const uint8_t *from, uint32_t size) { return crc32(0, from, size) || true; }
-void npu_attach(uint32_t base) { (void)base; }
-uint32_t npu_id(void) { return 1; }
-uint32_t npu_config(void) { return 0; }
-bool npu_start(const NpuJob *job) { return job->base_count <= NPU_REGIONS; }
-bool npu_step(void) { return false; }
-const NpuReport *npu_report(void) { return &report; }
-void npu_abort(void) {}
+void hilt_link_put(uint8_t byte) { putchar(byte); }
+void hilt_link_flush(void) {}
+bool hilt_link_load(uint8_t *to, uint32_t size) { return memset(to, 1, size); }
+bool hilt_link_store(const uint8_t *from, uint32_t size) { return hilt_crc32(0, from, size) || true; }
+void hilt_npu_attach(uint32_t base) { (void)base; }
+uint32_t hilt_npu_id(void) { return 1; }
+uint32_t hilt_npu_config(void) { return 0; }
+bool hilt_npu_start(const NpuJob *job) { return job->base_count <= NPU_REGIONS; }
+bool hilt_npu_step(void) { return false; }
+const NpuReport *hilt_npu_report(void) { return &report; }
+void hilt_npu_abort(void) {}
 
 /* Nothing is mapped beside a bank, so an access past its edge ends the process. */
 static void map(uintptr_t base, size_t size)
@@ -43,13 +43,13 @@ int main(int count, char **arguments)
     (void)arguments;
     map(SRAM_BASE, SRAM_SIZE);
     map(DDR_BASE, DDR_SIZE);
-    crc_init();
+    hilt_crc_init();
     for (int byte; (byte = getchar()) != EOF;) {
         Frame frame;
         if (count == 1)
-            session_receive((uint8_t)byte);
-        else if (frame_receive((uint8_t)byte, &frame) == FRAME_WHOLE)
-            frame_send(&frame);
+            hilt_session_receive((uint8_t)byte);
+        else if (hilt_frame_receive((uint8_t)byte, &frame) == FRAME_WHOLE)
+            hilt_frame_send(&frame);
     }
     return 0;
 }

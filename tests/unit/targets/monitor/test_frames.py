@@ -34,7 +34,7 @@ def on_host(tmp_path_factory):
     if not shutil.which("gcc"):
         pytest.skip("gcc is not installed")
     folder, program = Path(firmware.__file__).parent, tmp_path_factory.mktemp("firmware") / "on_host"
-    sources = [folder / f"{name}.c" for name in ("crc", "frame", "session", "commands")]
+    sources = [folder / f"{name}.c" for name in ("crc", "frame", "session", "commands", "port")]
     sources.append(Path(__file__).with_name("firmware_on_host.c"))
     flags = ["-O1", "-g", "-no-pie", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     command = ["gcc", *flags, *definitions(SYSTEM, "0" * 16), "-I", folder, *sources, "-o", program]

@@ -39,7 +39,7 @@ def bank_of(address):
     ],
 )
 def test_each_mode_has_its_banks_and_ports(mode, banks, qconfig, selectors):
-    placement = place(compiled(mode=mode), CORSTONE_300, "target")
+    placement = place(compiled(mode=mode), CORSTONE_300.banks, "target")
     job = placement.job
     assert [bank_of(base) for base in job.bases[: len(banks)]] == banks
     assert (bank_of(job.stream_address), job.qconfig) == (banks[0], qconfig)
@@ -52,12 +52,12 @@ def test_each_mode_has_its_banks_and_ports(mode, banks, qconfig, selectors):
 
 def test_what_does_not_fit_is_refused_with_the_numbers():
     model = compiled(constants=1_000_000, arena=1_500_000)
-    place(model, CORSTONE_300, "target")
+    place(model, CORSTONE_300.banks, "target")
     numbers = (
         r"needs 2,500,096 bytes of SRAM \(program 1,000,064, arena 1,500,000\), and the system has 2,097,152"
     )
     with pytest.raises(UnsupportedModel, match=numbers):
-        place(replace(model, memory_mode="Sram_Only"), CORSTONE_300, "target")
+        place(replace(model, memory_mode="Sram_Only"), CORSTONE_300.banks, "target")
 
 
 @pytest.mark.parametrize(

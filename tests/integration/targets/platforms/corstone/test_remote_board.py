@@ -2,6 +2,7 @@
 
 import os
 import sys
+import termios
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import PurePosixPath
@@ -51,6 +52,13 @@ def pty():
 
 def remote(server, **keys):
     return host_of(BoardEntry(platform="corstone-300", engine="board", serial="x", ssh=server.alias, **keys))
+
+
+def test_the_speed_reaches_the_hosts_port(server, pty):
+    with closing(remote(server).open_port(pty[1], 460_800)):
+        assert termios.tcgetattr(pty[0])[5] == termios.B460800
+    with pytest.raises(DeviceError, match="no standard speed of 123456 baud"):
+        remote(server).open_port(pty[1], 123_456)
 
 
 def read(port, size):
