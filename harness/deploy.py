@@ -16,9 +16,10 @@ from hilt.targets.files import program_for
 from hilt.targets.formats import format_of
 
 from .deployment import Deployment
-from .history import History
 from .lineage import Lineage
 from .options import Options, for_passes, with_defaults
+from .provenance import is_wanted
+from .run_state import RunState
 from .session import Session
 
 if TYPE_CHECKING:
@@ -39,9 +40,14 @@ def deploy(
     with session.recording_errors(), caching():
         engine, options = session.engine, with_defaults(options)
         compiler = engine.compiler_options(options["sram_bytes"], options["compiler_flags"])
+        provenance = session.provenance if is_wanted() else None
+        if provenance:
+            provenance.note_options(options, compiler)
         is_open = isinstance(model, GraphSource | ProgramSource)
         source = model if is_open else load(model, options["signature"], options["outputs"])
         if isinstance(source, ProgramSource):
+            if provenance:
+                provenance.note_file(source.segment.data)
             return _as_it_is(session, source, inputs, options, compiler, is_kept)
         kwargs, for_lowering = options["kwargs"] or {}, for_passes(options)
         source = (source.snapshot() if is_kept else source).taking(inputs, kwargs)
@@ -51,9 +57,12 @@ def deploy(
         lowering = Lowering.of(
             source, arrays, options["calibration"], engine.capabilities, for_lowering, hold
         )
-        history = History(session, source, lowering.inputs[len(arrays) :], lineage)
+        if provenance:
+            provenance.note_calibration(lowering.samples)
+            lowering = replace(lowering, on_import=provenance.note_graph)
+        run_state = RunState(session, source, lowering.inputs[len(arrays) :], lineage)
         return deploy_lowering(
-            session, lowering, compiler, may_split=bool(options["fallback"]), history=history
+            session, lowering, compiler, may_split=bool(options["fallback"]), run_state=run_state
         )
 
 
@@ -105,8 +114,8 @@ def _as_it_is(
         ):
             raise UnsupportedModel(error.target, error.refusals, _CANNOT_SPLIT) from None
         raise
-    history = History(session, source, program.first_state, _lineage(source, example, options, is_kept))
-    return Deployment(session, source, program, example=example, history=history)
+    run_state = RunState(session, source, program.first_state, _lineage(source, example, options, is_kept))
+    return Deployment(session, source, program, example=example, run_state=run_state)
 
 
 def deploy_lowering(
@@ -115,7 +124,7 @@ def deploy_lowering(
     compiler: CompilerOptions | None,
     *,
     may_split: bool,
-    history: History | None = None,
+    run_state: RunState | None = None,
 ) -> Deployment:
     prepare = partial(_prepared, session, compiler)
     try:
@@ -123,7 +132,7 @@ def deploy_lowering(
         with whole.opening_graphs_meanwhile():
             segment = prepare(segment)
         return Deployment(
-            session, whole.source, Program.whole(segment, len(whole.inputs)), whole, history=history
+            session, whole.source, Program.whole(segment, len(whole.inputs)), whole, run_state=run_state
         )
     except UnsupportedModel as error:
         # What cannot be imported, or has no reference, is refused in hilt's own name. No split helps that.
@@ -136,7 +145,7 @@ def deploy_lowering(
     from .splitting import split_to_fit
 
     split = split_to_fit(lowering, prepare)
-    return Deployment(session, lowering.source, split.program, split.whole, split, history=history)
+    return Deployment(session, lowering.source, split.program, split.whole, split, run_state=run_state)
 
 
 def _prepared(session: Session, compiler: CompilerOptions | None, segment: Segment) -> Segment:

@@ -26,10 +26,10 @@ from .compare.weakness import weaknesses
 from .errors import Mismatch, warn_of_weakness
 from .evaluate.metrics import MetricForm
 from .evaluate.score import DEFAULT_MAX_DROP, DEFAULT_METRIC, Score
-from .history import History
 from .layers import Layer, layers_of
 from .records import CheckRecord
 from .result import Result, record_of, result_of
+from .run_state import RunState
 from .session import Session
 from .tolerance import Tolerance, limits_of
 
@@ -48,7 +48,7 @@ class Deployment:
         lowering: Lowering | None = None,
         split: "Split | None" = None,
         example: Sequence[Array] = (),
-        history: History | None = None,
+        run_state: RunState | None = None,
     ) -> None:
         """A source that is deployed as it is needs nothing more."""
         if program is None:
@@ -56,7 +56,8 @@ class Deployment:
             program = program_for(source.segment, len(source.inputs), session.engine)
         self._session, self._source, self._lowering, self._split = session, source, lowering, split
         self.program, self._example = program, lowering.inputs if lowering else example
-        self._history = history or History(session, source, program.first_state)
+        self._run_state = run_state or RunState(session, source, program.first_state)
+        self._provenance = replace(session.provenance, program=program)
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -90,7 +91,9 @@ class Deployment:
     def run(self, *inputs: Any, kwargs: Mapping[str, Any] | None = None) -> list[Array]:
         """The device's outputs, in the source model's types and shapes. Compares nothing."""
         with self._session.recording_errors(), caching():
-            verdict = self._infer(self._call(inputs, kwargs))
+            call = self._call(inputs, kwargs)
+            self._session.provenance = self._provenance.of_call(call.inputs, {})
+            verdict = self._infer(call)
             if verdict.failed:
                 raise Mismatch(verdict.failed.message())
         self._record(record_of(self._source.name, verdict))
@@ -129,7 +132,8 @@ class Deployment:
         session, name = self._session, self._source.name
         with session.recording_errors():
             limits, call = limits_of(tolerance), self._call(inputs, kwargs)
-            require_an_answer(self._source, self.program, session.engine, self._history.lineage or expected)
+            session.provenance = self._provenance.of_call([call.inputs, expected], vars(limits))
+            require_an_answer(self._source, self.program, session.engine, self._run_state.lineage or expected)
             with caching():  # which triage must neither trust nor flood
                 verdict = self.judge(call, limits, expected)
             if verdict.failed:
@@ -149,6 +153,7 @@ class Deployment:
 
         session, source = self._session, self._source
         with session.recording_errors():
+            session.provenance = self._provenance.of_call(None, {"max_drop": max_drop})
             evaluation = Evaluation(session, source, self._infer, self.judge, self._record, metric, max_drop)
             self._require_calibration("evaluate")
             form = form_of(source, self.program, self._example)
@@ -183,8 +188,8 @@ class Deployment:
         return verdict
 
     def _with_answers(self, call: Call, run: Run, expected: Answer | None, tolerance: Tolerance) -> Run:
-        self._history.hold_to_source(call, run, tolerance)
-        return self._history.with_answers(call, replace(run, expected=expected and run.completed(expected)))
+        self._run_state.hold_to_source(call, run, tolerance)
+        return self._run_state.with_answers(call, replace(run, expected=expected and run.completed(expected)))
 
     def _call(self, inputs: Sequence[Any], kwargs: Mapping[str, Any] | None) -> Call:
         is_as_given = isinstance(self._source, ProgramSource)
@@ -206,7 +211,7 @@ class Deployment:
 
         Returns the verdict on the only segment or on the first that fails, or else the joined run.
         """
-        inputs, made = self._history.start(call), call.runs
+        inputs, made = self._run_state.start(call), call.runs
         whole = self._lowering and self._lowering.with_inputs(inputs)
         program, split, tensors = self.program, self._split, dict(enumerate(inputs))
         if program.file:
@@ -226,7 +231,7 @@ class Deployment:
                     lowering = split.lowerings[index].with_inputs(arrays) if split else whole
                     made.append(self._run_on_device(segment, arrays, lowering, judge is not _without_answers))
                 if not made[0].is_segment:
-                    self._history.follow(call, made[0])
+                    self._run_state.follow(call, made[0])
                 verdict = judge(made[len(runs)])
                 if verdict.failed or not made[0].is_segment:
                     return verdict
@@ -235,7 +240,7 @@ class Deployment:
             tensors.update(zip(segment.writes, outputs, strict=True))
             index += 1
         run = replace(joined(program, runs, tensors), lowering=whole)
-        self._history.follow(call, run := self._history.with_earlier_runs(call, run))
+        self._run_state.follow(call, run := self._run_state.with_earlier_runs(call, run))
         return Verdict(run, Tolerance(), kinds=())
 
     def _run_on_device(

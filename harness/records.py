@@ -35,6 +35,12 @@ class CheckRecord:
     score: Mapping[str, Any] | None = None
     """The fields of an evaluation's `Score`."""
 
+    hashes: Mapping[str, str] = field(default_factory=dict)
+    """Of its "model", "data", "program", "stream" and "firmware", as far as it got and has them."""
+
+    settings: Mapping[str, str] = field(default_factory=dict)
+    """The keywords and lab keys that were in force. Both are only for a report or a history."""
+
 
 @dataclass(frozen=True)
 class Listener:
@@ -45,6 +51,8 @@ class Listener:
 
     hear_layers: Callable[[CheckRecord, Hashable, Callable[[], Sequence[Any]]], None] | None = None
     """Only for a report. It is given what tells one program from another, and a way to its `Layer`s."""
+
+    wants_hashes: bool = False
 
 
 listeners: list[Listener] = []

@@ -17,6 +17,7 @@ from .compare.run import Run
 from .compare.verdict import Verdict
 from .errors import Mismatch, failure_of, naming_target
 from .layers import Layer
+from .provenance import Provenance
 from .records import CheckRecord
 
 
@@ -30,6 +31,9 @@ class Session:
 
     states: StateTracker = field(default_factory=StateTracker)
     last_device: str = ""
+    provenance: Provenance = field(default_factory=Provenance)
+    """Of the call that is under way."""
+
     is_closed: bool = False
 
     def run(self, segment: Segment, inputs: Sequence[Array]) -> Run:
@@ -58,6 +62,7 @@ class Session:
 
     def record(self, record: CheckRecord) -> None:
         for listener in records.listeners[-1:]:
+            record = self.provenance.stamped(record, self.engine) if listener.wants_hashes else record
             listener.hear(self.spec, self.engine, self.roster, replace(record, device=self.last_device))
 
     def record_layers(self, record: CheckRecord, program: Program, layers: Callable[[], list[Layer]]) -> None:
@@ -73,7 +78,7 @@ class Session:
             raise ConfigError(
                 f"{self.engine.name} is closed; use it inside its `with` block, or connect again"
             )
-        self.last_device = ""
+        self.last_device, self.provenance = "", Provenance()
         try:
             with naming_target(self.engine.capabilities.target):
                 yield

@@ -1,9 +1,11 @@
-"""The versions of all that can change a verdict. Reads package metadata only, so it imports nothing heavy."""
+"""The versions of all that can change a verdict. It imports none of that, so nothing heavy."""
 
+import hashlib
 import platform
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
 
 _PACKAGES = (
     "ethos-u-vela",
@@ -27,6 +29,17 @@ _PACKAGES = (
 def versions() -> dict[str, str]:
     """Under "hilt", "python", "os" and the name of each package that is installed."""
     return dict(_look_up())
+
+
+@cache
+def code_digest() -> str:
+    """Of hilt's own sources, since its version stays the same from one commit to the next."""
+    found, root = hashlib.sha256(), Path(__file__).parents[1]
+    for path in sorted(
+        path for name in ("harness", "passes", "targets") for path in (root / name).rglob("[!.]*.py")
+    ):
+        found.update(path.read_bytes())
+    return found.hexdigest()[:8]
 
 
 @cache

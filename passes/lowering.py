@@ -68,6 +68,9 @@ class Lowering:
     logged: Mapping[str, Stage] | None = None
     """The stages, where the user's passes must not run again just to show them."""
 
+    on_import: Callable[[ir.Model], None] | None = None
+    """Sees the graph before any pass does."""
+
     _outputs: dict[bytes, Sequence[Array]] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )
@@ -115,6 +118,8 @@ class Lowering:
         """The segment, and this with its graphs. With an observer the passes run whatever the cache has."""
         with _collecting_afterwards():
             graph = self.import_graph()
+            if self.on_import:
+                self.on_import(graph)
             self._require_named_layers(graph)
             folded = folded_inputs(graph.graph)  # which the cache's key leaves out
             has_bodies = any(map(bodies_of, graph.graph))

@@ -246,6 +246,10 @@ class Engine(ABC):
         """By the name and op of each layer that costs anything. None if no compiler tells."""
         return None
 
+    def hashes(self, segment: Segment) -> Mapping[str, str]:
+        """Short ones, of the "stream" that it compiles this to and of its "firmware", if it has such."""
+        return {}
+
     def artifact(self, segment: Segment) -> Artifact:
         """What `save` writes. It touches no device."""
         from .formats import format_of
@@ -273,6 +277,10 @@ class Engine(ABC):
 
     def staying(self) -> AbstractContextManager[None]:
         """While in this, programs run on the device that ran the last one."""
+        return nullcontext()
+
+    def expecting(self, outputs: Sequence[Array]) -> AbstractContextManager[None]:
+        """While in this, a device on a slow link may send only a digest of an output that is as given."""
         return nullcontext()
 
     def witness(self) -> Engine | None:

@@ -130,17 +130,36 @@ def lower(arguments: argparse.Namespace) -> Exit:
 
 
 def validate(arguments: argparse.Namespace) -> Exit:
-    spec = resolve(arguments.target, lab_of(arguments))
+    if arguments.merge and (arguments.operator or arguments.level or arguments.resume):
+        raise ConfigError("--merge runs no test, so leave out --operator, --level and --resume")
+    spec = None if arguments.merge else resolve(arguments.target, lab_of(arguments))
 
     from ..validate import command
-    from ..validate.results import Status
+    from ..validate.results import UNSETTLED, Status
 
-    counts = command.validate(spec, arguments.operator or [], arguments.output)
-    if counts[Status.DEVICE_FAULT] or counts[Status.ERROR] or counts[Status.NOT_RUN]:
+    if spec:
+        selection = arguments.operator or [], arguments.level
+        found = command.validate(spec, *selection, arguments.output, resumes=arguments.resume)
+    else:
+        found = command.merge_reports(arguments.merge, arguments.output)
+    counts = found.counts()
+    has_lost_a_device = spec and any("problem" in device for device in found.devices)
+    if found.unfinished or has_lost_a_device or any(counts[status] for status in UNSETTLED):
         return Exit.BROKEN
     if counts[Status.FAILED]:
         return Exit.MISMATCH
     return Exit.OK if counts[Status.PASSED] else Exit.UNSUPPORTED
+
+
+def compare(arguments: argparse.Namespace) -> Exit:
+    from ..history.reports import Difference, read_report
+
+    old, new = read_report(arguments.old, "the old run"), read_report(arguments.new, "the new run")
+    difference = Difference(old, new)
+    print(*(difference.markdown() if arguments.markdown else difference.lines()), sep="\n")
+    if difference.news.count("new"):
+        return Exit.MISMATCH
+    return Exit.OK if new.is_finished else Exit.BROKEN
 
 
 def doctor(arguments: argparse.Namespace) -> Exit:

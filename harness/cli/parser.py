@@ -84,7 +84,17 @@ def make_parser() -> argparse.ArgumentParser:
     validate = add(
         "validate", commands.validate, "run the zoo and Arm's TOSA conformance tests, and write a report"
     )
-    validate.add_argument("--target", required=True, help="PLATFORM[:ENGINE], or a device of the lab file")
+    subject = validate.add_mutually_exclusive_group(required=True)
+    subject.add_argument(
+        "--target", help="PLATFORM[:ENGINE], or a device of the lab file; a pool shares the tests"
+    )
+    subject.add_argument("--merge", nargs="+", type=Path, metavar="FOLDER", help="make one report of these")
+    validate.add_argument(
+        "--level",
+        choices=("quick", "full"),
+        help="quick takes a few tests of each operator and type (default: full)",
+    )
+    validate.add_argument("--resume", action="store_true", help="go on with the report in the output folder")
     validate.add_argument(
         "--operator",
         action="append",
@@ -98,6 +108,11 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="FOLDER",
         help="default: hilt-out/validate- and the target's name",
     )
+
+    compare = add("compare", commands.compare, "say what is new in one report over another, and what changed")
+    compare.add_argument("old", type=Path, metavar="OLD", help="a folder that --hilt-report has written")
+    compare.add_argument("new", type=Path, metavar="NEW", help="a later one")
+    compare.add_argument("--markdown", action="store_true", help="for a pull request or a job's summary")
 
     doctor = add("doctor", commands.doctor, "show what is installed, and try the targets")
     doctor.add_argument("--target", action="append", help="try only these; repeat or separate by commas")

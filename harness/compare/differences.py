@@ -130,8 +130,10 @@ def too_noisy(
     worst = _values_at(int(error.argmax()), actual, expected, side)
     if ratio == -math.inf:
         return Difference(f"the {side.expected} is all zeros and the {side.actual} is not; worst at {worst}")
-    shown = math.floor(ratio * 10) / 10
-    passing = ("min_sqnr_db", shown) if shown >= NOISE_DB else None
+    below = math.floor(ratio * 10) / 10
+    passing = ("min_sqnr_db", below) if below >= NOISE_DB else None
+    # Rounded as everywhere else, with more digits where that would seem to meet the limit.
+    shown = next((x for digits in range(1, 7) if (x := round(ratio, digits)) < minimum_db), ratio)
     return Difference(f"SQNR {shown} dB (required: {minimum_db:g}); worst at {worst}", passing)
 
 

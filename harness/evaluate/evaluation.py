@@ -19,6 +19,7 @@ from ..compare.original import Original
 from ..compare.run import Run, real_values
 from ..compare.verdict import Verdict
 from ..errors import Mismatch, warn_of_weakness
+from ..provenance import is_wanted, numbers_in, short_hash
 from ..records import CheckRecord
 from ..result import record_of
 from ..session import Session
@@ -85,6 +86,9 @@ class Evaluation:
 
     def _add(self, samples: Sequence[Sample], inputs: Sequence[Array], batch: int) -> None:
         inference = Inference(range(samples[0].index, samples[-1].index + 1), Call(inputs))
+        if is_wanted():
+            hashes = self._session.provenance.hashes
+            hashes["data"] = short_hash([hashes["data"], numbers_in([inputs, [x.label for x in samples]])])
         try:
             run, truth = self._run(inference)
         except InputError as error:

@@ -1,10 +1,12 @@
-"""What hilt adds to the file that --junitxml writes: a test's figures, and its attempts that failed."""
+"""What hilt adds to the file that --junitxml writes: figures, attempts that failed, and the lab's errors."""
 
 from collections.abc import Generator, Iterator, Sequence
 from copy import copy
 from typing import Any
 
 import pytest
+
+from hilt.targets.errors import DeviceError
 
 from ..errors import failure_of
 from ..records import CheckRecord
@@ -25,6 +27,24 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     key = getattr(plugins.get_plugin("junitxml"), "xml_key", None)
     if key and (writer := session.config.stash.get(key, None)):
         plugins.register(_Reruns(writer), "hilt-junit-reruns")
+        plugins.register(_LabFaults(writer), "hilt-junit-lab-faults")
+
+
+class _LabFaults:
+    """pytest writes whatever a test's body raises as a failure, but a DeviceError is no verdict."""
+
+    def __init__(self, writer: Any) -> None:
+        self._writer = writer
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.failed and report.when == "call" and getattr(report, "hilt_is_lab_fault", False):
+            for element in [
+                each for each in self._writer.node_reporter(report).nodes if each.tag == "failure"
+            ][-1:]:
+                element.tag = "error"
+                self._writer.stats["failure"] -= 1
+                self._writer.stats["error"] += 1
 
 
 class _Reruns:
@@ -54,6 +74,8 @@ def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[None]
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
+    if call.excinfo and isinstance(call.excinfo.value, DeviceError):
+        report.__dict__["hilt_is_lab_fault"] = True
     if TARGET not in item.stash:
         return report
     if call.when == "setup":

@@ -41,6 +41,8 @@ TARGET = pytest.StashKey[TargetSpec]()
 """On a test: the fixture's target, from before it is opened, or else the first that the test used."""
 
 IS_REPORTED = pytest.StashKey[bool]()
+IS_RECORDED = pytest.StashKey[bool]()
+"""Whether there is a report, and whether there is a report or a history."""
 
 _PROFILES = pytest.StashKey[Profiles | None]()
 _CALLS = pytest.StashKey[list[Call]]()
@@ -63,7 +65,8 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
     listeners = records.listeners
     hear_layers = partial(_hear_layers, item) if item.config.stash.get(IS_REPORTED, False) else None
-    listeners.append(Listener(partial(_hear, item), item.config.stash[_TRIAGE_SECONDS], hear_layers))
+    seconds, is_recorded = item.config.stash[_TRIAGE_SECONDS], item.config.stash.get(IS_RECORDED, False)
+    listeners.append(Listener(partial(_hear, item), seconds, hear_layers, is_recorded))
     try:
         return (yield)
     finally:

@@ -10,16 +10,19 @@ const INCIDENTS = {
   timeout: "used up the test's time",
 };
 
-function detail(result) {
+function detail(result, run) {
   const where = [result.target, `${result.seconds} s`, !result.ended && "it had not ended"];
   return [
-    html("div", { class: "title" }, badge(result.outcome), html("span", { class: "quiet" }, where.filter(Boolean).join(" · "))),
+    html("div", { class: "title" }, badge(kindOf(result)), html("span", { class: "quiet" }, where.filter(Boolean).join(" · "))),
     html("h2", {}, result.id),
     result.outcome === "uncompared" && html("p", {}, "The test passed, but hilt compared no output of the device."),
     result.outcome === "flaky" && html("p", {}, "The test failed, and passed only when it was run again."),
     result.reason && html("p", { class: "reason" }, `Reason: ${result.reason}`),
+    (result.history?.findings ?? []).map(({ kind, text }) =>
+      html("p", { class: `notice finding ${OUTCOMES[`is-${kind}`].tone}` }, html("strong", {}, `${OUTCOMES[`is-${kind}`].label}: `), text)),
     result.warnings.map((text) => html("p", { class: "notice warn" }, `△ ${text}`)),
     result.problems.map((each) => problemView(each, result.problems.length > 1)),
+    result.history && historyView(result.history, run.history.runs),
     result.incidents.length > 0 && [
       html("h3", {}, "Faults of the lab"),
       table(["Device", "What", "Why"], result.incidents.map((each) => [each.device, INCIDENTS[each.kind], each.reason])),
@@ -32,6 +35,7 @@ function detail(result) {
       attempt.checks.length > 0 && checksTable(attempt.checks),
     ])),
     result.profiles.map((each, index) => profileView(each, index > 0)),
+    result.checks.some((each) => each.hashes?.model) && folded("Hashes and settings", () => provenanceTable(result.checks)),
     Object.entries(result.logs).map(([title, text]) => folded(title, () => html("pre", {}, text))),
   ];
 }
@@ -45,7 +49,11 @@ function problemView(problem, isOneOfMany) {
     ["Blame", diagnosis?.blame],
     ["Run again", diagnosis?.flaky != null && (diagnosis.flaky ? "flaky: other outputs" : "steady: the same outputs")],
     ["Bundle", problem.bundle && bundleLink(problem.bundle)],
-    ["Replay in this folder", problem.bundle && html("code", { class: "command" }, problem.replay)],
+    ["Replay the download", problem.replay_beside && [
+      commandView(problem.replay_beside),
+      problem.needs_lab && html("small", {}, "A lab's device ran it. Add --lab with the lab file, or --target for another engine."),
+    ]],
+    ["Replay in this folder", problem.bundle && commandView(problem.replay)],
   ].filter(([, value]) => value);
   const hasRatios = diagnosis?.layers.some((each) => SERIES.some(({ key }) => each[key] != null));
   return html(
@@ -63,6 +71,19 @@ function problemView(problem, isOneOfMany) {
     hasRatios && folded("Layers as a table", () => layersTable(diagnosis.layers)),
     problem.traceback !== problem.message && folded("Traceback", () => html("pre", {}, problem.traceback)),
   );
+}
+
+function commandView(text) {
+  const code = html("code", { class: "command", tabindex: 0 }, text);
+  const button = html("button", { type: "button", class: "copy", "aria-label": `Copy ${text}`, "aria-live": "polite" }, "Copy");
+  const selectIt = () => getSelection().selectAllChildren(code);
+  code.addEventListener("focus", selectIt);
+  button.addEventListener("click", () => {
+    selectIt();
+    // Unlike navigator.clipboard, this also works on a page that came over plain HTTP.
+    button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
+  });
+  return [code, " ", button];
 }
 
 function bundleLink(path) {
@@ -99,6 +120,11 @@ function profileView({ model, engine, layers, error }, isFolded) {
     folded("Cycles and SRAM as a table", () => table(["Layer", "Op", "Cycles (est.)", "Share", "SRAM bytes"], layers.map(row))),
   ];
   return isFolded ? folded(title, content) : [html("h3", {}, title), content()];
+}
+
+function provenanceTable(checks) {
+  const listed = (values) => Object.entries(values).map(([name, value]) => html("div", {}, `${name}: `, html("code", {}, value)));
+  return table(["Check", "Hashes", "Settings"], checks.map((each, index) => [`${index + 1} ${each.model}`, listed(each.hashes), listed(each.settings)]));
 }
 
 function scoresTable(checks) {

@@ -17,7 +17,7 @@ from hilt.passes.base.atomic import write_parts_atomically
 from hilt.passes.base.own_files import Recogniser, begins_with, json_of_format, require_own
 
 VERSION = 1
-PAGE_NAME = "index.html"
+FORMAT, JSON_NAME, PAGE_NAME = "hilt-report", "report.json", "index.html"
 _IN_MEMORY = 1 << 18
 _JSON_HEAD = b'{"format":"hilt-report","version":%d,"results":[' % VERSION
 _PAGE_END = b"</script>\n</body>\n</html>\n"
@@ -32,7 +32,7 @@ class ReportFiles:
 
     def __init__(self, folder: Path, run: bytes) -> None:
         """Replaces an earlier run's files with an empty report. Any other file there is an OSError."""
-        self._json = _GrowingFile(folder / "report.json", _JSON_HEAD, json_of_format("hilt-report"))
+        self._json = _GrowingFile(folder / JSON_NAME, _JSON_HEAD, json_of_format(FORMAT))
         # The page takes the last run that it can read, so it opens even if its end is cut off.
         self._page = _GrowingFile(folder / PAGE_NAME, _page_head() + _page_line(b"run", run), _IS_PAGE)
         self._count = 0
@@ -151,7 +151,7 @@ def _page_head() -> bytes:
     """The page up to its data. The policy allows its own style and script, and nothing else."""
     style, script = (
         _asset("page.css"),
-        "".join(map(_asset, ("elements.js", "plots.js", "detail.js", "page.js"))),
+        "".join(map(_asset, ("elements.js", "plots.js", "trends.js", "detail.js", "address.js", "page.js"))),
     )
     page = Template(_asset("page.html"))
     return page.substitute(

@@ -4,6 +4,9 @@ const label = (x, y, text, anchor = "middle", kind = "") => svg("text", { x, y, 
 const rule = (x1, y1, x2, y2, kind) => svg("line", { x1, y1, x2, y2, class: kind });
 const tip = (text) => svg("title", {}, text);
 
+/** A wide plot is drawn at the size at which it is shown, so that its labels keep theirs. */
+const wideWidth = () => Math.max(260, Math.min(860, byId("detail").clientWidth - 32));
+
 function figure(kind, title, width, height, shapes, caption) {
   const picture = svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": title }, shapes);
   return html("figure", { class: kind }, html("h4", {}, title), picture, html("figcaption", {}, caption));
@@ -74,7 +77,7 @@ const SERIES = [
 ];
 
 function layerPlot({ layers, layer: blamed }) {
-  const [left, right, exact, top, bottom] = [42, 612, 24, 44, 150];
+  const [left, right, exact, top, bottom] = [42, wideWidth() - 8, 24, 44, 150];
   const finite = layers.flatMap((each) => SERIES.map(({ key }) => number(each[key]))).filter(Number.isFinite);
   const low = Math.floor(finite.reduce((a, b) => Math.min(a, b), 0) / 10) * 10;
   const span = finite.reduce((a, b) => Math.max(a, b), 10) - low;
@@ -94,10 +97,11 @@ function layerPlot({ layers, layer: blamed }) {
   }
   const culprit = layers.findIndex((each) => blamed && layerName(each.layer) === layerName(blamed));
   if (culprit >= 0) {
+    const name = clip(blamed.node, Math.floor(right / 15));
     const [width, isLeft] = [Math.min(24, Math.max(step, 4)), x(culprit) < (left + right) / 2];
     shapes.push(
       svg("rect", { x: x(culprit) - width / 2, y: 14, width, height: bottom - 14, class: "blamed" }),
-      label(x(culprit) + (isLeft ? -5 : 5), 10, isLeft ? `▼ ${clip(blamed.node, 40)}` : `${clip(blamed.node, 40)} ▼`, isLeft ? "start" : "end", "culprit"),
+      label(x(culprit) + (isLeft ? -5 : 5), 10, isLeft ? `▼ ${name}` : `${name} ▼`, isLeft ? "start" : "end", "culprit"),
     );
   }
   const legend = [];
@@ -112,7 +116,7 @@ function layerPlot({ layers, layer: blamed }) {
       shapes.push(svg(tag, { ...shape, class: kind }, tip(`${layerName(each.layer)}: ${decibels(each[key])}`)));
     }
   }
-  const every = Math.ceil(layers.length / 5);
+  const every = Math.ceil(layers.length / Math.floor(right / 120));
   layers.forEach((each, index) => {
     if (index % every === Math.floor((every - 1) / 2)) {
       const across = Math.min(Math.max(x(index), 56), right - 48);
@@ -125,7 +129,7 @@ function layerPlot({ layers, layer: blamed }) {
   });
   if (layers.some((each) => each.clipped)) legend.push(html("span", { class: "clipped" }, "▲ clipped"));
   if (culprit >= 0) legend.push(html("span", { class: "culprit" }, "▼ blamed layer"));
-  return figure("layers", "SQNR by layer, in dB", 620, 170, shapes, legend);
+  return figure("layers", "SQNR by layer, in dB", right + 8, 170, shapes, legend);
 }
 
 const COSTS = [
@@ -134,7 +138,7 @@ const COSTS = [
 ];
 
 function costPlot(layers, { key, title, unit }) {
-  const [left, right, top, bottom] = [42, 612, 8, 98];
+  const [left, right, top, bottom] = [42, wideWidth() - 8, 8, 98];
   const peak = layers.reduce((best, each) => (each[key] > (best?.[key] ?? 0) ? each : best), null);
   if (!peak) return null;
   const step = Math.min(130, (right - left) / layers.length);
@@ -162,7 +166,7 @@ function costPlot(layers, { key, title, unit }) {
     html("span", { class: "device" }, `■ most: ${whole(peak[key])} ${unit} in ${peak.name} (${peak.op})`),
     layers.some((each) => !each.on_device) && html("span", {}, "▒ on the host"),
   ];
-  return figure("layers costs", title, 620, 118, shapes, caption);
+  return figure("layers costs", title, right + 8, 118, shapes, caption);
 }
 
 const clip = (text, length) => (text.length > length ? `${text.slice(0, length - 6)}…${text.slice(-5)}` : text);

@@ -1,4 +1,4 @@
-"""Follows a pytest run, and keeps its report on disk up to date."""
+"""Follows a pytest run, and keeps its report on disk up to date, and adds it to its history."""
 
 import warnings
 from collections import Counter
@@ -13,8 +13,10 @@ import pytest
 from hilt.targets.registry import TargetSpec
 
 from ..errors import WeakCheckWarning
+from ..history.commit import commit_of
+from ..history.ledger import Ledger
 from ..text import printable
-from ..versions import versions
+from ..versions import code_digest, versions
 from .files import PAGE_NAME, ReportFiles
 from .plain import encode, excerpt
 from .results import Result, describe_target, is_subtest
@@ -26,8 +28,11 @@ _CUT_SHORT = (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR, pytes
 class Recorder:
     """A plugin, for the one process that sees every result. Making it replaces the folder's last report."""
 
-    def __init__(self, folder: Path, targets: Callable[[], Sequence[TargetSpec]]) -> None:
-        self._folder = folder.resolve()
+    def __init__(
+        self, folder: Path | None, root: Path, label: str, targets: Callable[[], Sequence[TargetSpec]]
+    ) -> None:
+        """Without a `folder` it writes no report. `root` is the project's."""
+        self._folder = (folder or root).resolve()
         self._find_targets = targets
         self._targets: dict[str, dict[str, Any]] = {}
         self._rows = Rows()
@@ -38,6 +43,10 @@ class Recorder:
             "collected": None,
             "notes": [],
             "versions": versions(),
+            "hilt_code": code_digest(),
+            "commit": commit_of(root),
+            "label": label,
+            "firmware": {},
         }
         self._starting: Counter[str] = Counter()
         """The tests that are in their set-up, of which pytest has reported nothing yet."""
@@ -47,7 +56,11 @@ class Recorder:
 
         self._ended = 0
         self._write_error: OSError | None = None
-        self._files = ReportFiles(self._folder, self._encoded_run())
+        self._ledger: Ledger | None = None
+        self._files = ReportFiles(self._folder, self._encoded_run()) if folder else None
+
+    def keep_history(self, path: Path) -> None:
+        self._ledger = Ledger(path, self._run)
 
     def note(self, text: str) -> None:
         """Something that went wrong outside any test."""
@@ -71,7 +84,7 @@ class Recorder:
         if not report.passed:
             result = Result(report.nodeid, report.nodeid, "")
             result.add(report, self._folder)
-            self._files.settle(result.encoded())
+            self._settle(result)
             self._update()
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
@@ -87,7 +100,7 @@ class Recorder:
             result = self._take_over(report.nodeid, worker) or result
         if result is None or result.id != report.nodeid or (result.ended and report.when == "setup"):
             if result:
-                self._files.settle(result.encoded())
+                self._settle(result)
             place = self._rows.place(report.nodeid, getattr(report, "hilt_column", None))
             result = self._latest[worker] = Result(report.nodeid, *place)
         if target := getattr(report, "hilt_target", None):  # that of `connect` shows only once it is used
@@ -102,6 +115,8 @@ class Recorder:
             where = {"engine": record["engine"], "device": record["device"]}
             if record["outcome"] != "error" and where not in ran_on:
                 ran_on.append(where)
+            if record["outcome"] != "error" and (firmware := record["hashes"].get("firmware")):
+                self._run["firmware"][record["device"] or record["engine"]] = firmware
         if not is_subtest(report):  # or a test with many would be written once for each
             self._update()
 
@@ -128,17 +143,37 @@ class Recorder:
         collected, status = self._run["collected"], session.exitstatus
         ran_all = collected is not None and self._ended >= collected
         self._run |= {"finished": ran_all and status not in _CUT_SHORT, "exit_status": int(status)}
+        if ledger := self._ledger:
+            for result in self._latest.values():
+                result.history = ledger.judge(result.plain())
+            ledger.finish()
         try:
-            self._files.rewrite(self._unsettled(), self._encoded_run())
+            if self._files:
+                self._files.rewrite(self._unsettled(), self._encoded_run())
         except OSError as error:
             self._write_error = error
+        if self._write_error or (ledger and ledger.problem):
             session.exitstatus = status or pytest.ExitCode.INTERNAL_ERROR
 
+    def pytest_unconfigure(self) -> None:
+        if self._ledger:
+            self._ledger.close()
+
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._ledger:
+            terminalreporter.section("hilt history")
+            for line in (*self._ledger.lines(), *filter(None, [self._ledger.problem])):
+                terminalreporter.line(printable(line))
         if self._write_error:
             terminalreporter.line(printable(f"hilt: the report is incomplete: {self._write_error}"), red=True)
-        else:
+        elif self._files:
             terminalreporter.write_sep("-", printable(f"hilt report: {self._folder / PAGE_NAME}"))
+
+    def _settle(self, result: Result) -> None:
+        if self._ledger:
+            result.history = self._ledger.judge(result.plain())
+        if self._files:
+            self._files.settle(result.encoded())
 
     def _column(self, target: dict[str, str], number: int = 1) -> str:
         """Its name in the report. With another lab file, one name may stand for other devices."""
@@ -151,7 +186,7 @@ class Recorder:
         for other, result in self._latest.items():
             if result.id == test and result.awaits_rerun and result.outcome == "crashed":
                 if previous := self._latest.get(worker):
-                    self._files.settle(previous.encoded())
+                    self._settle(previous)
                 self._latest[worker] = self._latest.pop(other)
                 return result
         return None
@@ -163,7 +198,8 @@ class Recorder:
 
     def _update(self) -> None:
         with suppress(OSError):  # no reason to stop the tests: the next write makes up for it
-            self._files.update(self._unsettled(), self._encoded_run())
+            if self._files:
+                self._files.update(self._unsettled(), self._encoded_run())
 
     def _unsettled(self) -> list[bytes]:
         again = {result.id for result in self._latest.values() if result.awaits_rerun}
@@ -171,7 +207,10 @@ class Recorder:
         return [result.encoded() for result in (*self._latest.values(), *starting)]
 
     def _encoded_run(self) -> bytes:
-        return encode({**self._run, "updated": _now(), "targets": list(self._targets.values())})
+        history = {"runs": self._ledger.run_names} if self._ledger else None
+        return encode(
+            {**self._run, "updated": _now(), "targets": list(self._targets.values()), "history": history}
+        )
 
 
 def _now() -> str:

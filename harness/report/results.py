@@ -59,6 +59,9 @@ class Result:
     reruns: list[dict[str, Any]] = field(default_factory=list)
     """The earlier attempts, which failed. `checks` and `problems` are the last attempt's."""
 
+    history: dict[str, Any] | None = None
+    """What earlier runs say of it, once it is settled."""
+
     _verdict: str = "unfinished"
     """The outcome, failures apart."""
 
@@ -112,9 +115,12 @@ class Result:
             return "uncompared"
         return "weak" if self.warnings else "passed"
 
-    def encoded(self) -> bytes:
+    def plain(self) -> dict[str, Any]:
         fields = {name: value for name, value in vars(self).items() if not name.startswith("_")}
-        return encode({"outcome": self.outcome, **fields, "seconds": round(self.seconds, 3)})
+        return {"outcome": self.outcome, **fields, "seconds": round(self.seconds, 3)}
+
+    def encoded(self) -> bytes:
+        return encode(self.plain())
 
 
 def is_subtest(report: pytest.TestReport | pytest.CollectReport) -> bool:
@@ -142,8 +148,11 @@ def _problem(report: pytest.TestReport | pytest.CollectReport, folder: Path) -> 
         problem["kind"] = "known"
     if bundle := getattr(report, "hilt_bundle", None):
         shown = Path(os.path.relpath(Path(bundle).resolve(), folder))
-        words = ["hilt", "replay", f"./{shown}" if str(shown).startswith("-") else str(shown)]
+        words, beside = (
+            ["hilt", "replay", f"./{x}" if x.startswith("-") else x] for x in (str(shown), shown.name)
+        )
         if lab := getattr(report, "hilt_lab", None):
             words.append(f"--lab={os.path.relpath(lab, folder)}")
         problem |= {"bundle": shown.as_posix(), "replay": shlex.join(words)}
+        problem |= {"replay_beside": shlex.join(beside), "needs_lab": bool(lab)}
     return problem

@@ -1,7 +1,7 @@
 """Runs one test, and says what became of it."""
 
-import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,7 +14,8 @@ from hilt.passes.frontends.tosa.open import open_tosa
 from hilt.targets.errors import DeviceError
 from hilt.targets.ethosu.payload import StreamError
 
-from ..errors import Mismatch, WeakCheckWarning, failure_of
+from ..deployment import Deployment
+from ..errors import Mismatch, failure_of
 from ..result import Result
 from ..target import Target
 from ..triage import DEFAULT_SECONDS
@@ -31,20 +32,46 @@ class Attempt:
     cause: str | None = None
     device: str = ""
     failure: Failure | None = None
+    outputs: Sequence[Array] = ()
+    """The device's, of a conformance test."""
+
+    on_model: Status | None = None
 
 
 class Bench:
-    def __init__(self, target: Target) -> None:
-        self._target, self._engine = target, target.session.engine
+    """Its user hides `WeakCheckWarning`: many tests are of constants, by design."""
 
-    def try_model(self, name: str) -> Attempt:
-        case = zoo.build(name)
-        return self._attempt(
-            lambda: self._target.check(case.model, *case.inputs, calibration=case.calibration),
-            DEFAULT_SECONDS,
+    def __init__(self, target: Target, model: "Bench | None" = None) -> None:
+        """`model` is on hilt's Ethos-U model, with the same settings. Each test runs there first."""
+        self._target, self._engine, self._model = target, target.session.engine, model
+
+    def try_model(self, name: str, triage_seconds: float = DEFAULT_SECONDS) -> Attempt:
+        case, modelled = zoo.build(name), self._on_model(lambda bench: bench.try_model(name, 0))
+        attempt = self._attempt(
+            lambda: self._target.check(case.model, *case.inputs, calibration=case.calibration), triage_seconds
         )
+        return replace(attempt, on_model=modelled.status if modelled else None)
+
+    def reaches_device(self, test: ConformanceTest) -> bool:
+        """Touches no device."""
+        with suppress(Exception):  # which the test itself will report
+            return not isinstance(self._deployed(test), Attempt)
+        return False
 
     def try_test(self, test: ConformanceTest) -> Attempt:
+        if isinstance(deployed := self._deployed(test), Attempt):  # as it would be for the model
+            is_alike = self._model and deployed.status != Status.DEVICE_FAULT
+            return replace(deployed, on_model=deployed.status if is_alike else None)
+        (deployment, inputs), modelled = deployed, self._on_model(lambda bench: bench.try_test(test))
+        with self._engine.expecting(modelled.outputs if modelled else ()):
+            attempt = self._attempt(lambda: deployment.check(*inputs), triage_seconds=0)
+        if failure := attempt.failure:
+            attempt = replace(
+                self._explain(test.name, failure, attempt), outputs=failure.comparison.run.outputs
+            )
+        return replace(attempt, on_model=modelled.status if modelled else None)
+
+    def _deployed(self, test: ConformanceTest) -> tuple[Deployment, list[Array]] | Attempt:
         source = open_tosa(Path(f"{test.name}.tosa"), test.graph)
         inputs = [x.astype(port.dtype) for x, port in zip(test.inputs, source.segment.inputs, strict=True)]
         try:
@@ -55,18 +82,20 @@ class Bench:
             return Attempt(Status.COMPILER_BROKE, str(error))
         except DeviceError as error:
             return Attempt(Status.DEVICE_FAULT, str(error))
-        if known := self._bad_stream(test.name, deployment.program.segments[0], inputs):
-            return known
-        attempt = self._attempt(lambda: deployment.check(*inputs), triage_seconds=0)
-        return self._explain(test.name, attempt.failure, attempt) if attempt.failure else attempt
+        return self._bad_stream(test.name, deployment.program.segments[0], inputs) or (deployment, inputs)
+
+    def _on_model(self, attempt: Callable[["Bench"], Attempt]) -> Attempt | None:
+        try:
+            return attempt(self._model) if self._model else None
+        except Exception:  # the device's own result matters more
+            return Attempt(Status.ERROR)
 
     def _attempt(self, check: Callable[[], Result], triage_seconds: float) -> Attempt:
         self._target.triage_seconds = triage_seconds
         self._engine.take_log()  # what it printed for earlier tests
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", WeakCheckWarning)  # many tests are of constants, by design
-                return Attempt(Status.PASSED, device=check().device)
+            result = check()
+            return Attempt(Status.PASSED, device=result.device, outputs=result.outputs)
         except Mismatch as error:
             return Attempt(
                 Status.FAILED, str(error), None, self._target.session.last_device, failure_of(error)

@@ -1,16 +1,19 @@
 """Replay bundles for the first few wrong results that nothing explains."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from hilt.passes.base.atomic import write_atomically
 from hilt.passes.base.errors import HiltError
+from hilt.passes.base.own_files import is_regular
 
 from ..replay.files import bundles_in, path_for
 from ..replay.write import write_bundle
 from ..text import file_stem
 from ..triage.failure import Failure
+from .results import Outcome
 
 MOST, MOST_PER_OPERATOR = 20, 2
 
@@ -27,6 +30,24 @@ class Bundles:
         for path, test in bundles_in(self._folder / _FOLDER).items():
             if test and path.stem.partition("+")[0] == _stem(test):
                 path.unlink(missing_ok=True)
+
+    def count(self, outcomes: Iterable[Outcome]) -> None:
+        """Those of the run that this one goes on with."""
+        self._written.update(each.operator for each in outcomes if each.bundle)
+
+    def copy(self, outcome: Outcome, source: Path) -> str | None:
+        """From another report's folder, and from nowhere else, whatever that report says."""
+        if not outcome.bundle:
+            return None
+        try:
+            if not is_regular(original := source / _FOLDER / Path(outcome.bundle).name):
+                return None
+            (self._folder / _FOLDER).mkdir(exist_ok=True)
+            path = path_for(self._folder / _FOLDER, _stem(outcome.test), outcome.test)
+            write_atomically(path, original.read_bytes())
+        except (OSError, ValueError, HiltError):  # the result itself matters more
+            return None
+        return f"{_FOLDER}/{path.name}"
 
     def write(self, operator: str, test: str, failure: Failure, message: str) -> str | None:
         """Its path within the report's folder, if one was written."""

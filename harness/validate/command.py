@@ -10,24 +10,37 @@ from hilt.targets.registry import TargetSpec
 
 from ..text import file_stem
 from . import report
-from .results import Status, Validation
+from .merge import merge
+from .results import Level, Status, Validation
 from .run import Validator
 
 _SHOWN = 10
 _TROUBLE = (Status.FAILED, Status.DEVICE_FAULT, Status.ERROR)
 
 
-def validate(spec: TargetSpec, operators: Sequence[str], folder: Path | None) -> dict[Status, int]:
+def validate(
+    spec: TargetSpec, operators: Sequence[str], level: Level | None, folder: Path | None, *, resumes: bool
+) -> Validation:
     folder = folder or Path("hilt-out", f"validate-{file_stem(spec.requested)}")
-    run = Validator(spec, operators, folder)
-    print(f"{spec.name} ({spec.description})", run.validation.scope, sep="\n", flush=True)
+    run = Validator(spec, operators, level, folder, resumes=resumes)
+    print(run.validation.scope, f"{spec.name} ({spec.description})", sep="\n", flush=True)
+    if kept := len(run.validation.outcomes):
+        print(f"going on after {kept:,} tests that have a verdict", flush=True)
     try:
         with _stopping_as_on_ctrl_c():
             run.execute()
     finally:
         if run.validation.devices:
             print(*_summary(run.validation, folder), sep="\n", flush=True)
-    return run.validation.counts()
+            if run.validation.unfinished:
+                print("to go on, run the same command with --resume", flush=True)
+    return run.validation
+
+
+def merge_reports(places: Sequence[Path], folder: Path | None) -> Validation:
+    merged = merge(places, folder := folder or Path("hilt-out", "validate-merged"))
+    print(merged.scope, *_summary(merged, folder), sep="\n", flush=True)
+    return merged
 
 
 def _summary(validation: Validation, folder: Path) -> Iterator[str]:
@@ -40,6 +53,8 @@ def _summary(validation: Validation, folder: Path) -> Iterator[str]:
             yield f"  replay: hilt replay {shlex.quote(str(folder / outcome.bundle))}"
     if len(troubled) > _SHOWN:
         yield f"and {len(troubled) - _SHOWN:,} more in the report"
+    yield from (f"{each['name']}: {each['problem']}" for each in validation.devices if "problem" in each)
+    yield from report.beside_model(validation)
     yield report.verdict(validation)
     yield f"report: {folder / report.TEXT_NAME}; send back {_what_to_send(validation, folder)}"
 

@@ -18,6 +18,9 @@ _PRIVATE_KEYS = (
     "power_cycle",
     "mount",
     "unmount",
+    "firmware",
+    "acquire",
+    "release",
 )
 _SHORTEST = 3
 """Anything shorter tells nothing, and would match all over."""
@@ -28,6 +31,7 @@ def scrubber(spec: TargetSpec) -> Callable[[str], str]:
     public = {name for member in spec.members for name in (member.device, member.engine)}
     stand_ins = {str(Path.home()): "~"}
     for member in spec.members:
+        stand_ins |= dict.fromkeys(_spellings("serial", getattr(member.entry, "port", None)), "<serial>")
         for key in _PRIVATE_KEYS:
             stand_ins |= dict.fromkeys(_spellings(key, getattr(member.entry, key, None)), f"<{key}>")
     private = [text for text in stand_ins if len(text) >= _SHORTEST and text not in public]

@@ -3,27 +3,28 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from hilt.passes.base.atomic import write_atomically
+from hilt.passes.base.errors import ConfigError
 from hilt.passes.base.own_files import begins_with, json_of_format, require_own
 
 from .. import strict_json
-from ..text import encodable
-from ..versions import versions
+from ..text import counted, encodable, first_few
 from .causes import CAUSES
 from .results import Outcome, Status, Validation
-from .suite import TOSA_VERSION
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 JSON_NAME, TEXT_NAME = "validation.json", "validation.md"
 
-_FORMAT = "hilt-validation"
-_IS_TEXT = begins_with(rb"# Validation of [^\n]+\n\n`[^\n]+`\n\n[^\n]+\n\nStarted [^\n]+\n\n## Devices\n")
+FORMAT = "hilt-validation"
+_IS_TEXT = begins_with(rb"# Validation of [^\n]+\n\n[^\n]+\n\n[^\n]+\n\nStarted [^\n]+\n\n## Devices\n")
 _COMPILER = (Status.NOT_ACCEPTED, Status.COMPILER_BROKE)
 _ALWAYS_SHOWN = (Status.PASSED, Status.FAILED, Status.NOT_ACCEPTED)
+_MOST_NAMED = 20
 _LISTED = {
     Status.FAILED: "Wrong results",
     Status.DEVICE_FAULT: "Device faults",
@@ -31,12 +32,29 @@ _LISTED = {
 }
 
 
+def require_room(folder: Path) -> None:
+    with _writing_in(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        require_own(folder / JSON_NAME, json_of_format(FORMAT))
+        require_own(folder / TEXT_NAME, _IS_TEXT)
+
+
 def save(validation: Validation, folder: Path) -> None:
-    require_own(folder / JSON_NAME, json_of_format(_FORMAT))
-    require_own(folder / TEXT_NAME, _IS_TEXT)
+    require_room(folder)
     text = strict_json.dumps(_document(validation), indent=1)
-    write_atomically(folder / JSON_NAME, f"{text}\n".encode())
-    write_atomically(folder / TEXT_NAME, encodable("\n".join([*_page(validation), ""])).encode())
+    with _writing_in(folder):
+        write_atomically(folder / JSON_NAME, f"{text}\n".encode())
+        write_atomically(folder / TEXT_NAME, encodable("\n".join([*_page(validation), ""])).encode())
+
+
+@contextmanager
+def _writing_in(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ConfigError(
+            f"cannot write the report in {folder}: {error.strerror}; choose a folder with --output"
+        ) from error
 
 
 def table(validation: Validation) -> list[str]:
@@ -60,25 +78,50 @@ def verdict(validation: Validation) -> str:
     counts = validation.counts()
     found = ", ".join(f"{count:,} {_words(status)}" for status, count in counts.items() if count)
     ending = f"; INCOMPLETE: {validation.unfinished}" if validation.unfinished else ""
-    lead = "" if counts[Status.PASSED] else "nothing passed: "
+    lead = "" if validation.is_whole else "PARTIAL: "
+    lead += "" if counts[Status.PASSED] else "nothing passed: "
     return f"{lead}{found or 'no test ran'} in {validation.seconds:,.0f} s{ending}"
+
+
+def beside_model(validation: Validation) -> Iterator[str]:
+    """So that a lab can tell which counts are normal."""
+    if not (counts := _on_model(validation)):
+        return
+    found = ", ".join(f"{count:,} {_words(status)}" for status, count in counts.items() if count)
+    yield f"The same tests on hilt's Ethos-U model: {found}."
+    differing = [each.test for each in validation.outcomes if each.on_model not in (None, each.status)]
+    named = first_few(differing, _MOST_NAMED)
+    yield (
+        f"The device differs from that in {counted(len(differing), 'test')}: {named}."
+        if differing
+        else "The device's result is the same in every test, so its refusals and known causes are normal."
+    )
+
+
+def _on_model(validation: Validation) -> dict[Status, int]:
+    found = Counter(each.on_model for each in validation.outcomes if each.on_model)
+    return {status: found[status] for status in Status if found}
 
 
 def _document(validation: Validation) -> dict[str, Any]:
     return {
-        "format": _FORMAT,
+        "format": FORMAT,
         "version": FORMAT_VERSION,
-        "complete": validation.unfinished is None,
+        "scope": validation.scope,
+        "selection": {
+            key: getattr(validation, key) for key in ("level", "operators", "offered", "applies", "done")
+        },
+        "complete": validation.is_whole and validation.unfinished is None,
         "unfinished": validation.unfinished,
         "target": validation.target,
         "engine": validation.engine,
         "devices": validation.devices,
         "ran_on": _ran_on(validation),
-        "versions": _versions(),
-        "scope": validation.scope,
+        "versions": validation.versions,
         "started": validation.started,
         "seconds": round(validation.seconds, 1),
         "totals": validation.counts(),
+        "totals_on_model": _on_model(validation) or None,
         "operators": {
             operator: {"counts": validation.counts(operator), "compiler": _reasons(validation, operator)}
             for operator in validation.operators
@@ -89,13 +132,19 @@ def _document(validation: Validation) -> dict[str, Any]:
 
 
 def _page(validation: Validation) -> Iterator[str]:
-    yield from (f"# Validation of {validation.engine}", "", _code(verdict(validation)), "", validation.scope)
+    yield from (f"# Validation of {validation.engine}", "", validation.scope, "", _code(verdict(validation)))
     yield from ("", f"Started {validation.started}.", "", "## Devices")
     for device in validation.devices:
         yield from ("", *(f"- {key}: {_code(value)}" for key, value in device.items()))
     yield from (f"- ran on: {_code(name)}" for name in _ran_on(validation))
-    yield from ("", "## Versions", "", *(f"- {name}: {_code(each)}" for name, each in _versions().items()))
+    yield from (
+        "",
+        "## Versions",
+        "",
+        *(f"- {name}: {_code(each)}" for name, each in validation.versions.items()),
+    )
     yield from ("", "## Results", "", *table(validation))
+    yield from (part for line in beside_model(validation) for part in ("", line))
     if waiting := [each for each in validation.operators if each not in _reached(validation)]:
         yield from ("", f"No test ran for: {', '.join(waiting)}.")
     for status, heading in _LISTED.items():
@@ -142,10 +191,6 @@ def _reached(validation: Validation) -> list[str]:
 
 def _ran_on(validation: Validation) -> list[str]:
     return sorted({each.device for each in validation.outcomes if each.device})
-
-
-def _versions() -> dict[str, str]:
-    return versions() | {"tosa": TOSA_VERSION}
 
 
 def _words(status: Status) -> str:

@@ -3,9 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Literal
 
 ZOO = "zoo"
 """Stands among the operators for hilt's own models."""
+
+Level = Literal["quick", "full"]
 
 
 class Status(StrEnum):
@@ -29,6 +32,10 @@ class Status(StrEnum):
     NOT_RUN = "not_run"
 
 
+UNSETTLED = (Status.DEVICE_FAULT, Status.ERROR, Status.NOT_RUN)
+"""Another attempt may give these tests a verdict."""
+
+
 @dataclass(frozen=True)
 class Outcome:
     operator: str
@@ -43,23 +50,47 @@ class Outcome:
     bundle: str | None = None
     """Relative to the report's folder."""
 
+    on_model: Status | None = None
+    """What became of it on hilt's Ethos-U model, with the same settings, if the device is another."""
+
 
 @dataclass
 class Validation:
     target: str
     engine: str
-    scope: str
+    applies: str
     """Which tests apply to this target, in a sentence."""
 
+    offered: list[str]
     operators: list[str]
-    """Those asked for."""
+    """Those that apply, and those asked for."""
 
+    level: Level
+    versions: dict[str, str]
     started: str
     seconds: float = 0.0
     devices: list[dict[str, str]] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)
     unfinished: str | None = "it was killed, or is still running"
     """Why some tests have no verdict. None once all have."""
+
+    done: dict[str, Level] = field(default_factory=dict)
+    """The operators that have had all their tests of that level."""
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether every test that applies was asked for."""
+        is_quick = self.level == "quick" and self.offered != [ZOO]
+        return set(self.operators) >= set(self.offered) and not is_quick
+
+    @property
+    def scope(self) -> str:
+        if self.is_whole:
+            return f"{self.applies} All were chosen."
+        left = [each for each in self.offered if each not in self.operators]
+        which = f"{len(self.operators)} of {len(self.offered)} operators" if left else "every operator"
+        listed = f" ({', '.join(self.operators)})" * bool(left)
+        return f"PARTIAL: the {self.level} level, for {which}{listed}. {self.applies}"
 
     def counts(self, operator: str | None = None) -> dict[Status, int]:
         found = Counter(each.status for each in self.outcomes if operator in (None, each.operator))

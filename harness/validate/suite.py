@@ -57,6 +57,12 @@ class OperatorTests:
     def names(self, profile: str) -> list[str]:
         return [name for name, each in self._descriptions.items() if profile in _profiles(each)]
 
+    def size_of(self, name: str) -> int:
+        """Its graph's and its inputs' bytes, which is about what a device is sent."""
+        description = self._descriptions[name]
+        files = [description["tosa_file"], *description["ifm_file"]]
+        return sum(self._archive.getinfo(f"{name}/{file}").file_size for file in files)
+
     def __getitem__(self, name: str) -> ConformanceTest:
         description = self._descriptions[name]
         inputs = [

@@ -1,32 +1,35 @@
 """An imported graph as part of a cache key. Serializing it would copy all its weights twice."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import onnx_ir as ir
 
 from ..base.cache.encoding import digest
 
 
-def describe(model: ir.Model) -> object:
-    """All that the passes read or that a program carries on, names and notes included, for `digest`."""
-    describer = _Describer()
+def describe(model: ir.Model, *, with_notes: bool = True) -> object:
+    """All that the passes read or that a program carries on, for `digest`. Notes may hold a file's path."""
+    describer = _Describer(_notes if with_notes else lambda owner: None)
     functions = [
         (name, describer.graph(function.graph), describer.attributes(function.attributes))
         for name, function in model.functions.items()
     ]
     origin = model.producer_name, model.producer_version, model.domain, model.model_version
-    return model.ir_version, origin, _notes(model), functions, describer.graph(model.graph)
+    about = (model.ir_version, origin, _notes(model)) if with_notes else ()
+    return *about, functions, describer.graph(model.graph)
 
 
 class _Describer:
-    def __init__(self) -> None:
+    def __init__(self, notes: Callable[[Any], object]) -> None:
+        self._notes = notes
         self._numbers: dict[ir.Value, int] = {}
 
     def graph(self, graph: ir.Graph) -> object:
         return (
             graph.name,
             sorted(graph.opset_imports.items()),
-            _notes(graph),
+            self._notes(graph),
             [self._value(value) for value in graph.inputs],
             [self._value(value) for value in graph.initializers.values()],
             [self._node(node) for node in graph],
@@ -43,7 +46,7 @@ class _Describer:
         return (
             (node.domain, node.op_type, node.overload, node.version),
             node.name,
-            _notes(node),
+            self._notes(node),
             self.attributes(node.attributes),
             [self._value(value) for value in node.inputs],
             [self._value(value) for value in node.outputs],
@@ -56,7 +59,7 @@ class _Describer:
         if value in self._numbers:
             return self._numbers[value]
         self._numbers[value] = len(self._numbers)
-        return value.name, _type(value), _notes(value), self._content(value.const_value)
+        return value.name, _type(value), self._notes(value), self._content(value.const_value)
 
     def _content(self, content: object) -> object:
         if isinstance(content, int | float | str | bytes | None):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from hilt.passes.base.cache.encoding import digest
 from hilt.passes.base.errors import Refusal, UnsupportedModel
 from hilt.passes.base.program import CompilerOptions, Segment
 
@@ -59,6 +60,10 @@ class EthosUEngine(Engine):
 
     def costs(self, segment: Segment) -> Mapping[tuple[str, str], Cost] | None:
         return layer_costs(segment, self._compile_file(segment), self.settings_with(segment.compiler))
+
+    def hashes(self, segment: Segment) -> Mapping[str, str]:
+        compiled = self._compile_file(segment)
+        return {"stream": digest([compiled.payload, compiled.constants])[:12]}
 
     def artifact(self, segment: Segment) -> Artifact:
         from .vela.artifact import artifact_of

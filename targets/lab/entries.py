@@ -45,6 +45,9 @@ class Entry(BaseModel):
     outage_timeout: Annotated[float, Field(ge=0, le=86_400)] | None = None
     """Seconds to wait for it to come back, when no other device can run."""
 
+    lab: Text | None = None
+    """The name of the lab that has it, for a validation's report."""
+
     _variables: dict[str, str] = PrivateAttr(default_factory=dict)
     """Text that came from the environment, and how the lab file writes it."""
 

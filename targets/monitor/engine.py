@@ -1,7 +1,8 @@
 """The engine behind boards, FVPs and QEMU: Vela's stream, run by the resident firmware."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -51,6 +52,7 @@ class FirmwareEngine(EthosUEngine):
         super().__init__(spec)
         entry = spec.keys(FirmwareEntry)
         self._connections, self._timeout_s, self._port = connections, entry.timeout, entry.firmware
+        self._likely: Sequence[bytes] = ()
 
     @abstractmethod
     def device(self) -> Device:
@@ -78,6 +80,17 @@ class FirmwareEngine(EthosUEngine):
         figures = super().prepare(segment)
         self._connection.device.firmware()
         return figures
+
+    def hashes(self, segment: Segment) -> Mapping[str, str]:
+        return {**super().hashes(segment), "firmware": self._connection.device.firmware().build}
+
+    @contextmanager
+    def expecting(self, outputs: Sequence[Array]) -> Iterator[None]:
+        self._likely = [array.tobytes() for array in outputs]
+        try:
+            yield
+        finally:
+            self._likely = ()
 
     def witness(self) -> Engine | None:
         return ModelEngine(self.spec)
@@ -139,7 +152,9 @@ class FirmwareEngine(EthosUEngine):
                         monitor.greet(_GREETING_S)
                     self._require_npu(monitor, compiled)
                     placement = place(compiled, self._connection.device.banks(monitor.identity), self.name)
-                    result = _infer_once(monitor, compiled, placement, contents, fill, self._timeout_s)
+                    result = _infer_once(
+                        monitor, compiled, placement, contents, fill, self._timeout_s, self._likely
+                    )
                     return replace(result, resets=attempt)
                 except Restarted:
                     continue
@@ -167,6 +182,7 @@ def _infer_once(
     contents: list[tuple[Slot, bytes]],
     fill: int,
     timeout_s: float,
+    likely: Sequence[bytes],
 ) -> _Inference:
     monitor.ensure(placement.image_address, placement.image)
     arena = bytearray([fill]) * compiled.arena_size
@@ -176,11 +192,13 @@ def _infer_once(
         monitor.write(placement.arena_address + slot.offset, data)
     counts = monitor.run(placement.job, timeout_s)
 
-    def read(slot: Slot) -> bytes:
-        return monitor.read(placement.arena_address + slot.offset, slot.size)
+    def read(slot: Slot, guess: bytes = b"") -> bytes:
+        address = placement.arena_address + slot.offset
+        is_as_guessed = len(guess) == slot.size and monitor.holds(address, guess)
+        return guess if is_as_guessed else monitor.read(address, slot.size)
 
     return _Inference(
-        outputs=[read(slot) for slot in compiled.outputs],
+        outputs=[read(slot, *likely[index : index + 1]) for index, slot in enumerate(compiled.outputs)],
         before=[bytes(arena[slot.span]) for slot in compiled.outputs],
         state={variable.slot: read(variable.slot) for variable in compiled.variables},
         counts=counts,

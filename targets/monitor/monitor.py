@@ -142,9 +142,12 @@ class Monitor:
 
     def ensure(self, address: int, data: bytes) -> None:
         """Write what may be there already. Asking holds across resets and other users, as no record would."""
-        # A simulator reads a file faster than its CPU computes anything.
-        if self._data_file or self.checksum(address, len(data)) != zlib.crc32(data):
+        if not self.holds(address, data):
             self.write(address, data)
+
+    def holds(self, address: int, data: bytes) -> bool:
+        """By its CRC. Never on a simulator with files, which moves one faster than its CPU sums it."""
+        return not self._data_file and self.checksum(address, len(data)) == zlib.crc32(data)
 
     def read(self, address: int, size: int) -> bytes:
         def read_piece(offset: int, size: int) -> None:

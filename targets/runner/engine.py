@@ -23,7 +23,7 @@ from ..formats import format_of
 from ..lab.process import Log
 from .boot import END_OF_TRANSMISSION, Boot, Outcome
 from .conventions import CONVENTIONS
-from .image import EXECUTORCH, Runtime, runtime_in
+from .image import EXECUTORCH, Runtime, image_at
 from .keys import RunnerEntry
 from .witness import FileOnModel
 
@@ -57,7 +57,7 @@ class RunnerEngine(EthosUEngine):
 
     @cached_property
     def _runtime(self) -> Runtime:
-        found = runtime_in(self.elf)
+        found = image_at(self.elf).runtime
         return EXECUTORCH if self._entry.runner == "executorch" else found
 
     @property
@@ -69,7 +69,7 @@ class RunnerEngine(EthosUEngine):
         return self._runtime is not EXECUTORCH
 
     def require_tools(self) -> None:
-        runtime_in(self.elf)
+        image_at(self.elf)
 
     def empty_boot(self) -> Boot:
         """With no model, which a runner that works complains of."""
@@ -129,6 +129,11 @@ class RunnerEngine(EthosUEngine):
             self._states[segment.identity] = _HAS_RUN
         counts = self._convention.counts(outcome.console) if self.counts_cycles else {}
         return Execution(ports.unpacked(outputs), {**counts, **figures})
+
+    def hashes(self, segment: Segment) -> Mapping[str, str]:
+        """The streams of a compiled file are in its own hash."""
+        of_stream = {} if format_of(segment).is_compiled else super().hashes(segment)
+        return {**of_stream, "firmware": image_at(self.elf).digest}
 
     def witness(self) -> Engine:
         return FileOnModel(self.spec)

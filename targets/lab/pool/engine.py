@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from hilt.passes.base.program import Array, CompilerOptions, Segment
 from hilt.targets.engine import Artifact, Connections, Cost, DeviceSpec, Engine, Execution
@@ -80,6 +81,17 @@ class PoolEngine(Engine):
     def costs(self, segment: Segment) -> Mapping[tuple[str, str], Cost] | None:
         return self._first.costs(segment)
 
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        return self._latest.settings
+
+    def hashes(self, segment: Segment) -> Mapping[str, str]:
+        return self._latest.hashes(segment)
+
+    @property
+    def _latest(self) -> Engine:
+        return self._last.engine if self._last else self._first
+
     def artifact(self, segment: Segment) -> Artifact:
         return self._first.artifact(segment)
 
@@ -117,6 +129,13 @@ class PoolEngine(Engine):
             yield
         finally:
             self._only = None
+
+    @contextmanager
+    def expecting(self, outputs: Sequence[Array]) -> Iterator[None]:
+        with ExitStack() as stack:
+            for member in self._members.values():
+                stack.enter_context(member.engine.expecting(outputs))
+            yield
 
     def witness(self) -> Engine | None:
         return self._last.engine.witness() if self._last else None

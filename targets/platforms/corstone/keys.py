@@ -71,6 +71,10 @@ class BoardEntry(FirmwareEntry, SharedEntry):
     unmount: Command | None = None
     """Run before and after a write to the drive."""
 
+    board_serial: Text | None = None
+    fpga_image: Text | None = None
+    """For a validation's report."""
+
     @property
     def port(self) -> str:
         return without_password(self.as_acquired(self.serial))

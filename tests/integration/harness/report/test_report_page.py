@@ -1,9 +1,7 @@
 """index.html, in headless Chromium."""
 
-import os
+import re
 import shlex
-import subprocess
-import sys
 from collections import Counter
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -14,7 +12,7 @@ from hilt.harness import Score
 from hilt.harness.layers import Layer
 from hilt.harness.report.files import ReportFiles
 from hilt.harness.report.plain import encode
-from support.checkout import ROOT
+from support.report_page import Page, run_suite
 from support.report_suite import EVERY_OUTCOME, MARKUP, OUTCOMES, by_name, read_report
 
 pytest.importorskip("selenium", reason="needs the dev extra")
@@ -34,46 +32,6 @@ def test_it():
     for name in ("corstone-300:model", "tosa-fp"):
         with connect(name) as target: target.check(conv(), sample())
 """
-
-
-class Page:
-    def __init__(self, browser):
-        self.browser = browser
-
-    def open(self, folder):
-        self.browser.get("about:blank")
-        self.browser.get((folder / "index.html").as_uri())
-
-    def one(self, selector):
-        return self.browser.find_element("css selector", selector)
-
-    def each(self, selector, expression="each.textContent"):
-        script = f"return [...document.querySelectorAll(arguments[0])].map((each) => {expression})"
-        return self.browser.execute_script(script, selector)
-
-    def rows(self):
-        return [name.partition("::")[2] for name in self.each("#matrix tbody th")]
-
-    def choose(self, name):
-        row = next(index for index, each in enumerate(self.rows(), 1) if each.startswith(name))
-        self.one(f"#matrix tbody tr:nth-child({row}) button").click()
-
-    def press(self, *keys):
-        for key in keys:
-            self.browser.switch_to.active_element.send_keys(key)
-
-
-def run_suite(suite, *options, status):
-    environment = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
-    done = subprocess.run(
-        [sys.executable, "-m", "pytest", *options],
-        cwd=suite,
-        env=environment | {"PYTHONPATH": str(ROOT / "tests")},
-        capture_output=True,
-        timeout=300,
-        check=False,
-    )
-    assert done.returncode == status, done.stdout + done.stderr
 
 
 @pytest.fixture(scope="module")
@@ -106,6 +64,12 @@ def test_page(page, folder, subtests):
         page.open(folder)
         with subtests.test(check.__name__):
             check(page, folder)
+    set_screen(page.browser, 390, 780)
+    for check in (matrix, failure):
+        page.open(folder)
+        with subtests.test(f"{check.__name__} on a phone"):
+            check(page, folder)
+            assert min(page.each("svg text", "11 * each.getScreenCTM().a")) >= 10
     with subtests.test("connect"):
         column_of_connect(page, folder.parent / "connect")
 
@@ -133,8 +97,8 @@ def matrix(page, folder):
     groups = page.each(
         "fieldset", "[each.firstChild.textContent, [...each.elements].map((b) => b.dataset.outcome)]"
     )
-    assert dict(groups)["Model faults"] == ["mismatch", "regression"]
-    assert dict(groups)["Lab faults"] == ["lab", "incident"]
+    assert dict(groups)["For the model's owner"] == ["mismatch", "regression", "unsupported"]
+    assert dict(groups)["For the lab"] == ["device", "lab", "incident"]
     assert page.each("#about summary")[-1] == "Faults of the lab: 4 incidents; quarantined: mps3-a"
 
     (checks,) = (each["checks"] for each in read_report(folder)["results"] if "passed[cors" in each["id"])
@@ -167,8 +131,10 @@ def failure(page, folder):
     assert page.each("figure", "each.className") == ["layers", "histogram", "map"]
     bundle = Path(unquote(urlsplit(page.one("#detail a").get_property("href")).path))
     assert bundle.is_file()
-    assert (folder / shlex.split(page.one(".command").text)[2]).resolve() == bundle
+    assert (folder / shlex.split(page.each(".command")[1])[2]).resolve() == bundle
     assert "It is outside this folder" in facts["Bundle"]
+    shown = re.search(r"SQNR ([\d.]+ dB)", page.one(".message").text)[1]
+    assert page.each("[data-heading=SQNR]") == [shown]
 
 
 def plots(page, folder):
@@ -216,7 +182,7 @@ def markup(page, folder):
 
 
 def keyboard(page, folder):
-    page.press("/", "test_un", *[Keys.TAB] * 4, Keys.DOWN, Keys.RIGHT, Keys.ENTER)
+    page.press("/", "test_un", *[Keys.TAB] * 5, Keys.DOWN, Keys.RIGHT, Keys.ENTER)
     assert page.each("h2") == ["test_it.py::test_uncompared[corstone-300:model]"]
     page.press(Keys.UP, Keys.LEFT, Keys.SPACE)
     assert page.each("h2") == ["test_it.py::test_unsupported[tosa-int]"]

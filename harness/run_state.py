@@ -20,7 +20,7 @@ from .text import counted
 from .tolerance import Tolerance
 
 
-class History:
+class RunState:
     """The device's state is what the device gave. The host never takes it for the right answers' state."""
 
     def __init__(

@@ -1,0 +1,1 @@
+"""What has changed since earlier runs. It works on results as `report.json` has them."""
