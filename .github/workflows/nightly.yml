@@ -24,8 +24,23 @@ jobs:
           python-version: "3.11"
           cache: pip
           cache-dependency-path: ci/constraints.txt
-      - run: ci/nightly
+      - name: Fetch the history
+        uses: actions/cache/restore@v5
+        with:
+          path: hilt-out/past
+          key: hilt-past-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: hilt-past-
+      - run: ci/nightly --hilt-label="nightly $GITHUB_RUN_NUMBER"
         timeout-minutes: 50 # less than the job's, so that a run that hangs still uploads what it had
+      - name: Say what has changed
+        if: always() && hashFiles('hilt-out/nightly/changes.md') != ''
+        run: cat hilt-out/nightly/changes.md >>"$GITHUB_STEP_SUMMARY"
+      - name: Keep the history
+        if: always()
+        uses: actions/cache/save@v5
+        with:
+          path: hilt-out/past
+          key: hilt-past-${{ github.run_id }}-${{ github.run_attempt }}
       - name: Upload the report
         if: always()
         uses: actions/upload-artifact@v7

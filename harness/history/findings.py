@@ -59,7 +59,7 @@ def _of_failure(now: Entry, earlier: Sequence[Entry]) -> list[Finding]:
     changes = describe_changes(before[0], first)
     if streak:
         return [Finding("red", f"{what}; red since {first.run.name}, when this {changes}")]
-    return [Finding("new", f"{what}, since {before[0].run.name}; {changes}")]
+    return [Finding("new", f"{what}; it did not fail in {before[0].run.name}; {changes}")]
 
 
 def _of_pass(now: Entry, earlier: Sequence[Entry]) -> list[Finding]:

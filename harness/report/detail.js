@@ -143,7 +143,7 @@ function scoresTable(checks) {
 function checksTable(checks) {
   const metric = ([name, value]) => {
     const plain = name.replace(/^estimated_/, "");
-    return html("div", {}, `${plain.replaceAll("_", " ")}: ${whole(number(value))}${plain === name ? "" : " (estimate)"}`);
+    return html("div", { class: "metric" }, `${plain.replaceAll("_", " ")}: ${whole(number(value))}${plain === name ? "" : " (estimate)"}`);
   };
   const rows = checks.map((check) => [
     [CHECK_OUTCOMES[check.outcome], html("div", { class: "quiet" }, check.model)],

@@ -113,7 +113,11 @@ function showFilters() {
   for (const [key, order] of Object.entries(ORDERS)) byId("sort").add(new Option(order.label, key));
   for (const stage of new Set(results.flatMap(stagesOf).sort())) byId("stage").add(new Option(stage, stage));
   byId("text").addEventListener("input", onFilter);
-  for (const id of ["target", "stage", "sort"]) byId(id).addEventListener("change", onFilter);
+  for (const id of ["target", "stage"]) byId(id).addEventListener("change", onFilter);
+  byId("sort").addEventListener("change", () => {
+    selected = null; // Whoever sorts wants the first.
+    onFilter();
+  });
   byId("clear").addEventListener("click", () => {
     setFilters({ sort: byId("sort").value });
     onFilter();

@@ -41,7 +41,9 @@ def said(*results):
     ],
 )
 def test_each_change_is_named(changes, words):
-    assert said("passed", ("mismatch", changes)) == {"new": f"a mismatch, since run 1; changed: {words}"}
+    assert said("passed", ("mismatch", changes)) == {
+        "new": f"a mismatch; it did not fail in run 1; changed: {words}"
+    }
 
 
 def test_fewer_checks_are_not_taken_for_another_model():
@@ -52,7 +54,9 @@ def test_fewer_checks_are_not_taken_for_another_model():
 
 def test_a_night_without_a_lab_neither_starts_nor_ends_a_failure():
     assert "red since run 2," in said("passed", "mismatch", "lab", "mismatch")["red"]
-    assert said("passed", "lab", "mismatch") == {"new": "a mismatch, since run 1; changed: nothing"}
+    assert said("passed", "lab", "mismatch") == {
+        "new": "a mismatch; it did not fail in run 1; changed: nothing"
+    }
     assert "it failed in run 2" in said("passed", "mismatch", "lab", ("passed", {"model": "x"}))["fixed"]
 
 

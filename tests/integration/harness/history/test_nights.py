@@ -28,7 +28,7 @@ RED = ("red", "weights", r"a mismatch; red since run 3 \(n3, [\d-]+\), when this
 NEWS = {
     1: [],
     2: [],
-    3: [("new", "weights", r"a mismatch, since run 2 .*; changed: the model")],
+    3: [("new", "weights", r"a mismatch; it did not fail in run 2 .*; changed: the model")],
     4: [RED],
     5: [
         RED,
@@ -36,7 +36,7 @@ NEWS = {
     ],
     6: [RED, ("flaky", "steady", "on mps3-a, .* in 1 of its last 6 runs there; changed: nothing")],
     7: [("fixed", "weights", r"it failed in run 6 .*; changed: the model")],
-    8: [("new", "steady", r"a fault of the lab, since run 7 .*; changed: nothing")],
+    8: [("new", "steady", r"a fault of the lab; it did not fail in run 7 .*; changed: nothing")],
     9: [("fixed", "steady", r"the lab's fault of run 8 .* is gone; changed: nothing")],
     10: [("moved", "data", r"sqnr_db [\d.]+ to [\d.]+ \(worse\) since run 9 .*; changed: the data")],
 }
@@ -87,7 +87,9 @@ def compare(folder, capsys):
     assert main(["compare", "night-2", "night-5"]) == 1
     text = capsys.readouterr().out
     assert "\n1 newly failing, 1 with figures that moved\n" in text
-    assert re.search(r"test_weights.*: a mismatch, since the old run \(n2, .*changed: the model\n", text)
+    assert re.search(
+        r"test_weights.*: a mismatch; it did not fail in the old run \(n2, .*changed: the model\n", text
+    )
     assert (
         main(["compare", "night-5", "night-7", "--markdown"]) == main(["compare", "night-3", "night-4"]) == 0
     )
@@ -216,7 +218,7 @@ def order(page, folder):
     firsts = {"Longest test": 349, "Most cycles": 299, "Most SRAM": 199, "Lowest SQNR": 323}
     for label, index in firsts.items():
         Select(page.one("#sort")).select_by_visible_text(f"{label} first")
-        assert page.rows()[0] == f"case{index}"
+        assert (page.rows()[0], page.each("h2")) == (f"case{index}", [f"t::case{index}"])
     page.browser.refresh()
     assert page.rows()[:2] == ["case323", "case324"]
 
