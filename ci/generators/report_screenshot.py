@@ -15,7 +15,6 @@ import pytest
 from hilt.targets.ethosu import engine as ethosu_engine
 from hilt.fixtures import zoo
 from hilt.targets.errors import DeviceError
-from hilt.targets.ethosu import model_engine
 from hilt.targets.ethosu.model import read_commands
 from hilt.targets.ethosu.payload import parse_payload
 from support.small_models import determinant, sample
@@ -36,7 +35,7 @@ def with_wrong_add(compiled):
 
 @pytest.mark.parametrize("name", ["autoencoder", "ds_cnn", "resnet8"])
 def test_network(hilt, name, monkeypatch):
-    original = model_engine.compile_program
+    original = ethosu_engine.compile_segment
     if name == "resnet8":
         monkeypatch.setattr(ethosu_engine, "compile_segment", lambda *args: with_wrong_add(original(*args)))
     check(hilt, name)
