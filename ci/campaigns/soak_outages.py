@@ -16,6 +16,9 @@ from support.simulator_checks import descendants
 from .soak_witness import tickets
 
 _OVERTAKEN_WITHIN_S = 15
+_LOOK_AFTER_S = 8
+"""The other workers may all be at boards that the suspended one did not wait for. Then the soak asks."""
+
 _LEAD = 0.25
 """The share by which a run may be ahead of its next outage."""
 
@@ -112,14 +115,15 @@ class Suspensions:
         if self._stopped:
             _, files, since = self._stopped
             seconds, is_overtaken = time.monotonic() - since, not all(file.exists() for file in files)
+            for names in self._ports() if seconds >= _LOOK_AFTER_S else ():
+                leases.queue(names)
             if seconds >= self._away_s and (is_overtaken or seconds >= _OVERTAKEN_WITHIN_S):
                 self.overtaken += is_overtaken
                 self.close()
         elif self.count == self._times or not self.count / self._times < self._run.progress() < 0.95:
             self.close()
         elif not self._blocks:
-            ports = [leases.names_of_port(str(board.uart.path)) for board in self._boards]
-            self._blocks = [leases.join(names, "the soak", False) for names in ports]
+            self._blocks = [leases.join(names, "the soak", False) for names in self._ports()]
         elif self._stop_a_waiter():
             self._unblock()
 
@@ -129,6 +133,9 @@ class Suspensions:
             with suppress(ProcessLookupError):
                 os.kill(self._stopped[0], signal.SIGCONT)
             self._stopped = None
+
+    def _ports(self):
+        return [leases.names_of_port(str(board.uart.path)) for board in self._boards]
 
     def _unblock(self):
         while self._blocks:

@@ -29,7 +29,7 @@ LEAST_DB = {
     ("bf16", "int8"): 26,
 }
 LOST_PART = (533, "corstone-300:model", "int8")
-"""It joins values up to 3 with values up to 85, and the small part is left with 14.5 dB."""
+"""It joins values up to 3 with values up to 85, and the small part is left with 14.6 dB."""
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +56,7 @@ def test_healthy_graph(targets, seed):
     for (name, activations), least_db in LEAST_DB.items():
         target = targets[name]
         if (seed, name, activations) == LOST_PART:
-            with pytest.raises(Mismatch, match=r"in \[.*SQNR 14\.5 dB"):
+            with pytest.raises(Mismatch, match=r"in \[.*SQNR 14\.6 dB"):
                 target.check(model, *inputs)
             continue
         try:

@@ -93,10 +93,10 @@ def run(pytester, lab, tests, *options):
 
 
 def junit(pytester):
-    """By test, its failure's message and its properties."""
+    """By test, its error's message and its properties."""
     return {
         case.get("name").partition("[")[0]: (
-            "".join(each.get("message") for each in case.iter("failure")),
+            "".join(each.get("message") for each in case.iter("error")),
             {each.get("name"): each.get("value") for each in case.iter("property")},
         )
         for case in ElementTree.parse(pytester.path / "junit.xml").iter("testcase")
