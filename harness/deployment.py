@@ -1,5 +1,6 @@
 """A program on an engine. Every run of a device, and so every verdict, goes through here."""
 
+import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
@@ -148,17 +149,18 @@ class Deployment:
         self, data: Any, metric: MetricForm = DEFAULT_METRIC, max_drop: float | None = DEFAULT_MAX_DROP
     ) -> Score:
         """Score (sample, label) pairs. Raise a Mismatch if the device is wrong, or scores too low."""
-        from .evaluate.evaluation import Evaluation
+        from .evaluate.evaluation import Evaluation, Lane
         from .evaluate.samples import DataSet, form_of
 
         session, source = self._session, self._source
         with session.recording_errors():
             session.provenance = self._provenance.of_call(None, {"max_drop": max_drop})
-            evaluation = Evaluation(session, source, self._infer, self.judge, self._record, metric, max_drop)
+            own, *lanes = (Lane(each._infer, each.judge) for each in (self, *self._side_by_side()))
+            evaluation = Evaluation(session, source, own, self._record, metric, max_drop)
             self._require_calibration("evaluate")
             form = form_of(source, self.program, self._example)
             with closing(DataSet(data, source, form)) as samples:
-                return evaluation.run(samples, form.batch)
+                return evaluation.run(samples, form.batch, lanes)
 
     def judge(self, call: Call, tolerance: Tolerance, expected: Any = None) -> Verdict:
         """The heart of `check`, for triage and replay too.
@@ -186,6 +188,16 @@ class Deployment:
             answer = expected_answer(run.ports, expected, source)
             return judge_lowered(self._with_answers(call, run, answer, tolerance), tolerance)
         return verdict
+
+    def _side_by_side(self) -> list["Deployment"]:
+        """Copies that can run at the same time. A model with state takes its samples in order."""
+        program, copies = self.program, list[Deployment]()
+        files = filter(None, [program.file, *program.segments])
+        if not (program.first_state or any(format_of(each).has_state(each) for each in files)):
+            for engine in self._session.engine.lanes():
+                copies.append(copy.copy(self))
+                copies[-1]._session = replace(self._session, engine=engine)
+        return copies
 
     def _with_answers(self, call: Call, run: Run, expected: Answer | None, tolerance: Tolerance) -> Run:
         self._run_state.hold_to_source(call, run, tolerance)

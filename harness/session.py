@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from hilt.passes.base.errors import ConfigError
+from hilt.passes.base.lanes import giving_way
 from hilt.passes.base.program import Array, Program, Segment
 from hilt.targets.engine import Engine
 from hilt.targets.errors import DeviceError, lab_fault_behind
@@ -39,7 +40,8 @@ class Session:
     def run(self, segment: Segment, inputs: Sequence[Array]) -> Run:
         """`inputs` are in the device's types."""
         engine = self.engine
-        execution = engine.run(segment, inputs)
+        with giving_way():
+            execution = engine.run(segment, inputs)
         returned = [f"{array.dtype}{list(array.shape)}" for array in execution.outputs]
         declared = [f"{port.device_dtype}{list(port.shape)}" for port in segment.outputs]
         if returned != declared:
@@ -59,6 +61,11 @@ class Session:
             earlier=self.states.earlier(segment),
         )
         return run.with_execution(execution)
+
+    def recall(self, run: Run) -> None:
+        """Before a run that was not the last is judged or examined, so that its own device is."""
+        self.last_device = run.device
+        self.engine.recall(run.device)
 
     def record(self, record: CheckRecord) -> None:
         for listener in records.listeners[-1:]:

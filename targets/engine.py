@@ -184,6 +184,9 @@ class Engine(ABC):
     runs_npu_model: bool = False
     """Whether its NPU is hilt's model of one."""
 
+    runs_in_worker: bool = False
+    """Whether it computes in the worker process, and keeps nothing of a run but a segment's state."""
+
     runtime: str = ""
     """The name of the user's own, if that runs each file whole, with its operators for the CPU."""
 
@@ -274,6 +277,15 @@ class Engine(ABC):
             self._states.pop(segment.identity, None)
             if state:
                 self._states[segment.identity] = dict(state)
+
+    def lanes(self) -> Sequence[Engine]:
+        """One for each thread that may run a segment without state at the same time. None needs closing."""
+        from hilt.passes.base.lanes import usable_cores
+
+        return [self] * (usable_cores() if self.runs_in_worker else 1)
+
+    def recall(self, device: str) -> None:  # noqa: B027
+        """Take the device that an `Execution` has named for the one that ran last."""
 
     def staying(self) -> AbstractContextManager[None]:
         """While in this, programs run on the device that ran the last one."""

@@ -1,9 +1,12 @@
 """Runs a data set through a deployment, and holds some of the outputs that it scored to the references."""
 
 import math
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +31,7 @@ from . import blame
 from .metrics import MetricForm, Outputs, has_dropped
 from .samples import DataSet, Sample
 from .score import Score, checked_drop
+from .spread import Spread
 from .tally import Inference, Tally
 
 LABELS = "the labels"
@@ -36,21 +40,41 @@ _WORST_HELD = 2
 """If the metric has dropped, all of the worst are held."""
 
 
-class Evaluation:
-    """`infer` and `judge` are the deployment's: a run without answers, and the verdict on a run."""
+_ALONE_S = 0.25
+"""A shorter evaluation is over before more lanes would have started their workers."""
 
+
+class Lane(NamedTuple):
+    """A deployment's run without answers, and its verdict on a run."""
+
+    infer: Callable[[Call], Verdict]
+    judge: Callable[[Call, Tolerance], Verdict]
+
+
+class _Batch(NamedTuple):
+    samples: Sequence[Sample]
+    inference: Inference
+
+
+class _WrongSample(Exception):
+    """It is examined once the other lanes have left the devices."""
+
+    def __init__(self, inference: Inference, verdict: Verdict) -> None:
+        self.inference, self.verdict = inference, verdict
+
+
+class Evaluation:
     def __init__(
         self,
         session: Session,
         source: Source,
-        infer: Callable[[Call], Verdict],
-        judge: Callable[[Call, Tolerance], Verdict],
+        lane: Lane,
         record: Callable[[CheckRecord], None],
         metric: MetricForm,
         max_drop: float | None,
     ) -> None:
         self._session, self._source = session, source
-        self._infer, self._judge, self._record = infer, judge, record
+        self._lane, self._record = lane, record
         self._tally, self._max_drop = Tally(metric), checked_drop(max_drop, metric)
         self._is_lowered = isinstance(source, GraphSource)
         capabilities = session.engine.capabilities
@@ -61,12 +85,29 @@ class Evaluation:
         self._held = self._max_steps = 0
         self._warnings: dict[str, None] = {}
 
-    def run(self, data: DataSet, batch: int) -> Score:
+    def run(self, data: DataSet, batch: int, lanes: Sequence[Lane]) -> Score:
+        """`lanes` can work at the same time."""
+        try:
+            return self._evaluate(data, batch, lanes)
+        except _WrongSample as wrong:
+            inference, verdict = wrong.inference, wrong.verdict
+        raise self._blame_sample(inference, verdict)
+
+    def _evaluate(self, data: DataSet, batch: int, lanes: Sequence[Lane]) -> Score:
         tally, title = self._tally, f"{self._source.name} on {self._session.engine.name}"
         with progress_bar(title, data.expected_count, "sample") as advance:
-            for samples, inputs in data.batches():
-                self._add(samples, inputs, batch)
-                advance(len(samples))
+
+            def take(each: _Batch, verdict: Verdict) -> None:
+                self._add(each, verdict, batch)
+                advance(len(each.samples))
+
+            batches, alone_until = self._batches(data), math.inf
+            for each in batches:
+                take(each, self._run(self._lane, each))
+                alone_until = min(alone_until, time.monotonic() + _ALONE_S)
+                if len(lanes) > 1 and time.monotonic() >= alone_until:
+                    with Spread([partial(self._run, lane) for lane in lanes]) as spread:
+                        spread.run(batches, take)
         score = self._score = tally.score()
         has_failed = (
             self._max_drop is not None
@@ -84,15 +125,26 @@ class Evaluation:
         self._record(self._record_of(self._first))
         return score
 
-    def _add(self, samples: Sequence[Sample], inputs: Sequence[Array], batch: int) -> None:
-        inference = Inference(range(samples[0].index, samples[-1].index + 1), Call(inputs))
-        if is_wanted():
-            hashes = self._session.provenance.hashes
-            hashes["data"] = short_hash([hashes["data"], numbers_in([inputs, [x.label for x in samples]])])
-        try:
-            run, truth = self._run(inference)
-        except InputError as error:
-            raise InputError(f"{inference}: {error}") from None
+    def _batches(self, data: DataSet) -> Iterator[_Batch]:
+        for samples, inputs in data.batches():
+            if is_wanted():
+                hashes, labels = self._session.provenance.hashes, [each.label for each in samples]
+                hashes["data"] = short_hash([hashes["data"], numbers_in([inputs, labels])])
+            yield _Batch(samples, Inference(range(samples[0].index, samples[-1].index + 1), Call(inputs)))
+
+    def _run(self, lane: Lane, batch: _Batch) -> Verdict:
+        """Without a source, the reference runs on every sample."""
+        inference = batch.inference
+        with _naming(inference):
+            if self._is_lowered and self._first:
+                with caching():
+                    return lane.infer(inference.call)
+            return self._judge(lane, inference)
+
+    def _add(self, each: _Batch, verdict: Verdict, batch: int) -> None:
+        samples, inference = each
+        with _naming(inference):
+            run, truth = self._with_truth(inference, verdict)
         if truth is None and self._max_drop is not None:
             raise ConfigError(
                 f"there is no drop to measure, as nothing but {run.engine} itself can run "
@@ -106,45 +158,49 @@ class Evaluation:
         )
         is_broken = source and any(map(_is_not_a_number, device, source))
         if is_broken and (verdict := self._hold(inference)).failed:  # or the metric would get the blame
-            raise self._blame_sample(inference, verdict)
+            raise _WrongSample(inference, verdict)
         for row, sample in enumerate(samples):
             own, right = (_row(each, row, batch, inference) for each in (device, source or []))
             self._tally.add(sample, inference, ports, own, right or None)
 
-    def _run(self, inference: Inference) -> tuple[Run, Outputs | None]:
-        """The device's run, and the source's outputs. Without a source the reference runs on every sample."""
-        if self._is_lowered and self._first:
-            with caching():
-                verdict = self._infer(inference.call)
-            if not verdict.failed:
-                run = verdict.run
-                assert run.lowering is not None
-                original = inference.call.original
-                return run, original.outputs if original else run.lowering.run_source(run.ports)
+    def _with_truth(self, inference: Inference, verdict: Verdict) -> tuple[Run, Outputs | None]:
+        """The device's run, and the source's outputs."""
+        if not (inference.verdict or verdict.failed):
+            run, original = verdict.run, inference.call.original
+            assert run.lowering is not None
+            return run, original.outputs if original else run.lowering.run_source(run.ports)
         run = self._hold(inference).run
         answer = run.original or Accuracy.answer_in(run)
         return run, answer.outputs if answer else None
 
-    def _hold(self, inference: Inference) -> Verdict:
-        """Raises if the device, a pass or emission is wrong. One sample's noise is no fault."""
-        if inference.verdict:
-            return inference.verdict
+    def _judge(self, lane: Lane, inference: Inference) -> Verdict:
         is_noisy = self._is_quantized and self._is_lowered
         tolerance = Tolerance(min_sqnr_db=-math.inf) if is_noisy else Tolerance()
         with caching() if self._is_lowered else nullcontext():  # which every sample would flood
-            verdict = inference.verdict = self._judge(inference.call, tolerance)
+            inference.verdict = lane.judge(inference.call, tolerance)
+        return inference.verdict
+
+    def _hold(self, inference: Inference) -> Verdict:
+        """Raises if the device, a pass or emission is wrong. One sample's noise is no fault."""
+        for run in inference.call.runs[-1:]:
+            self._session.recall(run)
+        verdict = inference.verdict or self._judge(self._lane, inference)
+        if inference.is_held:
+            return verdict
+        inference.is_held = True
         # In fp32 there is no other comparison of the passes.
         is_lossless = (
             self._is_lossless and verdict.run.coarsest == "fp32" and not isinstance(verdict.failed, Original)
         )
         if verdict.failed and (is_lossless or not isinstance(verdict.failed, Accuracy)):
-            raise self._blame_sample(inference, verdict)
+            raise _WrongSample(inference, verdict)
         self._first = self._first or verdict
         self._held, self._max_steps = self._held + 1, max(self._max_steps, verdict.max_steps)
         self._warnings |= dict.fromkeys(verdict.run.warnings)
         return verdict
 
     def _blame_sample(self, inference: Inference, verdict: Verdict) -> Mismatch:
+        self._session.recall(verdict.run)
         self._record(self._record_of(verdict, has_failed=True))
         heading = [f"{inference} of the evaluation is computed wrongly, whatever that does to the metric"]
         heading += [f"  {self._score}"] if self._score else []
@@ -162,7 +218,7 @@ class Evaluation:
         heading = blame.describe_drop(session.engine.name, score, self._max_drop, self._held, verdict)
         if self._is_quantized and self._is_lowered:
             with caching():
-                verdict = self._judge(worst.call, blame.tolerance_for_advice(verdict))
+                verdict = self._lane.judge(worst.call, blame.tolerance_for_advice(verdict))
         self._record(self._record_of(verdict, has_failed=True))
         if not verdict.failed:
             return blame.unexplained(session, name, verdict, heading)
@@ -193,6 +249,14 @@ class Evaluation:
             sqnr_db=score.sqnr_db if score and (run.source or run.original) else None,
             score=asdict(score) if score else None,
         )
+
+
+@contextmanager
+def _naming(inference: Inference) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{inference}: {error}") from None
 
 
 def _is_not_a_number(device: Array, source: Array) -> bool:

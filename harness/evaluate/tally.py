@@ -31,7 +31,9 @@ class Inference:
     """Its runs hold the very outputs that were scored."""
 
     verdict: Verdict | None = None
-    """Once it has been held to the references."""
+    """Against the references, once those have run."""
+
+    is_held: bool = False
 
     def __str__(self) -> str:
         first, last = self.indices[0], self.indices[-1]

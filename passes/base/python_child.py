@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+from functools import lru_cache
 from pathlib import Path
 
 # More threads gain little on the Ethos-U model's products, and then spin on the cores of other tests.
@@ -26,15 +27,19 @@ def child_environment() -> dict[str, str]:
 
 def working_directory() -> str:
     try:
-        return str(Path.cwd())
+        return os.getcwd()  # noqa: PTH109  (a tenth of the time, for each call of the worker)
     except FileNotFoundError:
         return tempfile.gettempdir()
 
 
 def import_path() -> list[str]:
     """This process's, with the working directory last: a stray `numpy.py` there must not shadow a package."""
-    here = working_directory()
-    return sorted(map(str, sys.path), key=lambda entry: Path(here, entry) == Path(here))
+    return list(_ordered(working_directory(), *map(str, sys.path)))
+
+
+@lru_cache(maxsize=1)
+def _ordered(here: str, *entries: str) -> list[str]:
+    return sorted(entries, key=lambda entry: Path(here, entry) == Path(here))
 
 
 def _startup_path() -> list[str]:

@@ -1,9 +1,12 @@
 """Runs native tools in one long-lived child process, so that an abort in one fails a call and not pytest."""
 
 import atexit
+import math
 import os
 import pickle
 import signal
+import socket
+import struct
 import subprocess
 import sys
 import tempfile
@@ -12,10 +15,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import lru_cache
-from multiprocessing import Pipe
+from multiprocessing.connection import Connection
 from typing import Any, TypeVar, cast
+from weakref import WeakSet
 
 from .errors import ToolError
+from .lanes import giving_way, wait_until
 from .python_child import child_environment, command_to_serve, import_path, working_directory
 
 _Result = TypeVar("_Result")
@@ -33,17 +38,15 @@ def run_isolated(function: Callable[..., _Result], *args: Any, tool: str, timeou
     If the worker crashes or passes the deadline, a ToolError names `tool` and the next call gets a new
     worker. Calls from several threads take turns.
     """
-    global _worker
-    call = pickle.dumps((function, args), pickle.HIGHEST_PROTOCOL)
-    with _lock:
-        if _worker is None or not _worker.is_alive():
-            stop_worker()
-            _worker = _Worker()
-        worker = _worker
+    call, seat = pickle.dumps((function, args), pickle.HIGHEST_PROTOCOL), _seat.get(_shared)
+    with giving_way(), seat.lock:
+        if seat.worker is None or not seat.worker.is_alive():
+            seat.stop()
+            seat.worker = _Worker()
         try:
-            failed, outcome = worker.call(call, tool, timeout_s)
+            failed, outcome = seat.worker.call(call, tool, timeout_s)
         except BaseException:
-            stop_worker()
+            seat.stop()
             raise
     if failed:
         raise outcome
@@ -52,10 +55,20 @@ def run_isolated(function: Callable[..., _Result], *args: Any, tool: str, timeou
 
 def start_worker(*modules: str) -> None:
     """If there is no worker, start one that imports `modules` while this process is busy with its own."""
-    global _worker
-    if _worker is None:
-        with _lock:
-            _worker = _worker or _Worker(modules)
+    if _shared.worker is None:
+        with _shared.lock:
+            _shared.worker = _shared.worker or _Worker(modules)
+
+
+@contextmanager
+def own_worker() -> Iterator[None]:
+    """Calls in this block go to a worker that no other thread uses. It starts with the first of them."""
+    token = _seat.set(seat := _Seat())
+    try:
+        yield
+    finally:
+        _seat.reset(token)
+        seat.stop()
 
 
 @contextmanager
@@ -73,7 +86,8 @@ def while_waiting(*chores: Callable[[], object]) -> Iterator[None]:
 
 def files_loaded() -> set[tuple[int, str]]:
     """hilt's own source files that this process and the worker have imported, each with the process's id."""
-    return own_files_loaded() | (_worker.files if _worker else set())
+    worker = _seat.get(_shared).worker
+    return own_files_loaded() | (worker.files if worker else set())
 
 
 def own_files_loaded() -> set[tuple[int, str]]:
@@ -98,18 +112,32 @@ def with_log(message: str, descriptor: int = 2) -> str:
 
 def stop_worker() -> None:
     """End the worker, if there is one."""
-    global _worker
-    worker, _worker = _worker, None
-    if worker is not None:
-        worker.kill()
-        worker.close()
+    _shared.stop()
+
+
+class _Seat:
+    """Holds one worker after another."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.worker: _Worker | None = None
+        _seats.add(self)
+
+    def stop(self) -> None:
+        worker, self.worker = self.worker, None
+        if worker is not None:
+            worker.kill()
+            worker.close()
 
 
 class _Worker:
     def __init__(self, modules: Sequence[str] = ()) -> None:
         self.files: set[tuple[int, str]] = set()
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  (lives until `close`)
-        self._connection, child_end = Pipe()
+        self._socket, child_end = socket.socketpair()
+        self._socket.setblocking(True)
+        child_end.setblocking(True)  # whatever default the user's code has set
+        self._connection = Connection(os.dup(self._socket.fileno()))
         with child_end:
             descriptor = child_end.fileno()
             self._process = subprocess.Popen(
@@ -126,31 +154,28 @@ class _Worker:
 
     def call(self, call: bytes, tool: str, timeout_s: float) -> tuple[bool, Any]:
         """Whether the call raised, and its exception or result."""
-        expired = threading.Event()
-
-        def expire() -> None:
-            expired.set()
-            self._process.kill()  # which also ends a blocked send or receive
-
-        deadline = threading.Timer(timeout_s, expire)
-        deadline.daemon = True
         self._log.seek(0)  # the child shares this position
         self._log.truncate()
+        # A send or a receive that is stuck for this long raises a BlockingIOError.
+        limit = struct.pack("ll", *divmod(math.ceil(timeout_s * 1e6), 10**6))
+        for option in (socket.SO_SNDTIMEO, socket.SO_RCVTIMEO):
+            self._socket.setsockopt(socket.SOL_SOCKET, option, limit)
         try:
-            deadline.start()
             self._connection.send((tool, import_path(), working_directory()))
             self._connection.send_bytes(call)
             chores = _chores.get(None)
             while chores and not self._connection.poll():
                 with suppress(Exception):
                     chores.pop()()
-            self.files |= self._connection.recv()
-            return cast(tuple[bool, Any], self._connection.recv())
-        except (EOFError, OSError):
-            ending = f"did not finish in {timeout_s:g} s" if expired.is_set() else self._ending()
+            if not wait_until(self._connection.poll, timeout_s):
+                raise BlockingIOError
+            files, failed, outcome = self._connection.recv()
+        except (EOFError, OSError) as error:
+            is_late = isinstance(error, BlockingIOError)
+            ending = f"did not finish in {timeout_s:g} s" if is_late else self._ending()
             raise ToolError(with_log(f"{tool} {ending}", self._log.fileno())) from None
-        finally:
-            deadline.cancel()
+        self.files |= files
+        return failed, outcome
 
     def _ending(self) -> str:
         try:
@@ -171,18 +196,20 @@ class _Worker:
         assert self._process.stdin is not None
         self._process.stdin.close()
         self._connection.close()
+        self._socket.close()
         self._log.close()
 
 
 def _disown_worker() -> None:
     """A forked process must neither talk to its parent's worker nor keep it alive."""
-    global _lock, _worker
-    if _worker is not None:
-        _worker.close()
-    _lock, _worker = threading.Lock(), None
+    for seat in _seats:
+        if seat.worker is not None:
+            seat.worker.close()
+        seat.lock, seat.worker = threading.Lock(), None
 
 
-_lock = threading.Lock()
-_worker: _Worker | None = None
+_seats = WeakSet[_Seat]()
+_shared = _Seat()
+_seat: ContextVar[_Seat] = ContextVar("seat")
 atexit.register(stop_worker)
 os.register_at_fork(after_in_child=_disown_worker)

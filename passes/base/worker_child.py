@@ -31,26 +31,29 @@ def serve(descriptor: str, *modules: str) -> None:
         while True:
             tool, sys.path[:], directory = connection.recv()
             os.chdir(directory)
-            answer = _answer(connection.recv_bytes(), tool)
-            connection.send(own_files_loaded() - told)
+            connection.send_bytes(_answer(connection.recv_bytes(), tool, told))
             told = own_files_loaded()
-            connection.send_bytes(answer)
-            del answer
 
 
-def _answer(call: bytes, tool: str) -> bytes:
+def _answer(call: bytes, tool: str, told: set[tuple[int, str]]) -> bytes:
+    """The files that are new since `told`, whether the call raised, and its exception or result."""
+
+    def packed(has_failed: bool, outcome: object) -> bytes:
+        news = set() if own_files_loaded() is told else own_files_loaded() - told
+        return pickle.dumps((news, has_failed, outcome), pickle.HIGHEST_PROTOCOL)
+
     try:
         function, args = pickle.loads(call)
-        return pickle.dumps((False, function(*args)), pickle.HIGHEST_PROTOCOL)
+        return packed(False, function(*args))
     except Exception as error:
         if not isinstance(error, HiltError):
             frames = "".join(traceback.format_tb(error.__traceback__))
             error.add_note(f"In the worker process:\n{frames}{with_log(f'raised by {tool}')}")
         try:
-            answer = pickle.dumps((True, error))
+            answer = packed(True, error)
             pickle.loads(answer)
         except Exception:  # not every exception survives pickling
-            return pickle.dumps((True, ToolError(with_log(f"{tool} raised {type(error).__name__}: {error}"))))
+            return packed(True, ToolError(with_log(f"{tool} raised {type(error).__name__}: {error}")))
         return answer
 
 

@@ -1,6 +1,8 @@
 """A program as an Ethos-U driver takes it. Every Ethos-U engine runs this."""
 
+import os
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from hilt.passes.base.errors import Refusal
@@ -84,6 +86,11 @@ class Compiled:
 
     is_in_parts: bool = False
     """Whether the file is more than this one stream. It then only says what the file needs."""
+
+    @cached_property
+    def token(self) -> bytes:
+        """Names this very object to a worker that has been sent it."""
+        return os.urandom(16)
 
     @property
     def file(self) -> bytes:

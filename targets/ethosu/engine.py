@@ -21,7 +21,7 @@ class EthosUEngine(Engine):
         "hilt.targets.formats.tosa.format",
         "tosa_tools.tosa_reference_model",
         "hilt.targets.ethosu.vela.refusals",
-        "hilt.targets.ethosu.model",
+        "hilt.targets.ethosu.loaded",
     )
 
     def __init__(self, spec: DeviceSpec, connections: Connections | None = None) -> None:

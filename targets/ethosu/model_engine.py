@@ -1,7 +1,8 @@
 """The engine that runs Vela's command stream on our functional model of the NPU."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,14 +12,16 @@ from hilt.passes.base.worker import run_isolated
 
 from ..engine import Execution, require_inputs
 from ..formats import format_of
-from .compiled import ARENA, CONSTANTS, FAST_ARENA, FILL, Compiled, State
+from .compiled import Compiled, State
 from .engine import EthosUEngine
-from .payload import parse_payload
+
+if TYPE_CHECKING:
+    from .loaded import Results
 
 
 class ModelEngine(EthosUEngine):
     lab_keys = "hilt.targets.ethosu.keys:ModelEntry"
-    runs_npu_model = True
+    runs_npu_model = runs_in_worker = True
 
     @cached_property
     def description(self) -> str:  # type: ignore[override]
@@ -44,40 +47,24 @@ def run_compiled(
     require_inputs(segment, inputs)
     data = [array.tobytes() for array in inputs]
     state = {} if state is None else state
-    results, left = run_isolated(
-        _execute, compiled, data, state, tool="the Ethos-U model, or Vela's weight decoder in it,"
+    run = partial(
+        run_isolated, _execute, compiled.token, tool="the Ethos-U model, or Vela's weight decoder in it,"
     )
+    answer = run(None, data, state) or run(compiled, data, state)
+    assert answer is not None
+    results, left = answer
     state.update(left)
 
     outputs, unwritten = [], {}
     for index, (port, (values, written)) in enumerate(zip(segment.outputs, results, strict=True)):
-        outputs.append(values.view(port.device_dtype).reshape(port.shape))
-        if index not in compiled.aliased_outputs and not written.all():
+        outputs.append(np.frombuffer(values, port.device_dtype).reshape(port.shape))
+        if index not in compiled.aliased_outputs and written is not None:
             whole = written.reshape(-1, port.device_dtype.itemsize).all(axis=1)
             unwritten[index] = int(np.count_nonzero(~whole))
     return Execution(outputs, compiled.metrics, unwritten)
 
 
-def _execute(
-    compiled: Compiled, inputs: list[bytes], state: State
-) -> tuple[list[tuple[Array, Array]], State]:
-    """In the worker: each output's bytes and which of them the stream wrote, and the new state."""
-    from .model import Memory, run_stream
+def _execute(token: bytes, compiled: Compiled | None, inputs: list[bytes], state: State) -> "Results | None":
+    from .loaded import run_loaded  # which only the worker needs
 
-    arena = np.full(compiled.arena_size, FILL, np.uint8)
-    for variable in compiled.variables:
-        kept = state.get(variable.slot)
-        arena[variable.slot.span] = variable.fill if kept is None else np.frombuffer(kept, np.uint8)
-    for slot, data in zip(compiled.inputs, inputs, strict=True):
-        if slot:
-            arena[slot.span] = np.frombuffer(data, np.uint8)
-    memory = Memory(
-        {
-            CONSTANTS: np.frombuffer(compiled.constants, np.uint8),
-            ARENA: arena,
-            FAST_ARENA: np.full(compiled.fast_arena_size, FILL, np.uint8),
-        }
-    )
-    run_stream(parse_payload(compiled.payload).stream, compiled.npu, memory)
-    outputs = [(arena[slot.span], memory.written[ARENA][slot.span]) for slot in compiled.outputs]
-    return outputs, {variable.slot: arena[variable.slot.span].tobytes() for variable in compiled.variables}
+    return run_loaded(token, compiled, inputs, state)

@@ -11,6 +11,8 @@ from enum import Enum, auto
 
 from serial import SerialBase, SerialTimeoutException
 
+from hilt.passes.base.lanes import raise_if_interrupted
+
 from ..errors import DeviceError
 from .frames import REPLY_MARK, REQUEST_MARK, Command, Frame, Parser, Status, encode
 from .pacing import Pacing
@@ -118,6 +120,7 @@ class Link:
             data = read_some(self._port)
         self.bytes_received += len(data)
         self._heard = (self._heard + data)[-_HEARD_SIZE:]
+        raise_if_interrupted()
         if not data and time.monotonic() >= self._next_check:
             self._check_alive()
             self._next_check = time.monotonic() + _CHECK_EVERY_S

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from serial import SerialBase
 
+from hilt.passes.base.lanes import pause
+
 from ..errors import DeviceError, ProgramFault
 from .faults import describe_cpu_fault, describe_npu_fault
 from .frames import PROTOCOL_VERSION, Command, Frame, Status
@@ -196,7 +198,7 @@ class Monitor:
             if now >= deadline:
                 report = self._report(Command.ABORT_JOB, deadline)
                 break
-            time.sleep(min((now - began) / 4, self.longest_poll_gap_s, deadline - now))
+            pause(min((now - began) / 4, self.longest_poll_gap_s, deadline - now))
 
         where = f"STATUS {report.status:#010x}, at byte {report.qread} of {job.stream_size} of the stream"
         if report.phase == _Phase.RESETTING:

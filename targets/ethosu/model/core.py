@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import ClassVar
 
 from .commands import Command
+from .convolution import Plan
 from .memory import Memory
 from .registers import Registers
 from .weights import WeightCache
@@ -20,6 +21,7 @@ class Core(ABC):
 
     def __init__(self) -> None:
         self.weights = WeightCache()
+        self.plans: list[Plan] = []
 
     @property
     def condition(self) -> bool:

@@ -1,10 +1,12 @@
 """Where the values of an input or output feature map lie: up to four tiles, in one of two layouts."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from hilt.passes.base.program import Array
 
@@ -17,8 +19,11 @@ Shape = tuple[int, int, int]
 MAX_ELEMENTS = 1 << 28
 """Strides of zero let a damaged stream describe a huge map within a small region."""
 
-BAND_VALUES = 1 << 16
+BAND_VALUES = 1 << 17
 """How many results are worked out at a time, so that their wide forms stay in the CPU's cache."""
+
+RUN_VALUES = 512
+"""From about this length on, NumPy is faster along an array's last axis than through its own buffers."""
 
 _BRICK = 16
 _NHWC, _NHCWB16 = 0, 1
@@ -28,10 +33,18 @@ def output_shape(registers: Registers) -> Shape:
     return registers.size("OFM_HEIGHT"), registers.size("OFM_WIDTH"), registers.size("OFM_DEPTH")
 
 
-def bands(shape: Shape, most_rows: int) -> Iterator[slice]:
+def in_bands(shape: Shape, dtype: DTypeLike, compute: Callable[[slice], Array], most_rows: int) -> Array:
+    """The contiguous array of what `compute` gives for each band of rows. Integers that do not fit wrap."""
     height, width, depth = shape
     step = max(1, min(most_rows, BAND_VALUES // (width * depth)))
-    return (slice(y, min(y + step, height)) for y in range(0, height, step))
+    if step >= height:
+        values = compute(slice(0, height))
+        whole = values if values.shape == shape else np.broadcast_to(values, shape).copy()
+        return whole.astype(dtype, order="C", copy=False)
+    results = np.empty(shape, dtype)
+    for y in range(0, height, step):
+        results[y : y + step] = compute(slice(y, min(y + step, height)))
+    return results
 
 
 def require_size(name: str, shape: Shape) -> None:
@@ -72,16 +85,23 @@ class FeatureMap:
         self.shape = shape
         self.dtype = element_type(registers, name)
         self._pieces = list(self._split(registers, name))
+        first = self._pieces[0][1] if len(self._pieces) == 1 else None
+        self._whole = first if first and first.dtype == self.dtype else None
 
-    def read(self, memory: Memory) -> Array:
+    def read(self, memory: Memory, dtype: DTypeLike = None) -> Array:
         """A copy, since an operation's output may overwrite its input."""
+        if self._whole:
+            return memory.read(self._whole).astype(dtype or self.dtype, order="C")
         values = np.empty(self.shape, self.dtype)
         for index, access in self._pieces:
             values[index].view(access.dtype)[...] = memory.read(access)
-        return values
+        return values.astype(dtype or self.dtype, copy=False)
 
     def write(self, memory: Memory, values: Array) -> None:
         """`values` are contiguous and have the map's shape and type."""
+        if self._whole:
+            memory.write(self._whole, values)
+            return
         for index, access in self._pieces:
             memory.write(access, values[index].view(access.dtype))
 
@@ -94,6 +114,8 @@ class FeatureMap:
         # A run along the depth is its first element, its count of elements, and the channels in each.
         if layout == _NHWC:
             stride_c, runs = item, [(0, depth, 1)]
+        elif layout == _NHCWB16 and depth <= _BRICK and math.prod(self.shape) <= RUN_VALUES:
+            stride_x, stride_c, runs = _BRICK * item, item, [(0, depth, 1)]
         elif layout == _NHCWB16:
             stride_x = _BRICK * item
             runs = [(0, depth // _BRICK, _BRICK), (depth // _BRICK, 1, depth % _BRICK)]

@@ -20,6 +20,9 @@ BYTE = np.dtype(np.uint8)
 _MARKS = b"\xff" * 128
 """Enough for the widest element, a brick of 64-bit values."""
 
+_MOST_VIEWS = 1 << 16
+"""A gather makes new accesses in each run."""
+
 
 def internal_size(npu: Npu) -> int:
     """Bytes of one core's own memory that a stream can address. On the U85 that is only its tables'."""
@@ -28,7 +31,7 @@ def internal_size(npu: Npu) -> int:
     return 1024 * {32: 16, 64: 16, 128: 24}.get(npu.macs, 48)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Access:
     """A strided block of one region. Offset and strides count bytes."""
 
@@ -45,6 +48,16 @@ class Access:
         first = self.offset + sum(reach for reach in reaches if reach < 0)
         return first, self.offset + sum(reach for reach in reaches if reach > 0) + self.dtype.itemsize
 
+    @cached_property
+    def is_dense(self) -> bool:
+        """Whether it takes in every byte of its extent."""
+        covered = self.dtype.itemsize
+        for stride, size in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+            if size > 1 and stride > covered:
+                return False
+            covered += (size - 1) * stride
+        return True
+
 
 class Memory:
     """Byte arrays by region number. A stream changes them in place; read-only arrays stand for flash."""
@@ -54,6 +67,10 @@ class Memory:
         self.written: dict[int, Array] = {}
         """For each writable region, an array that is non-zero at every byte that the stream wrote."""
 
+        self._read: dict[Access, Array] = {}
+        self._write: dict[Access, tuple[Array, Array, Array]] = {}
+        """Views that have passed their checks: of the data, and for a write of its marks too."""
+
         for number, data in regions.items():
             self.attach(number, data)
 
@@ -61,17 +78,37 @@ class Memory:
         self.regions[region] = data
         if data.flags.writeable:
             self.written[region] = np.zeros(data.size, BYTE)
+        self._read.clear()
+        self._write.clear()
+
+    def fill(self, region: int, byte: int) -> None:
+        """The region then counts as never written."""
+        self.regions[region].fill(byte)
+        self.written[region].fill(0)
+        if len(self._read) + len(self._write) > _MOST_VIEWS:
+            self._read.clear()
+            self._write.clear()
 
     def read(self, access: Access) -> Array:
         """A view, which later writes change."""
-        return _view(self.regions, access, "reads")
+        if (view := self._read.get(access)) is None:
+            view = self._read[access] = _view(self.regions, access, "reads")
+        return view
 
     def write(self, access: Access, values: Array) -> None:
+        view, marks, mark = self._write.get(access) or self._views_to_write(access)
+        view[...] = values
+        marks[...] = mark
+
+    def _views_to_write(self, access: Access) -> tuple[Array, Array, Array]:
         view = _view(self.regions, access, "writes")
         if not view.flags.writeable:
             raise Fault(f"it writes to region {access.region}, which is read-only")
-        view[...] = values
-        _view(self.written, access, "writes")[...] = np.ndarray((), access.dtype, _MARKS)
+        marks = _view(self.written, access, "writes")
+        if access.is_dense:
+            marks = self.written[access.region][slice(*access.extent)]
+        views = self._write[access] = view, marks, np.ndarray((), marks.dtype, _MARKS)
+        return views
 
 
 def _view(regions: Mapping[int, Array], access: Access, verb: str) -> Array:

@@ -10,6 +10,7 @@ from hilt.passes.base.lru import Lru
 from ..npu import Npu
 from .commands import Command, commands_from
 from .core import Core, Operation
+from .feature_map import RUN_VALUES
 from .memory import INTERNAL, Memory, internal_size
 from .registers import Fault, Registers
 from .u55 import U55Core
@@ -61,11 +62,14 @@ class CommandStream:
         weights = sum(
             each.values.nbytes + sum(map(len, each.encoded)) for each in self._core.weights.values()
         )
-        return weights + _OPERATION_BYTES * sum(len(block.operations) for block in self._blocks.values())
+        operations = sum(len(block.operations) for block in self._blocks.values())
+        return weights + _OPERATION_BYTES * operations + sum(plan.nbytes for plan in self._core.plans)
 
     def run(self, memory: Memory) -> None:
-        memory.attach(INTERNAL, np.zeros(internal_size(self._npu), np.uint8))
-        block, branches = self._first, 0
+        if INTERNAL not in memory.regions:
+            memory.attach(INTERNAL, np.empty(internal_size(self._npu), np.uint8))
+        memory.fill(INTERNAL, 0)
+        block, branches, buffer_size = self._first, 0, np.setbufsize(RUN_VALUES)
         try:
             while True:
                 for command, operation in block.operations:  # noqa: B007  (for the error)
@@ -79,6 +83,7 @@ class CommandStream:
         except Fault as fault:
             raise command.error(fault) from None
         finally:
+            np.setbufsize(buffer_size)
             self._core.reset()
 
     def _destination(self, branch: Command) -> int:

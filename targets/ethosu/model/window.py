@@ -44,20 +44,24 @@ class Window:
         if self._upscale:
             height, width = (height + 1) // 2, (width + 1) // 2
         self.input = FeatureMap(registers, "IFM", (height, width, depth))
+        self.is_one_value = self._span == self.stride == (1, 1) and not (self.is_padded or self._upscale)
+        """Whether each output position sees just the input's value at the same place."""
 
-        self._zero_point = input_zero_point(registers, "IFM")
+        self.zero_point = input_zero_point(registers, "IFM")
         lowest, highest = limits_of(self.input.dtype)
-        self.largest_input = max(highest - self._zero_point, self._zero_point - lowest)
+        self.largest_input = max(highest - self.zero_point, self.zero_point - lowest)
 
     def read(self, memory: Memory, padding: int = 0) -> Array:
         """The input less its zero point, upscaled and padded, in as narrow a type as holds it."""
         dtype = np.int16 if max(self.largest_input, abs(padding)) < 1 << 15 else np.int32
-        values: Array = self.input.read(memory).astype(dtype, copy=False)
-        if self._zero_point:
-            values -= self._zero_point
+        values = self.input.read(memory, dtype)
+        if self.zero_point:
+            values -= self.zero_point
         if not self.is_padded and self._upscale == _NO_UPSCALE:
             return values
-        padded = np.full(self._padded_shape, padding, dtype)
+        padded = np.zeros(self._padded_shape, dtype)
+        if padding:
+            padded.fill(padding)
         inside = padded[self._inside]
         if self._upscale == _ZEROS:
             inside[...] = 0
@@ -68,14 +72,43 @@ class Window:
             inside[...] = values
         return padded
 
-    def slide(self, padded: Array, rows: slice, dtype: DTypeLike) -> Array:
-        """What these output rows see of `padded`, with the axes (y, x, kernel y, kernel x, channel)."""
+    def slide(self, padded: Array, rows: slice, dtype: DTypeLike, *, whole_rows: bool = False) -> Array:
+        """What these output rows see of `padded`, with the axes (y, x, kernel y, kernel x, channel).
+
+        With `whole_rows`, what one place of the kernel sees of a row has no gaps.
+        """
         (stride_y, stride_x), (dilation_y, dilation_x) = self.stride, self.dilation
-        band = padded[rows.start * stride_y : (rows.stop - 1) * stride_y + self._span[0]].astype(dtype)
-        row, column, channel = band.strides
-        shape = (rows.stop - rows.start, self.output_width, *self.kernel, band.shape[2])
-        strides = (row * stride_y, column * stride_x, row * dilation_y, column * dilation_x, channel)
-        return np.ndarray(shape, dtype, band, 0, strides)
+        band = padded[rows.start * stride_y : (rows.stop - 1) * stride_y + self._span[0]]
+        if whole_rows and stride_x > 1:
+            row, column, _ = band.strides
+            taps = (len(band), self.kernel[1], self.output_width)
+            band = _gathered(band, taps, (row, column * dilation_x, column * stride_x), column).astype(dtype)
+            row, tap, column, channel = band.strides
+        else:
+            band = band.astype(dtype)
+            row, column, channel = band.strides
+            column, tap = column * stride_x, column * dilation_x
+        shape = (rows.stop - rows.start, self.output_width, *self.kernel, band.shape[-1])
+        return np.ndarray(shape, dtype, band, 0, (row * stride_y, column, row * dilation_y, tap, channel))
+
+    def unroll(self, padded: Array, rows: slice, dtype: DTypeLike) -> Array:
+        """The same values as a matrix, with a row for each output position."""
+        (stride_y, stride_x), (dilation_y, dilation_x) = self.stride, self.dilation
+        positions = (rows.stop - rows.start, self.output_width)
+        if self._span == self.stride == (1, 1):
+            patches = padded[rows]
+        else:
+            row, column, _ = padded.strides
+            shape, strides = (
+                (*positions, self.kernel[0]),
+                (row * stride_y, column * stride_x, row * dilation_y),
+            )
+            band = padded[rows.start * stride_y :]
+            if dilation_x == 1:
+                patches = _gathered(band, shape, strides, column * self.kernel[1])
+            else:
+                patches = _gathered(band, (*shape, self.kernel[1]), (*strides, column * dilation_x), column)
+        return patches.astype(dtype).reshape(positions[0] * positions[1], -1)
 
     def counts(self, axis: int) -> Array:
         """For each output row (axis 0) or column (1), how many of the kernel's lie outside the padding."""
@@ -83,3 +116,9 @@ class Window:
         inside[self._inside[axis]] = True
         windows = sliding_window_view(inside, self._span[axis])[:: self.stride[axis], :: self.dilation[axis]]
         return np.asarray(windows.sum(axis=1))
+
+
+def _gathered(values: Array, shape: tuple[int, ...], strides: tuple[int, ...], size: int) -> Array:
+    """A copy of the runs of `size` bytes at those strides. NumPy moves a run fastest as one element."""
+    runs: Array = np.ndarray(shape, f"V{size}", values, 0, strides)
+    return runs.copy().view(values.dtype).reshape(*shape, -1)

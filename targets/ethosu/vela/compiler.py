@@ -95,7 +95,8 @@ def _compiled_once(segment: Segment, npu: Npu, target: str, settings: VelaSettin
     )
     parts = [segment.data, compiled.payload, compiled.constants, *compiled.around_constants]
     if segment.entry:  # which has all else in common with the file's other parts
-        compiled, parts = replace(compiled, constants=_first_copy(compiled.constants)), [compiled.payload]
+        parts, shared = [compiled.payload], _first_copy(compiled.constants)
+        compiled = compiled if shared is compiled.constants else replace(compiled, constants=shared)
     _compiled.put(key, compiled, sum(map(len, parts)))
     return compiled
 

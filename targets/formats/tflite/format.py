@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -53,8 +54,7 @@ class _Tflite(Format):
         return tuple((operator.name, operator.op) for operator in graph.operators)
 
     def has_state(self, segment: Segment) -> bool:
-        tensors = tensors_of(segment.data)
-        return any(each.is_variable or (each.type == "resource" and not segment.entry) for each in tensors)
+        return _has_state(segment.data, is_whole=not segment.entry)
 
     def pieces(self, data: bytes) -> Iterator[Piece]:
         graph = read_model(Path("model.tflite"), data).main
@@ -118,6 +118,11 @@ def _computes_in_uint8(segment: Segment) -> bool:
     if all(port.device_dtype != np.uint8 for port in segment.inputs + segment.outputs):
         return False
     return all(tensor.type not in ("int8", "int16") for tensor in tensors_of(segment.data))
+
+
+@lru_cache(maxsize=2)
+def _has_state(data: bytes, *, is_whole: bool) -> bool:
+    return any(each.is_variable or (each.type == "resource" and is_whole) for each in tensors_of(data))
 
 
 TFLITE, VELA = _Tflite(), _Vela()

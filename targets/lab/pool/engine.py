@@ -1,5 +1,6 @@
 """The engine that runs each program on whichever of a target's devices is free and healthy."""
 
+import copy
 import logging
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from hilt.passes.base.lanes import pause
 from hilt.passes.base.program import Array, CompilerOptions, Segment
 from hilt.targets.engine import Artifact, Connections, Cost, DeviceSpec, Engine, Execution
 from hilt.targets.errors import DeviceError, ProgramFault, blame_lab
@@ -22,6 +24,8 @@ _PAUSE_S = 0.5
 
 _POLL_S = (0.5, 5.0)
 """Between checks in an outage."""
+
+_ROOM_POLL_S = 0.005
 
 _STALL_S = 1.0
 """A time limit that strikes sooner after a run began was used up by something else."""
@@ -122,6 +126,16 @@ class PoolEngine(Engine):
             self._explain(time_limit, segment, attempts)
             raise
 
+    def lanes(self) -> Sequence[Engine]:
+        """They share the members, and each run still takes the first that is free."""
+        count = max(len(self._members), len(self._first.lanes()))
+        return [copy.copy(self) for _ in range(count)]
+
+    def recall(self, device: str) -> None:
+        if member := self._members.get(device.partition(": ")[0]):
+            self._note_last(member)
+            self._name_after(member.spec)
+
     @contextmanager
     def staying(self) -> Iterator[None]:
         self._only = self._last
@@ -206,10 +220,8 @@ class PoolEngine(Engine):
         """None if another worker has quarantined the device in the meantime."""
         members = self._require_candidates(segment)
         members = [member for member in members if member.label not in attempts.failed] or members
-        devices = [(member.label, member.spec.entry) for member in members]
         try:
-            with first_free(devices, self._roster.purpose, self._roster.borrower) as (label, ticket):
-                member = self._members[label]
+            with self._first_free(members) as (member, ticket):
                 try:
                     if member not in self._candidates(segment):
                         return None
@@ -227,6 +239,24 @@ class PoolEngine(Engine):
             member = self._members[error.device]
             member.note_failure(error, error.took_s, attempts.struck)
             raise _Fault(member, DeviceError(str(error)), in_program=False) from error
+
+    @contextmanager
+    def _first_free(self, members: Sequence[Member]) -> Iterator[tuple[Member, Ticket | None]]:
+        """A lease keeps lanes apart as it does other users. A simulator has none, but room for so many."""
+        if members[0].queue:
+            devices = [(member.label, member.spec.entry) for member in members]
+            with first_free(devices, self._roster.purpose, self._roster.borrower) as (label, ticket):
+                yield self._members[label], ticket
+            return
+        while not (member := next((each for each in members if each.room.acquire(blocking=False)), None)):
+            pause(_ROOM_POLL_S)  # The run that is in the way has a deadline.
+        try:
+            yield member, None
+        finally:
+            member.room.release()
+
+    def _note_last(self, member: Member) -> None:
+        self._last, self.runs_npu_model = member, member.engine.runs_npu_model
 
     def _run_on(
         self,
@@ -255,8 +285,8 @@ class PoolEngine(Engine):
         member.note_success()
         if member.engine.state_of(segment):
             self._keepers[segment.identity] = member
-        self._roster.last_used, self._last = member.label, member
-        self.runs_npu_model = member.engine.runs_npu_model
+        self._roster.last_used = member.label
+        self._note_last(member)
         if execution.device and len(self._members) > 1:
             return replace(execution, device=f"{member.label}: {execution.device}")
         return replace(execution, device=execution.device or member.spec.device)
@@ -288,7 +318,7 @@ class PoolEngine(Engine):
         attempts.retries += 1
         self._roster.report(Incident("retried", member.label, str(fault.error)))
         if not untried:
-            time.sleep(_PAUSE_S * attempts.retries)
+            pause(_PAUSE_S * attempts.retries)
         return True
 
     def _await_return(self, segment: Segment, attempts: _Attempts, error: DeviceError) -> bool:
@@ -302,7 +332,7 @@ class PoolEngine(Engine):
             attempts.awaiting_since = now
             message = "hilt: waiting up to %.0f s for %s to come back: %s"
             logging.getLogger("hilt").warning(message, left_s, self._requested, error)
-        time.sleep(min(max(_POLL_S[0], waited_s / 10), _POLL_S[1], left_s))
+        pause(min(max(_POLL_S[0], waited_s / 10), _POLL_S[1], left_s))
         attempts.failed.clear()
         return True
 

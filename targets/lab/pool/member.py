@@ -3,6 +3,7 @@
 import math
 import os
 import socket
+import threading
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -37,6 +38,7 @@ class Member:
             self._timeout_s = _timeout_of_environment()
         self._machine = "" if getattr(entry, "ssh", None) else socket.gethostname()
         self.engine = self._examiner = spec.create(connections)
+        self.room = threading.Semaphore(len(self.engine.lanes()))
         if entry and (quick := entry.for_health_check()) is not entry:
             self._examiner = replace(spec, entry=quick).create(connections)
 

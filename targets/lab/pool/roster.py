@@ -116,7 +116,10 @@ class Roster:
 
     def catch_up(self) -> None:
         while self.inbox:
-            told, news = self.inbox.popleft()
+            try:
+                told, news = self.inbox.popleft()
+            except IndexError:  # another lane has taken it
+                return
             if news.kind == "down":
                 self._hear_of_outage(told, news)
                 continue

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
+from hilt.passes.base.lanes import pause
 from hilt.targets.errors import DeviceError
 
 from ..entries import SharedEntry
@@ -84,7 +85,7 @@ def _wait(
         if waited_s >= _NOTICE_S and not has_told:
             has_told = True
             _log.warning("hilt: waiting up to %g s for a device:%s", patience_s, "".join(holders))
-        time.sleep(min(max(_POLL_S[0], waited_s / 20), _POLL_S[1]))
+        pause(min(max(_POLL_S[0], waited_s / 20), _POLL_S[1]))
 
 
 def _claim(device: str, entry: SharedEntry, purpose: str, tickets: dict[str, Ticket]) -> list[str]:

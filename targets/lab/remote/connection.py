@@ -7,11 +7,12 @@ import queue
 import secrets
 import threading
 import time
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from hilt.passes.base.lanes import wait_until
 from hilt.targets.errors import DeviceError
 
 from .agent import wire
@@ -118,7 +119,8 @@ class Connection:
     def _await(self, reply: Future[Any], timeout_s: float, problem: str) -> dict[str, Any]:
         """A call that is given up may still act on a device, so its agent is ended."""
         try:
-            return dict(reply.result(timeout_s))
+            wait_until(lambda seconds: wait([reply], seconds).done, timeout_s)
+            return dict(reply.result(0))
         except TimeoutError:
             self.close(problem, is_answering=False)
             raise Lost(self.problem) from None

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 class ReferenceEngine(Engine):
     worker_modules = ("hilt.targets.formats.tosa.reference", "tosa_tools.tosa_reference_model")
-    is_reference = True
+    is_reference = runs_in_worker = True
 
     def __init__(self, spec: DeviceSpec, connections: Connections | None = None) -> None:
         super().__init__(spec)

@@ -17,9 +17,9 @@ class U55Core(Core):
     def decode(self, command: Command, registers: Registers) -> Operation | None:
         match command.name:
             case "NPU_OP_CONV":
-                return Convolution(registers, self.weights, depthwise=False)
+                return Convolution(registers, self, depthwise=False)
             case "NPU_OP_DEPTHWISE":
-                return Convolution(registers, self.weights, depthwise=True)
+                return Convolution(registers, self, depthwise=True)
             case "NPU_OP_POOL":
                 return Pooling(registers, command.value)
             case "NPU_OP_ELEMENTWISE":

@@ -9,7 +9,7 @@ from hilt.passes.base.program import Array
 from ..feature_map import FeatureMap, Shape, as_16_bit, element_type, input_zero_point
 from ..memory import Memory
 from ..registers import Fault, Registers
-from ..scaling import Scale, uniform_scale
+from ..scaling import shifted_right, uniform_scale
 from .output import Output
 from .scale_registers import rounding_of, scale_of
 
@@ -34,7 +34,7 @@ _SCALE_BOTH, _SCALE_A, _SCALE_B = 0, 1, 2
 class _Operand:
     def __init__(self, registers: Registers, name: str, shape: Shape) -> None:
         self._zero_point = input_zero_point(registers, name)
-        self._scalar = as_16_bit(registers["IFM2_SCALAR"], element_type(registers, name))
+        self._scalar = np.full((1, 1, 1), as_16_bit(registers["IFM2_SCALAR"], element_type(registers, name)))
         self._map = None
         flags = registers["IFM2_BROADCAST"] if name == "IFM2" else 0
         if not flags & 0x80:
@@ -42,7 +42,7 @@ class _Operand:
             self._map = FeatureMap(registers, name, (height, width, depth))
 
     def read(self, memory: Memory) -> Array:
-        return self._map.read(memory) if self._map else np.full((1, 1, 1), self._scalar)
+        return self._map.read(memory) if self._map else self._scalar
 
     def widen(self, stored: Array, rows: slice) -> Array:
         """What these output rows take of the values from `read`, less the zero point."""
@@ -99,8 +99,7 @@ class Elementwise:
             case Mode.MAX:
                 return np.asarray(np.maximum(a, b))
             case Mode.SHR:
-                values = np.broadcast_arrays(a, b)[0].copy()
-                return Scale(1, _shift_counts(b, 63), self._rounding).apply(values)
+                return shifted_right(a, _shift_counts(b, 63), self._rounding)
             case _:
                 return np.asarray(a << _shift_counts(b, 31)).astype(np.int32).astype(np.int64)
 

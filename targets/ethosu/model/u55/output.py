@@ -7,9 +7,11 @@ import numpy as np
 
 from hilt.passes.base.program import Array
 
-from ..feature_map import BAND_VALUES, FeatureMap, as_16_bit, bands, limits_of, output_shape
+from ..feature_map import BAND_VALUES, FeatureMap, as_16_bit, in_bands, limits_of, output_shape
 from ..memory import INTERNAL, Access, Memory, internal_size, loaded_table
 from ..registers import Fault, Registers
+from ..requantize import Clamp
+from ..window import Window
 from .activation import sigmoid, tanh
 
 _CLAMP_ONLY = 0
@@ -39,15 +41,33 @@ class Output:
             name = self._built_in.__name__
             raise Fault(f"the model has the NPU's built-in {name} for int16 results, not {self.map.dtype}")
         self._table = None if self._built_in else self._find_table(registers, function)
+        self.clamp = None if self._built_in else Clamp(self._zero_point, self._low, self._high, self._range)
+        """What a caller of `write` may apply itself."""
 
-    def write(self, memory: Memory, compute: Callable[[slice], Array], most_rows: int = BAND_VALUES) -> None:
+        self._limits = np.int64(self._low), np.int64(self._high)
+
+    def keeps(self, window: Window) -> bool:
+        """Whether it would store each value of that input as it was."""
+        dtype = window.input.dtype
+        is_plain = self._table is None and self.map.dtype == dtype
+        return is_plain and self.clamp == Clamp(window.zero_point, *limits_of(dtype), dtype)
+
+    def write(
+        self,
+        memory: Memory,
+        compute: Callable[[slice], Array],
+        most_rows: int = BAND_VALUES,
+        *,
+        is_clamped: bool = False,
+    ) -> None:
         """Store what `compute` gives for each band of rows: whole numbers, in an array to overwrite."""
         table = loaded_table(memory, self._table) if self._table else None
-        results = np.empty(self.map.shape, self.map.dtype)
-        for rows in bands(self.map.shape, most_rows):
-            values = self._activate(compute(rows))
-            results[rows] = values if table is None else self._look_up(table, values)
-        self.map.write(memory, results)
+
+        def finish(rows: slice) -> Array:
+            values = compute(rows) if is_clamped else self._activate(compute(rows))
+            return values if table is None else self._look_up(table, values)
+
+        self.map.write(memory, in_bands(self.map.shape, self.map.dtype, finish, most_rows))
 
     def _activate(self, values: Array) -> Array:
         # Unlike a table, these come before the clamp: the LSTM in Vela's lstm.py limits its gates that way.
@@ -56,7 +76,7 @@ class Output:
         if self._zero_point:
             values += self._zero_point
         # 32-bit results saturate too: the softmax in Vela's softmax.py doubles 2**30 and relies on it.
-        return values.clip(self._low, self._high, out=values)
+        return values.clip(*self._limits, out=values)
 
     def _find_table(self, registers: Registers, function: int) -> Access | None:
         if function == _CLAMP_ONLY:

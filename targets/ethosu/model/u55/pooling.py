@@ -45,9 +45,19 @@ class Pooling:
         if self._counts and not all(counts.all() for counts in self._counts):
             raise Fault("an average pool's window lies wholly in the padding")
         self._scales = channel_scales(registers, channels) if is_scaled and not is_global else None
+        is_plain = mode == _AVERAGE and self._window.is_one_value and not self._scales
+        self._is_copy = (
+            is_plain
+            and self._output.keeps(self._window)
+            and self._global_scale.keeps(self._window.largest_input)
+        )
+        if self._is_copy:
+            self._accumulator.check(np.zeros(1), 0)
 
     def __call__(self, memory: Memory) -> None:
-        if self._mode == _MAX:
+        if self._is_copy:
+            self._output.map.write(memory, self._window.input.read(memory))
+        elif self._mode == _MAX:
             padded = self._window.read(memory, _BELOW_ANY_INPUT)
             self._output.write(memory, partial(self._maximum, padded))
         else:

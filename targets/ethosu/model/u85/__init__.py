@@ -31,9 +31,9 @@ class U85Core(Core):
             case "NPU_OP_CONV" if command.value & 1:
                 return MatrixProduct(registers, self._state)
             case "NPU_OP_CONV":
-                return Convolution(registers, self._state, self.weights, depthwise=False)
+                return Convolution(registers, self._state, self, depthwise=False)
             case "NPU_OP_DEPTHWISE":
-                return Convolution(registers, self._state, self.weights, depthwise=True)
+                return Convolution(registers, self._state, self, depthwise=True)
             case "NPU_OP_POOL":
                 return pooling(registers, self._state, command.value)
             case "NPU_OP_ELEMENTWISE":

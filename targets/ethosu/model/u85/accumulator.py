@@ -7,9 +7,10 @@ import numpy as np
 
 from hilt.passes.base.program import Array
 
-from ..feature_map import BAND_VALUES, bands, output_shape, require_size
+from ..feature_map import BAND_VALUES, in_bands, output_shape, require_size
 from ..memory import Memory
 from ..registers import Fault, Registers
+from ..requantize import Clamp, Requantizer
 from ..scaling import Scale
 from .output import Output
 from .scales import ScaleRegister, channel_scales
@@ -52,6 +53,7 @@ class Accumulator:
         most_rows: int = BAND_VALUES,
         combine: Callable[[Array, Array], Any] = np.add,
         scale_for: Callable[[slice], Scale] | None = None,
+        requantizer: Callable[[Scale, Clamp | None], Requantizer | None] | None = None,
     ) -> None:
         """`compute` gives this step's share for a band of rows, of a magnitude up to `bound`."""
         start, self._state.accumulators = self._start_values(memory), None
@@ -64,10 +66,15 @@ class Accumulator:
             return np.asarray(combine(start[rows], compute(rows).astype(np.int64)))
 
         if not self._output:
-            whole = np.concatenate([sums(rows) for rows in bands(self.shape, most_rows)])
-            self._state.accumulators = self._wrapped(whole)
+            self._state.accumulators = self._wrapped(in_bands(self.shape, np.int64, sums, most_rows))
             return
         own = self._scales.read(memory) if self._scales else self.register.scale
+        widest = bound + own.largest_bias
+        never_wraps = widest < half and widest * own.largest_factor < 1 << 30  # here, or in the output
+        is_plain = never_wraps and start is None
+        if requantizer and is_plain and (requantize := requantizer(own, self._output.clamp)):
+            self._output.write(memory, lambda rows: requantize(compute(rows)), most_rows, is_clamped=True)
+            return
 
         def scaled(rows: slice) -> Array:
             scale, values = scale_for(rows) if scale_for else own, sums(rows)

@@ -1,12 +1,15 @@
 """NPU_OP_CONV and NPU_OP_DEPTHWISE."""
 
+from functools import partial
+
 import numpy as np
 
+from ..convolution import Plan
+from ..core import Core
 from ..feature_map import input_zero_point
 from ..memory import Memory
-from ..products import Products
 from ..registers import Fault, Registers
-from ..weights import WeightCache, Weights, weight_streams
+from ..weights import Weights, weight_streams
 from .accumulator import Accumulator
 from .state import State
 from .storage import input_map, input_window
@@ -14,18 +17,21 @@ from .weight_order import WeightLayout
 
 
 class Convolution:
-    def __init__(self, registers: Registers, state: State, cache: WeightCache, *, depthwise: bool) -> None:
-        self._accumulator, self._depthwise = Accumulator(registers, state), depthwise
+    def __init__(self, registers: Registers, state: State, core: Core, *, depthwise: bool) -> None:
+        self._accumulator = Accumulator(registers, state)
         channels = self._accumulator.shape[2]
         self._window = input_window(
             registers, channels if depthwise else registers.size("IFM_DEPTH"), widest=2
         )
         layout = WeightLayout.of(registers, self._window, channels, depthwise=depthwise)
-        self._weights = weight_streams(layout.streams(registers), layout, cache)
+        self._weights = weight_streams(layout.streams(registers), layout, core.weights)
+        self._plan = Plan(self._window, self._accumulator.shape, depthwise=depthwise)
+        core.plans.append(self._plan)
 
     def __call__(self, memory: Memory) -> None:
-        products = Products(self._window, self._weights.read(memory), memory, depthwise=self._depthwise)
-        self._accumulator.run(memory, products, products.bound, products.most_rows)
+        sums_of, products = self._plan.start(self._weights.read(memory), memory)
+        requantizer = partial(self._plan.requantizer, products)
+        self._accumulator.run(memory, sums_of, products.bound, products.most_rows, requantizer=requantizer)
 
 
 class MatrixProduct:
@@ -41,5 +47,6 @@ class MatrixProduct:
 
     def __call__(self, memory: Memory) -> None:
         matrix = self._matrix.read(memory)[0].astype(np.int32) - self._zero_point
-        products = Products(self._window, Weights.of(matrix[:, None, None]), memory, depthwise=False)
-        self._accumulator.run(memory, products, products.bound, products.most_rows)
+        plan = Plan(self._window, self._accumulator.shape, depthwise=False)
+        sums_of, products = plan.start(Weights.of(matrix[:, None, None]), memory)
+        self._accumulator.run(memory, sums_of, products.bound, products.most_rows)

@@ -12,6 +12,7 @@ from hilt.passes.base.program import Array
 from ..feature_map import FeatureMap, Shape, element_type, input_zero_point
 from ..memory import Memory
 from ..registers import Fault, Registers, signed
+from ..scaling import shifted_right
 from .output import Output
 from .scales import ScaleRegister
 from .state import State
@@ -154,9 +155,7 @@ class Elementwise:
         if (wrong := counts[(counts < 0) | (counts > 31)]).size:
             raise Fault(f"it shifts by {wrong[0]} bits; the result is only defined for 0 to 31")
         if self._mode == Mode.SHR:
-            return self._output_scale.rounding_like(1, counts).apply(
-                np.broadcast_arrays(values, counts)[0].copy()
-            )
+            return shifted_right(values, counts, self._output_scale.rounding, self._output_scale.first_bit)
         if self._mode == Mode.LSR:
             return np.asarray((values & (1 << self._bits) - 1) >> counts)
         return np.asarray(values << counts).astype(np.int32)

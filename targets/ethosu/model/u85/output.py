@@ -6,9 +6,18 @@ import numpy as np
 
 from hilt.passes.base.program import Array
 
-from ..feature_map import BAND_VALUES, FeatureMap, as_16_bit, bands, element_type, output_shape, require_size
+from ..feature_map import (
+    BAND_VALUES,
+    FeatureMap,
+    as_16_bit,
+    element_type,
+    in_bands,
+    output_shape,
+    require_size,
+)
 from ..memory import Memory
 from ..registers import Fault, Registers
+from ..requantize import Clamp
 from .state import State
 from .storage import Storage, chain_buffer, storage_of
 from .tables import Table
@@ -29,6 +38,9 @@ class Output:
         self._limits = None if registers.field("ACTIVATION", 12) else (low, high)
         if self._table and self._table.form.limits:
             self._limits = self._table.form.limits
+        is_plain = self._limits and not self._table
+        self.clamp = Clamp(self._zero_point, low, high, self._dtype) if is_plain else None
+        """What a caller of `write` may apply itself."""
 
         self._reverse, transpose = (registers.field("OFM_PRECISION", *field) for field in ((9, 2), (11, 3)))
         if transpose not in _TRANSPOSES:
@@ -40,11 +52,17 @@ class Output:
         self._map = FeatureMap(registers, "OFM", (height, width, depth)) if storage == Storage.TILES else None
         self._buffer = chain_buffer(registers, "OFM") if storage == Storage.CHAIN else None
 
-    def write(self, memory: Memory, compute: Callable[[slice], Array], most_rows: int = BAND_VALUES) -> None:
+    def write(
+        self,
+        memory: Memory,
+        compute: Callable[[slice], Array],
+        most_rows: int = BAND_VALUES,
+        *,
+        is_clamped: bool = False,
+    ) -> None:
         """Store what `compute` gives for each band of rows: whole numbers, in an array to overwrite."""
-        results = np.empty(self.shape, self._dtype)
-        for rows in bands(self.shape, most_rows):
-            results[rows] = self._activate(memory, compute(rows).astype(np.int64, copy=False))  # which wraps
+        finish = compute if is_clamped else lambda rows: self._activate(memory, compute(rows))
+        results = in_bands(self.shape, self._dtype, finish, most_rows)
         if results.size == 1:
             self._state.condition = bool(results.item() & 1)
         if self._buffer is not None:
@@ -56,6 +74,7 @@ class Output:
             self._map.write(memory, np.ascontiguousarray(turned))
 
     def _activate(self, memory: Memory, values: Array) -> Array:
+        values = values.astype(np.int64, copy=False)
         if self._dtype.itemsize == 8:
             return values
         values = values.astype(np.int32)
