@@ -242,6 +242,8 @@ class Deployment:
                 if len(made) == len(runs):
                     lowering = split.lowerings[index].with_inputs(arrays) if split else whole
                     made.append(self._run_on_device(segment, arrays, lowering, judge is not _without_answers))
+                else:
+                    self._session.recall(made[len(runs)])
                 if not made[0].is_segment:
                     self._run_state.follow(call, made[0])
                 verdict = judge(made[len(runs)])

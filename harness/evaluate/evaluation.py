@@ -1,11 +1,9 @@
 """Runs a data set through a deployment, and holds some of the outputs that it scored to the references."""
 
 import math
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -40,10 +38,6 @@ _WORST_HELD = 2
 """If the metric has dropped, all of the worst are held."""
 
 
-_ALONE_S = 0.25
-"""A shorter evaluation is over before more lanes would have started their workers."""
-
-
 class Lane(NamedTuple):
     """A deployment's run without answers, and its verdict on a run."""
 
@@ -76,6 +70,7 @@ class Evaluation:
         self._session, self._source = session, source
         self._lane, self._record = lane, record
         self._tally, self._max_drop = Tally(metric), checked_drop(max_drop, metric)
+        self._title = f"{source.name} on {session.engine.name}"
         self._is_lowered = isinstance(source, GraphSource)
         capabilities = session.engine.capabilities
         self._is_quantized = capabilities.profile == "int"
@@ -83,47 +78,47 @@ class Evaluation:
         self._score: Score | None = None
         self._first: Verdict | None = None
         self._held = self._max_steps = 0
+        self._devices: set[str] = set()
         self._warnings: dict[str, None] = {}
 
     def run(self, data: DataSet, batch: int, lanes: Sequence[Lane]) -> Score:
         """`lanes` can work at the same time."""
         try:
-            return self._evaluate(data, batch, lanes)
+            with Spread(self._lane, lanes) as spread:
+                score = self._score = self._score_all(data, batch, spread)
+                has_failed = (
+                    self._max_drop is not None
+                    and score.source is not None
+                    and has_dropped(score.device, score.source, self._max_drop)
+                )
+                worst = self._tally.worst[: None if has_failed else _WORST_HELD]
+                self._hold_all(dict.fromkeys([*worst, *self._tally.farthest]), spread)
         except _WrongSample as wrong:
-            inference, verdict = wrong.inference, wrong.verdict
-        raise self._blame_sample(inference, verdict)
-
-    def _evaluate(self, data: DataSet, batch: int, lanes: Sequence[Lane]) -> Score:
-        tally, title = self._tally, f"{self._source.name} on {self._session.engine.name}"
-        with progress_bar(title, data.expected_count, "sample") as advance:
-
-            def take(each: _Batch, verdict: Verdict) -> None:
-                self._add(each, verdict, batch)
-                advance(len(each.samples))
-
-            batches, alone_until = self._batches(data), math.inf
-            for each in batches:
-                take(each, self._run(self._lane, each))
-                alone_until = min(alone_until, time.monotonic() + _ALONE_S)
-                if len(lanes) > 1 and time.monotonic() >= alone_until:
-                    with Spread([partial(self._run, lane) for lane in lanes]) as spread:
-                        spread.run(batches, take)
-        score = self._score = tally.score()
-        has_failed = (
-            self._max_drop is not None
-            and score.source is not None
-            and has_dropped(score.device, score.source, self._max_drop)
-        )
-        suspects = dict.fromkeys([*tally.worst[: None if has_failed else _WORST_HELD], *tally.farthest])
-        with progress_bar(f"{title}, against its references", len(suspects), "run") as advance:
-            for inference in suspects:
-                self._hold(inference)
-                advance(1)
+            raise self._blame_sample(wrong.inference, wrong.verdict) from None
         if has_failed:
             raise self._blame_drop(score)
         self._warn(score)
         self._record(self._record_of(self._first))
         return score
+
+    def _score_all(self, data: DataSet, batch: int, spread: Spread[Lane]) -> Score:
+        with progress_bar(self._title, data.expected_count, "sample") as advance:
+
+            def take(each: _Batch, verdict: Verdict) -> None:
+                self._add(each, verdict, batch)
+                advance(len(each.samples))
+
+            spread.run(self._batches(data), self._run, take)
+        return self._tally.score()
+
+    def _hold_all(self, suspects: Collection[Inference], spread: Spread[Lane]) -> None:
+        with progress_bar(f"{self._title}, against its references", len(suspects), "run") as advance:
+
+            def take(inference: Inference, _: Verdict) -> None:
+                self._hold(inference)
+                advance(1)
+
+            spread.run(suspects, self._judge, take)
 
     def _batches(self, data: DataSet) -> Iterator[_Batch]:
         for samples, inputs in data.batches():
@@ -132,14 +127,14 @@ class Evaluation:
                 hashes["data"] = short_hash([hashes["data"], numbers_in([inputs, labels])])
             yield _Batch(samples, Inference(range(samples[0].index, samples[-1].index + 1), Call(inputs)))
 
-    def _run(self, lane: Lane, batch: _Batch) -> Verdict:
+    def _run(self, batch: _Batch, lane: Lane) -> Verdict:
         """Without a source, the reference runs on every sample."""
         inference = batch.inference
         with _naming(inference):
             if self._is_lowered and self._first:
                 with caching():
                     return lane.infer(inference.call)
-            return self._judge(lane, inference)
+            return self._judge(inference, lane)
 
     def _add(self, each: _Batch, verdict: Verdict, batch: int) -> None:
         samples, inference = each
@@ -164,8 +159,10 @@ class Evaluation:
             self._tally.add(sample, inference, ports, own, right or None)
 
     def _with_truth(self, inference: Inference, verdict: Verdict) -> tuple[Run, Outputs | None]:
-        """The device's run, and the source's outputs."""
-        if not (inference.verdict or verdict.failed):
+        """The device's run, and the source's outputs. Each device's first run is held to the references."""
+        devices = {run.device for run in inference.call.runs}
+        is_first, self._devices = not devices <= self._devices, self._devices | devices
+        if not (is_first or inference.verdict or verdict.failed):
             run, original = verdict.run, inference.call.original
             assert run.lowering is not None
             return run, original.outputs if original else run.lowering.run_source(run.ports)
@@ -173,7 +170,9 @@ class Evaluation:
         answer = run.original or Accuracy.answer_in(run)
         return run, answer.outputs if answer else None
 
-    def _judge(self, lane: Lane, inference: Inference) -> Verdict:
+    def _judge(self, inference: Inference, lane: Lane) -> Verdict:
+        if inference.verdict:
+            return inference.verdict
         is_noisy = self._is_quantized and self._is_lowered
         tolerance = Tolerance(min_sqnr_db=-math.inf) if is_noisy else Tolerance()
         with caching() if self._is_lowered else nullcontext():  # which every sample would flood
@@ -182,9 +181,7 @@ class Evaluation:
 
     def _hold(self, inference: Inference) -> Verdict:
         """Raises if the device, a pass or emission is wrong. One sample's noise is no fault."""
-        for run in inference.call.runs[-1:]:
-            self._session.recall(run)
-        verdict = inference.verdict or self._judge(self._lane, inference)
+        verdict = self._judge(inference, self._lane)
         if inference.is_held:
             return verdict
         inference.is_held = True
@@ -208,7 +205,7 @@ class Evaluation:
 
     def _blame_drop(self, score: Score) -> Exception:
         session, name, worst = self._session, self._source.name, self._tally.worst[0]
-        verdict = self._hold(worst)
+        session.recall((verdict := self._hold(worst)).run)
         if score.sqnr_db == math.inf:
             return ConfigError(
                 f"{score.metric} gave {score.device:g} for the device and {score.source:g} for the source, "

@@ -9,6 +9,7 @@ from ethosu.vela.tflite.Model import Model
 from tosa_tools import tosa_serializer as ts
 
 from hilt.passes.base.errors import ConfigError, ToolError, UnsupportedModel
+from hilt.passes.base.worker import run_isolated, stop_worker
 from hilt.passes.frontends.load import load
 from hilt.targets.ethosu.model import read_commands
 from hilt.targets.ethosu.model_engine import run_compiled
@@ -209,3 +210,21 @@ def test_softmax_in_which_one_class_takes_all(test_data):
     interpreter.invoke()
     assert sorted(interpreter.get_output(0).ravel())[-2:] == [-128, 127]
     np.testing.assert_array_equal(ENGINE.run(program, [x]).outputs[0], interpreter.get_output(0))
+
+
+def test_a_program_is_sent_to_each_worker_once(monkeypatch):
+    b = Builder()
+    program, sent = b.segment(b.clamp(b.input((7, 9)), 0, 9)), []
+    compiled = replace(compile_segment(program, NPU, "test"))
+
+    def noting(function, token, given, *rest, tool):
+        sent.extend([given] * bool(given))
+        return run_isolated(function, token, given, *rest, tool=tool)
+
+    monkeypatch.setattr("hilt.targets.ethosu.model_engine.run_isolated", noting)
+    for run in range(4):
+        if run == 2:
+            stop_worker()
+        x = np.roll(b.arrays[0], run)
+        np.testing.assert_array_equal(run_compiled(compiled, program, [x]).outputs[0], x.clip(0, 9))
+    assert len(sent) == 2

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from hilt.passes.base.errors import ToolError
-from hilt.passes.base.worker import run_isolated, stop_worker, while_waiting
+from hilt.passes.base.worker import own_worker, run_isolated, stop_worker, while_waiting
 from support import worker_calls
 
 TESTS = str(Path(worker_calls.__file__).parents[1])
@@ -109,6 +109,20 @@ def test_timeout_kills_the_worker(tmp_path):
         call(worker_calls.hang_holding_the_gil, tmp_path / "pid", timeout_s=0.5)
     assert not is_running(pid)
     assert call(os.getpid) != pid
+
+
+def test_a_worker_that_takes_no_more_bytes_meets_the_deadline():
+    os.kill(pid := call(os.getpid), signal.SIGSTOP)
+    with pytest.raises(ToolError, match=r"the tool did not finish in 0\.3 s"):
+        call(len, bytes(1 << 24), timeout_s=0.3)
+    assert not is_running(pid)
+
+
+def test_a_worker_of_ones_own_ends_with_its_block():
+    shared = call(os.getpid)
+    with own_worker():
+        assert shared != (own := call(os.getpid)) == call(os.getpid)
+    assert (is_running(own), call(os.getpid)) == (False, shared)
 
 
 def test_worker_that_died_while_idle_is_replaced():

@@ -148,3 +148,26 @@ def test_random_registers_give_a_result_or_a_stream_error():
         except StreamError:
             failures += 1
     assert 100 < failures < 1400
+
+
+@pytest.mark.parametrize(("stride_x", "stride_y"), [(2, 10), (3, 15), (2, 12), (6, 2), (1, 3)])
+def test_a_memory_that_is_used_again_marks_just_what_each_run_writes(stride_x, stride_y):
+    memory = Memory({0: np.arange(30, dtype=np.uint8), 1: np.zeros(50, np.uint8)})
+    stream = CommandStream(
+        assemble("POOL", AVERAGE, **COPY | {"OFM_STRIDE_X": stride_x, "OFM_STRIDE_Y": stride_y}), U55
+    )
+    places = {y * stride_y + x * stride_x + c for y in range(3) for x in range(5) for c in range(2)}
+    for _ in range(2):
+        memory.fill(1, 0xA5)
+        assert not memory.written[1].any()
+        stream.run(memory)
+        assert (
+            set(np.flatnonzero(memory.written[1])) == set(np.flatnonzero(memory.regions[1] != 0xA5)) == places
+        )
+
+
+@pytest.mark.parametrize("multiplier", [2**31 + 1, 2**31 + 2**24, 2**31 - 2**24])
+def test_a_scale_near_one_is_a_copy_only_if_no_value_changes(multiplier):
+    values = np.linspace(-128, 127, 30).astype(np.int8)
+    result = run(assemble("POOL", AVERAGE, **COPY | {"OFM_SCALE": 31 << 32 | multiplier}), values.tobytes())
+    assert result.tolist() == np.clip(np.floor(values * (multiplier / 2**31) + 0.5), -128, 127).tolist()
