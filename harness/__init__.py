@@ -1,6 +1,5 @@
 """The public interface. The plugin loads this file, so names that need NumPy import on first use."""
 
-from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from hilt.passes.base.errors import (
@@ -11,6 +10,7 @@ from hilt.passes.base.errors import (
     ToolError,
     UnsupportedModel,
 )
+from hilt.passes.base.startup import load_heavy
 from hilt.passes.user.placement import Pass
 from hilt.targets.errors import DeviceError
 
@@ -46,7 +46,7 @@ else:
 
     def __getattr__(name: str) -> object:
         if name in __all__:
-            return resolve_name(f"{__name__}.target:{name}")
+            return getattr(load_heavy(f"{__name__}.target"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:

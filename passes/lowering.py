@@ -1,8 +1,7 @@
 """A source's way through the passes, for one target and one set of inputs."""
 
-import gc
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -17,6 +16,7 @@ from .base.capabilities import Capabilities
 from .base.errors import ConfigError, InputError, LoweringError, UnsupportedModel
 from .base.program import Array, CompilerOptions, Port, Quantization, Segment
 from .base.samples import Samples
+from .base.startup import collecting_afterwards
 from .base.worker import while_waiting
 from .frontends.files import first_line
 from .frontends.samples import conform_calibration
@@ -86,7 +86,7 @@ class Lowering:
         hold: "Hold | None" = None,
     ) -> "Lowering":
         """The source's state, if it has any, follows the user's `inputs`."""
-        with _collecting_afterwards():
+        with collecting_afterwards():
             state = source.initial_state(inputs)
         # A float target calibrates nothing, so its inputs may hold NaN.
         needs_no_samples = calibration is None and capabilities.profile == "fp"
@@ -116,7 +116,7 @@ class Lowering:
 
     def run(self, observe: Observer | None = None) -> tuple[Segment, "Lowering"]:
         """The segment, and this with its graphs. With an observer the passes run whatever the cache has."""
-        with _collecting_afterwards():
+        with collecting_afterwards():
             graph = self.import_graph()
             if self.on_import:
                 self.on_import(graph)
@@ -287,15 +287,3 @@ class Lowering:
         capabilities = replace(self.capabilities, target="", other_formats=frozenset())
         emitter = package_code(capabilities.ops.partition(":")[0])
         return describe(graph), inputs, samples, capabilities, emitter, sorted(self.options.items())
-
-
-@contextmanager
-def _collecting_afterwards() -> Iterator[None]:
-    """Collections on the way would scan a growing graph in vain, and let it grow old and keep its weights."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

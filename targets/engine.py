@@ -219,10 +219,6 @@ class Engine(ABC):
         """Equal for devices that get the same compiled segment, and so can take over each other's state."""
         return self.spec.engine
 
-    def is_installed(self) -> bool:
-        """Whether the simulator that it drives, if any, is on this machine."""
-        return True
-
     def require_tools(self) -> None:  # noqa: B027  (most need none)
         """Raise a ConfigError, with the cure, for a missing program."""
 

@@ -28,3 +28,7 @@ class Platform:
     @property
     def engine_names(self) -> list[str]:
         return [name for name in self.engines if name]
+
+    def is_installed(self, engine: str) -> bool:
+        """Whether the simulator that one of the `defaults` drives, if any, is on this machine."""
+        return True

@@ -151,7 +151,7 @@ def _pool(matches: list[TargetSpec]) -> TargetSpec:
 
 def _default_engine(platform: Platform) -> str:
     *preferred, last = platform.defaults or [next(iter(platform.engines))]
-    return next((each for each in preferred if DeviceSpec(platform, each).create().is_installed()), last)
+    return next((each for each in preferred if platform.is_installed(each)), last)
 
 
 def resolve_all(values: Iterable[str], lab: Lab | None = None) -> list[TargetSpec]:

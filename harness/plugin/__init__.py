@@ -3,7 +3,12 @@
 Every suite in the environment loads these, so they import nothing heavy and say nothing unless used.
 """
 
-# Each comes after those that it imports, or pytest warns that it is too late to rewrite their asserts.
+from importlib import import_module
+
+import pytest
+
+from hilt.passes.base.startup import collecting_afterwards
+
 _MODULES = [
     "targets",
     "lab_news",
@@ -22,4 +27,10 @@ _MODULES = [
     "terminal",
 ]
 
-pytest_plugins = [f"{__name__}.{module}" for module in _MODULES]
+
+def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
+    """For each name in `pytest_plugins`, pytest would read the entry points of every installed package."""
+    with collecting_afterwards():
+        for name in (f"{__name__}.{module}" for module in _MODULES):
+            if not pluginmanager.has_plugin(name):
+                pluginmanager.register(import_module(name), name)

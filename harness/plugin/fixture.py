@@ -16,6 +16,14 @@ if TYPE_CHECKING:
     from ..target import Target
 
 
+def pytest_sessionstart(session: pytest.Session) -> None:
+    """Whoever types a target will run a model. The worker loads its tools while the tests are collected."""
+    config = session.config
+    only_leads = config.getoption("collectonly") or config.pluginmanager.has_plugin("dsession")
+    if config.getoption("hilt_target") and not only_leads:
+        targets_of(config)[0].start_worker()
+
+
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "_hilt_target" in metafunc.fixturenames:
         targets = targets_of(metafunc.config)
@@ -40,7 +48,7 @@ def hilt(request: pytest.FixtureRequest, _hilt_target: TargetSpec) -> Iterator[T
     roster.purpose = request.node.nodeid
     _hilt_target.start_worker()
 
-    from ..target import Target  # only now, so that the worker process starts meanwhile
+    from .. import Target  # only now, so that the worker process starts meanwhile
 
     with Target(_hilt_target, request.config.stash[CONNECTIONS], roster) as target:
         watch(request.node, _hilt_target, target.session.engine, roster)

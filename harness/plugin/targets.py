@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from hilt.passes.base.errors import ConfigError
+from hilt.passes.base.startup import collecting_afterwards
 from hilt.targets.engine import Connections
 from hilt.targets.lab.discovery import DEFAULT_NAME, find_lab, lab_files
 from hilt.targets.lab.parcel import pack_lab, unpack_lab
@@ -187,8 +188,9 @@ def _borrowed(config: pytest.Config) -> list[str]:
 def _resolve_targets(config: pytest.Config) -> list[TargetSpec]:
     try:
         specs = resolve_all(_target_names(config), lab_of(config))
-        for spec in specs:
-            spec.require_tools()
+        with collecting_afterwards():
+            for spec in specs:
+                spec.require_tools()
     except ConfigError as error:
         raise usage_error(error) from None
     return specs

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from functools import cache
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import Distribution, EntryPoint, entry_points
 from typing import Any
 
 from hilt.passes.base.errors import ConfigError
@@ -79,4 +79,9 @@ def _validated(loaded: object, packages: Mapping[str, str]) -> Sequence[Platform
 
 
 def _package(point: EntryPoint) -> str:
-    return point.dist.name if point.dist else "an unknown package"
+    return _name_of(point.dist) if point.dist else "an unknown package"
+
+
+@cache
+def _name_of(package: Distribution) -> str:
+    return package.name  # which parses its whole README

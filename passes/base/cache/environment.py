@@ -1,8 +1,10 @@
 """What a result follows from besides its arguments: hilt's code, the tools and the machine."""
 
+import hashlib
+import os
 import platform
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib.metadata import PackageNotFoundError, distribution
 from importlib.util import find_spec
@@ -25,14 +27,19 @@ _CPU_FACTS = ("vendor_id", "model name", "flags", "CPU implementer", "CPU part",
 @cache
 def code() -> str:
     """By content, as an editable install changes while its version does not."""
-    return digest([(name, (_ROOT / name).read_bytes()) for name in _source_files()])
+    content = hashlib.sha256()
+    for name in sorted(_source_files()):
+        with open(f"{_ROOT}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
+            data = file.read()
+        content.update(b"%d %b %b" % (len(data), os.fsencode(name), data))
+    return content.hexdigest()
 
 
 def code_has_changed(files: Iterable[str]) -> bool:
     """Whether one was edited since hilt was loaded, so that `code` may not be the code that runs."""
     now = time.time()  # a time beyond it comes from another machine's clock
     try:
-        return any(_LOADED_AT < Path(file).stat().st_mtime <= now for file in files)
+        return any(_LOADED_AT < os.stat(file).st_mtime <= now for file in files)  # noqa: PTH116
     except OSError:
         return True
 
@@ -60,7 +67,9 @@ def tool(package: str) -> str | None:
     except PackageNotFoundError:
         return None
     files = (installed.read_text("RECORD") or "").splitlines()
-    return digest([installed.version, sorted(line for line in files if ".so" in line)])
+    # The name of that folder has the version, which would otherwise take a parse of the package's README.
+    version = sorted(line.partition(",")[0] for line in files if ".dist-info/METADATA" in line)
+    return digest([version or installed.version, sorted(line for line in files if ".so" in line)])
 
 
 @cache
@@ -81,7 +90,10 @@ def _first_cpu() -> list[str]:
         return [platform.node()]
 
 
-@cache
-def _source_files() -> list[str]:
-    paths = (path for folder in _FOLDERS for path in (_ROOT / folder).rglob("[!.]*.py"))
-    return sorted(path.relative_to(_ROOT).as_posix() for path in paths)
+def _source_files() -> Iterator[str]:
+    """Relative to the root. For these hundreds of files, pathlib would take longer than their hash."""
+    for top in _FOLDERS:
+        for folder, folders, files in os.walk(_ROOT / top):
+            folders[:] = [name for name in folders if name != "__pycache__"]
+            inside = folder[len(str(_ROOT)) + 1 :]
+            yield from (f"{inside}/{name}" for name in files if name.endswith(".py") and name[0] != ".")

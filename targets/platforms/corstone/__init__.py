@@ -13,10 +13,17 @@ _ENGINES = {
 }
 
 
+class _Corstone(EthosUPlatform):
+    def is_installed(self, engine: str) -> bool:
+        from .fvp.install import installed_fvp
+
+        return engine != "fvp" or installed_fvp(self.npu) is not None
+
+
 def _platforms(name: str, usual: Npu, sram_bytes: int, ddr_bytes: int, *engines: str) -> list[EthosUPlatform]:
     npus = {f"{name}-{npu.family}-{npu.macs}": npu for npu in NPUS if subsystem_with(npu).platform == name}
     return [
-        EthosUPlatform(
+        _Corstone(
             each,
             {engine: _ENGINES[engine] for engine in engines},
             defaults=tuple(engine for engine in ("fvp", "model") if engine in engines),

@@ -21,11 +21,8 @@ class FvpEngine(FirmwareEngine):
         mode = "counting cycles" if entry.count_cycles else "in fast mode"
         return f"hilt's firmware on {find_fvp(self.npu, entry) or 'an FVP'}, {self.npu.name} {mode}"
 
-    def is_installed(self) -> bool:
-        return find_fvp(self.npu, self.spec.keys(FvpEntry)) is not None
-
     def require_tools(self) -> None:
-        if not self.is_installed():
+        if not find_fvp(self.npu, self.spec.keys(FvpEntry)):
             raise ConfigError(f"{self.name} needs Arm's FVP, and none was found. {HOW_TO_GET_AN_FVP}")
         super().require_tools()
 

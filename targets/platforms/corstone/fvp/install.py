@@ -45,9 +45,11 @@ def executable_names(npu: Npu) -> list[str]:
 
 
 def find_fvp(npu: Npu, entry: "FvpEntry") -> Path | None:
-    """The lab file's executable, or else the first on PATH or in a usual install folder."""
-    if entry.executable:
-        return named_executable(entry.executable, "FVP")
+    return named_executable(entry.executable, "FVP") if entry.executable else installed_fvp(npu)
+
+
+def installed_fvp(npu: Npu) -> Path | None:
+    """The first on PATH or in a usual install folder."""
     for search_path in (None, os.pathsep.join(map(str, _install_folders()))):
         for name in executable_names(npu):
             if found := shutil.which(name, path=search_path):

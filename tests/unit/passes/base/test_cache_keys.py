@@ -101,7 +101,6 @@ def sources(tmp_path, monkeypatch):
     path.parent.mkdir(parents=True)
     path.write_text("a = 1")
     monkeypatch.setattr(environment, "_ROOT", tmp_path)
-    monkeypatch.setattr(environment, "_source_files", environment._source_files.__wrapped__)
     return path
 
 
