@@ -70,7 +70,7 @@ class _Describer:
             return self.graph(content)
         if isinstance(content, ir.TypeAndShape):
             return _type(content)
-        if isinstance(content, ir.TensorProtocol):
+        if isinstance(content, ir.Tensor | ir.TensorProtocol):  # the test of a protocol is slow
             return content.dtype, digest(content.numpy())
         return content
 

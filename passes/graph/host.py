@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx_ir as ir
+from onnx.inliner import inline_local_functions
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from ..base.program import Array
@@ -18,6 +19,8 @@ from .helpers import OPSET, bodies_of, dtype_of
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 _FATAL_ONLY = 4
+_WORTH_INLINING = 1 << 18
+"""Bytes of a graph. ONNX expands hilt's ops faster than the runtime does, but copies the weights for it."""
 
 
 def to_proto(model: ir.Model) -> onnx.ModelProto:
@@ -51,6 +54,9 @@ def open_session(model: bytes, *, on_all_cores: bool = False) -> Any:
     """A session that runs the graph as written, and prints nothing."""
     import onnxruntime
 
+    if len(model) < _WORTH_INLINING and (proto := onnx.ModelProto.FromString(model)).functions:
+        if {function.domain for function in proto.functions} == {DOMAIN}:
+            model = inline_local_functions(proto).SerializeToString()
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = _FATAL_ONLY

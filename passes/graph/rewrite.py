@@ -8,7 +8,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from ..base.errors import Refused
 from .builder import Builder, add_constant
 from .folding import folded_outputs, start_folding
-from .helpers import is_static, op_name, operands
+from .helpers import bodies_of, is_static, op_name, operands
 from .inference import infer
 
 _Replacement = ir.Value | Sequence[ir.Value | None] | None
@@ -57,7 +57,21 @@ def rewrite(model: ir.Model, rules: Mapping[str, Rule], *, revisit: bool = True)
         elif builder and revisit:
             pending += reversed(builder.created)
     if is_changed or len(model.graph.initializers) != constants:
-        RemoveUnusedNodesPass()(model)
+        remove_unused(model)
+
+
+def remove_unused(model: ir.Model) -> None:
+    """Nodes and constants. onnx-ir's pass looks up each node's schema, which only several outputs call for."""
+    graph = model.graph
+    for node in reversed(graph):
+        if len(node.outputs) > 1 or None in node.inputs[-1:] or bodies_of(node):
+            RemoveUnusedNodesPass()(model)
+            return
+        if not any(value.uses() or value.is_graph_output() for value in node.outputs):
+            graph.remove(node, safe=True)
+    for name, value in list(graph.initializers.items()):
+        if not (value.uses() or value.is_graph_output() or value.is_graph_input()):
+            del graph.initializers[name]
 
 
 def _folded(node: ir.Node) -> Sequence[ir.Value | None] | None:

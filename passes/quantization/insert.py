@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from ..base.program import Array
 from ..base.storage import INT8, INT16, Grid
@@ -12,6 +11,7 @@ from ..graph.builder import Builder
 from ..graph.helpers import attribute, constant_of, is_constant, is_float, op_name, operands
 from ..graph.primitives import DIVISIONS, SELECTING, WEIGHTED
 from ..graph.provenance import source_of
+from ..graph.rewrite import remove_unused
 from .annotate import Annotation, reads_quantized
 from .grids import LARGEST_BIAS, grid_of_constant, weight_scales
 from .model_scales import given_grids
@@ -53,7 +53,7 @@ def insert_quantizers(
             _quantize_constants(Builder(node), node, grids, annotation.around_jumps, is_wide=is_wide)
             if op_name(node) in WEIGHTED:
                 _quantize_layer(Builder(node), node, grids, moments.get(node))
-    RemoveUnusedNodesPass()(model)
+    remove_unused(model)
 
 
 def _parameters(grid: Grid) -> tuple[Array, Array]:
@@ -63,7 +63,8 @@ def _parameters(grid: Grid) -> tuple[Array, Array]:
 def _round(first_reader: ir.Node, value: ir.Value, grid: Grid) -> ir.Value:
     b = Builder(first_reader)
     b.source = source_of(value.producer() or first_reader)
-    return b("DequantizeLinear", b("QuantizeLinear", value, *_parameters(grid)), *_parameters(grid))
+    parameters = list(map(b.constant, _parameters(grid)))
+    return b("DequantizeLinear", b("QuantizeLinear", value, *parameters), *parameters)
 
 
 def _quantize_constants(

@@ -72,7 +72,7 @@ class Moments:
                 windows[is_enormous(windows)] = 0
             rows = self._in_blocks(windows)
             self.count += rows.shape[2]
-            self._sums += rows.sum(axis=2)
+            self._sums += np.ones(rows.shape[2]) @ rows  # several times as fast as `sum` for few inputs
             self._products += rows.swapaxes(2, 3) @ rows
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import threading
+import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -57,7 +58,7 @@ def snapshot_program(original: ExportedProgram) -> ExportedProgram:
 def _duplicate(original: Module, share: _Share) -> tuple[Module, list[torch.Tensor], list[Module]]:
     known: dict[int, Any] = {}
     try:
-        with quietly():
+        with warnings.catch_warnings(action="ignore"):
             duplicate = _copy(original, share, known)
             redirect_references(known, lambda value: _copy(value, share, known))
             tensors = [value for value in known.values() if isinstance(value, torch.Tensor)]
