@@ -135,6 +135,8 @@ def _fault(stored: ir.Value, actual: Array, graph: Mapping[str, Array]) -> str |
             allowed += (_APPROXIMATION + shape_of(result)[axis_of(node)] * 2.0**-16) * peak
         elif produced_by(result, "hilt.Normalize"):
             allowed += _APPROXIMATION * peak
+        elif produced_by(result, "hilt.Cosine"):  # which may add up two unit vectors of 16 bits
+            allowed += _APPROXIMATION * peak + 2.0**-13 / scaling.scale
         elif node := produced_by(result, *_SUMS):
             allowed += _resolution(node) / scaling.scale
     return f"it is up to {error.max():.1f} steps off on the very same inputs" if off > allowed else None

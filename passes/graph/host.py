@@ -54,9 +54,9 @@ def open_session(model: bytes, *, on_all_cores: bool = False) -> Any:
     """A session that runs the graph as written, and prints nothing."""
     import onnxruntime
 
-    if len(model) < _WORTH_INLINING and (proto := onnx.ModelProto.FromString(model)).functions:
-        if {function.domain for function in proto.functions} == {DOMAIN}:
-            model = inline_local_functions(proto).SerializeToString()
+    proto = onnx.ModelProto.FromString(model if len(model) < _WORTH_INLINING else b"")
+    if {function.domain for function in proto.functions} == {DOMAIN}:
+        model = inline_local_functions(proto).SerializeToString()
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = _FATAL_ONLY

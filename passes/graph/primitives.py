@@ -55,12 +55,15 @@ WEIGHTED = frozenset({"hilt.Conv", "hilt.ConvTranspose", "hilt.Linear"})
 SELECTING = MOVEMENT | {"Max", "Min", "ReduceMax", "ReduceMin", "Where", "hilt.MaxPool", "hilt.NearestResize"}
 """Each output value of these is one of the input values, so they work on quantized values as they are."""
 
+LONGEST_COSINE = 1024
+"""The values of a longer unit vector are so small that they need a calibrated scale."""
+
 PRIMITIVES = (
     ELEMENTWISE
     | REDUCTIONS
     | ALONG_AN_AXIS
     | MOVEMENT
-    | {"DequantizeLinear", "QuantizeLinear", "RMSNormalization", "hilt.Normalize"}
+    | {"DequantizeLinear", "QuantizeLinear", "RMSNormalization", "hilt.Cosine", "hilt.Normalize"}
     | {"hilt.LinearResize", "hilt.NearestResize"}
     | {"AveragePool", "Conv", "ConvTranspose", "MatMul", "MaxPool", "hilt.Linear"}
 )

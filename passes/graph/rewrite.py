@@ -61,7 +61,7 @@ def rewrite(model: ir.Model, rules: Mapping[str, Rule], *, revisit: bool = True)
 
 
 def remove_unused(model: ir.Model) -> None:
-    """Nodes and constants. onnx-ir's pass looks up each node's schema, which only several outputs call for."""
+    """Nodes and constants. onnx-ir's pass looks up each node's schema, which few graphs have a use for."""
     graph = model.graph
     for node in reversed(graph):
         if len(node.outputs) > 1 or None in node.inputs[-1:] or bodies_of(node):

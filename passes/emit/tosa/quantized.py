@@ -160,6 +160,7 @@ LOWERINGS: dict[str, Lowering] = {
     "ReduceMean": partial(_sum, True),
     "ReduceSum": partial(_sum, False),
     "Softmax": _softmax,
+    "hilt.Cosine": norms.cosine,
     "hilt.Normalize": norms.normalize_integers,
     "Sub": partial(_add, "SUB"),
     "hilt.AveragePool": _average_pool,

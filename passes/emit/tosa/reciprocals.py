@@ -52,7 +52,7 @@ def reciprocal_root(t: Ops, x: Tensor, least: int) -> Reciprocal:
     )
 
 
-def _mantissas(t: Ops, of: Reciprocal, gain: float) -> Tensor:
+def mantissas(t: Ops, of: Reciprocal, gain: float) -> Tensor:
     """In int32, times `gain`. The product that widens the table's results applies 15 bits of that."""
     multiplier = math.ceil(gain / 32767)
     index = rescale(t, t.elementwise("SUB", of.leading, 2**30), 2**-15, INT16)
@@ -73,7 +73,7 @@ def scale_rows(
     # What the product cannot shift off, the factor has to spare.
     early = min(max(excess - t.longest_product_shift, 0), _LONGEST_RIGHT_SHIFT - by.top)
     amount = t.elementwise("SUB", by.top + early, by.exponent)
-    factor = t.shift_right(_mantissas(t, by, fraction * _LARGEST_GAIN), amount, rounded=True)
+    factor = t.shift_right(mantissas(t, by, fraction * _LARGEST_GAIN), amount, rounded=True)
 
     # The product must fit 32 bits, however fine the grid. A shift of 16 is enough for any int16.
     safe = min(bits - by.top - early, 16)

@@ -16,6 +16,22 @@ DEFINITIONS = {
         quotient = Div (single, norm)
         y = CastLike (quotient, x)
     }""",
+    # CosineSimilarity of two tensors of one shape, over the last axis, which it keeps.
+    "Cosine": """<floor> (a, b) => (y) {
+        last = Constant <value_ints = [-1]> ()
+        floor = Constant <value_float: float = @floor> ()
+        single_a = Cast <to = 1> (a)
+        single_b = Cast <to = 1> (b)
+        length_a = ReduceL2 (single_a, last)
+        length_b = ReduceL2 (single_b, last)
+        norm_a = Max (length_a, floor)
+        norm_b = Max (length_b, floor)
+        unit_a = Div (single_a, norm_a)
+        unit_b = Div (single_b, norm_b)
+        products = Mul (unit_a, unit_b)
+        total = ReduceSum (products, last)
+        y = CastLike (total, a)
+    }""",
     # As PyTorch's: the inputs are broadcast first, and epsilon bounds each norm from below.
     "CosineSimilarity": """<axes, epsilon> (a, b) => (y) {
         axes = Constant <value_ints: ints = @axes> ()

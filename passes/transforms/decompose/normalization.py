@@ -8,6 +8,7 @@ import onnx_ir as ir
 from hilt.passes.base.errors import Refused
 from hilt.passes.graph.builder import Builder
 from hilt.passes.graph.helpers import attribute, axis_of, dtype_of, inverse, rank_of, shape_of
+from hilt.passes.graph.primitives import LONGEST_COSINE
 from hilt.passes.graph.rewrite import Rule
 
 # The floor of a norm that has none of its own: a zero vector then stays zero.
@@ -123,6 +124,16 @@ def _cosine_similarity(b: Builder, node: ir.Node, x: ir.Value, y: ir.Value) -> i
     return b("ReduceSum", b.wide("Mul", *units), [-1], keepdims=0)
 
 
+def _whole_cosine(b: Builder, node: ir.Node, x: ir.Value, y: ir.Value) -> ir.Value:
+    """In integers, dividing one sum by two norms is quicker and more exact than dividing every value."""
+    axis = attribute(node, "axes")[0]
+    if shape_of(x) != shape_of(y) or not rank_of(x) or shape_of(x)[axis] > LONGEST_COSINE:
+        return _cosine_similarity(b, node, x, y)
+    order = _axis_last(x, axis % rank_of(x))
+    cosine = b("hilt.Cosine", b.transpose(x, order), b.transpose(y, order), floor=attribute(node, "epsilon"))
+    return b.reshape(cosine, shape_of(cosine)[:-1])
+
+
 def _local_response_norm(b: Builder, node: ir.Node, x: ir.Value) -> ir.Value:
     size, channels = attribute(node, "size"), shape_of(x)[1]
     pads = np.zeros((2, rank_of(x)), np.int64)
@@ -143,7 +154,10 @@ RULES: dict[str, Rule] = {
     "RMSNormalization": _rms_norm,
     "hilt.CosineSimilarity": _cosine_similarity,
 }
-INTEGER_DEFINITIONS: dict[str, Rule] = {"MeanVarianceNormalization": _mean_variance_norm}
-"""In place of ONNX's own."""
+INTEGER_DEFINITIONS: dict[str, Rule] = {
+    "MeanVarianceNormalization": _mean_variance_norm,
+    "hilt.CosineSimilarity": _whole_cosine,
+}
+"""In place of ONNX's own, and of the rules above."""
 
 INTEGER_RULES: dict[str, Rule] = {"RMSNormalization": _split_rms_norm}

@@ -50,6 +50,27 @@ def test_cosine_similarity_decomposes_to_the_same_function(name):
         np.testing.assert_allclose(*run(stage, [x, y]), expected, atol=1e-6, err_msg=step, strict=True)
 
 
+@pytest.mark.parametrize("activations", ["int8", "int16"])
+@pytest.mark.parametrize("name", [*COSINES, "parallel", "short_and_long", "longest", "too_long"])
+@pytest.mark.parametrize("npu", ["corstone-300:model", "corstone-320:model"])
+def test_cosine_similarity_on_an_npu(npu, name, activations):
+    x, lengths = normal(8, 40), np.float32(0.7) ** np.arange(8, dtype=np.float32)[:, None]
+    more = {
+        "parallel": ({}, np.sign(x), np.sign(x) * np.sign(x[:, :1])),
+        "short_and_long": ({}, x * lengths, (x + normal(8, 40, seed=1)) * lengths[::-1]),
+        "longest": ({}, np.sign(normal(3, 1023)), np.sign(normal(3, 1023) + normal(3, 1, seed=2))),
+        "too_long": (
+            {},
+            np.sign(normal(3, 20000)),
+            np.sign(normal(3, 20000) + normal(3, 1, seed=2)),
+        ),
+    }
+    options, x, y = (COSINES | more)[name]
+    with connect(npu) as target:
+        result = target.check(nn.CosineSimilarity(**options), x, y, activations=activations)
+    assert result.sqnr_db > (30 if activations == "int8" else 55)
+
+
 def test_a_zero_row_harms_no_other(target):
     x, y = normal(16, 24), normal(16, 24, seed=1)
     x[3] = 0

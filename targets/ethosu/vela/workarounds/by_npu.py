@@ -17,12 +17,14 @@ from .reverse import Int32ReverseBySlices, ReverseAlongWidth
 from .selections import FencedSelections
 from .shifts import AdderShift, ShortProductShift
 from .sums import SumsByConvolution
+from .thin_inputs import StrideInChannels
 from .turned_outputs import UnfusedTurns
 from .twin_layers import DistinctScales
 from .widening import WideningByProduct
 
 
 class SharedOps(
+    StrideInChannels,
     FencedOutputs,
     FencedCopies,
     FencedLongSums,

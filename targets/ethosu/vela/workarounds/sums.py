@@ -20,6 +20,7 @@ from .long_axes import LONGEST_AXIS
 VELA_VERSIONS = ("5.2.0",)
 
 _LONGEST_KERNEL_SIDE = 64
+_FEWEST_TO_HALVE = 16
 
 
 class SumsByConvolution(Ops):
@@ -34,7 +35,11 @@ class SumsByConvolution(Ops):
         if not adjacent or not 1 < inner <= LONGEST_AXIS or count // height > _LONGEST_KERNEL_SIDE:
             return super().lower(lowering, node, grid, *inputs)
         kernel = (height, count // height)
-        boxes = self.reshape(x, (outer, *kernel, inner))
-        sums = box_sums(self, boxes, kernel, (1, 1), [[0] * 4, [1, 1], [1, 1]])
+        # The NPU works out at least two positions at a time, so each half of the channels becomes one.
+        halves = (
+            2 if inner >= _FEWEST_TO_HALVE and not inner % 2 and 2 * kernel[1] <= _LONGEST_KERNEL_SIDE else 1
+        )
+        boxes = self.reshape(x, (outer, height, kernel[1] * halves, inner // halves))
+        sums = box_sums(self, boxes, kernel, (1, halves), [[0] * 4, [1, 1], [1, halves]])
         scale = x.scale / count if op_name(node) == "ReduceMean" else x.scale
         return self.reshape(to_grid(self, sums, scale, grid), shape_of(node.outputs[0]))

@@ -90,6 +90,10 @@ CASES = {
     "ShortProductShift": (WRONG, SOFTMAX),
     "ShortTransposes": (REFUSED, graph("y = Transpose(x)", (2, 66000))),
     "SpareRow": (WRONG, SLICED_AND_DILATED),
+    "StrideInChannels": (
+        SLOWER,
+        graph("y = Conv<strides=[2,2], pads=[5,1,5,1]>(x, w)", (1, 1, 49, 10), w=normal(64, 1, 10, 4)),
+    ),
     "SumsByConvolution": (SLOWER, graph("y = ReduceMean(x, axis)", (1, 7, 7, 256), axis=[1, 2])),
     "SumsWithoutLongTransposes": (REFUSED, graph("y = ReduceSum(x, axis)", (3, 66000), axis=[0])),
     "WideningByProduct": (SLOWER, SOFTMAX),
