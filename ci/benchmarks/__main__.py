@@ -1,4 +1,4 @@
-"""Measures hilt and ExecuTorch's Arm backend in turn, and prints the tables of docs/performance.md."""
+"""Measures hilt and ExecuTorch's Arm backend in turn, and prints all figures, of which docs/performance.md has the main ones."""
 
 import argparse
 import os
@@ -9,12 +9,24 @@ import sys
 import time
 from pathlib import Path
 
-from .measure import NPU, SCALED_MODELS, TOSA, Bench
+from .measure import NPU, PROFILED, SCALED_MODELS, TOSA, Bench
 from .peer import Peer
 from .processes import ROOT, Failed
 from .tables import caveats, markdown
 
-ROWS = ("tosa", "npu", "process", "warm", "inference", "layers", "size", "tests")
+ROWS = (
+    "tosa",
+    "npu",
+    "process",
+    "warm",
+    "inference",
+    "runtimes",
+    "evaluate",
+    "profile",
+    "layers",
+    "size",
+    "tests",
+)
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
@@ -32,6 +44,7 @@ def parse_options():
     add("--repeats", type=positive, default=3, metavar="N", help="timed runs for each figure; default: 3")
     long_runs = "the same for the peer's MobileNetV2 and the tenfold jobs; default: 1"
     add("--long-repeats", type=positive, default=1, metavar="N", help=long_runs)
+    add("--release", type=Path, metavar="DIR", help="a checkout of an earlier hilt, for the row process")
     add("--save-peer", type=Path, metavar="FILE", help="keep the peer's results")
     add("--reuse-peer", type=Path, metavar="FILE", help="measure the peer only where this file has no result")
     options = parser.parse_args()
@@ -40,7 +53,7 @@ def parse_options():
     return options
 
 
-def measure(bench, rows, cases, results):
+def measure(bench, rows, cases, release, results):
     """Fills `results` as it goes, so that a failure loses nothing that came before it."""
     if unknown := set(cases) - set(bench.hilt["floors_db"]):
         raise Failed(f"no case is named {min(unknown)}; choose from {', '.join(bench.hilt['floors_db'])}")
@@ -48,10 +61,19 @@ def measure(bench, rows, cases, results):
         for name in cases if row in rows else ():
             sides = bench.case(target, name)
             results.setdefault("cases", {}).setdefault(target, {})[name] = sides
-    pairs = {"process": bench.whole_process, "warm": bench.warm_cache, "inference": bench.second_inference}
-    for row, measure_pair in pairs.items():
+    singles = {
+        "process": bench.whole_process,
+        "warm": bench.warm_cache,
+        "inference": bench.second_inference,
+        "runtimes": bench.inferences,
+        "evaluate": bench.evaluations,
+        "profile": lambda: {name: bench.profile(name) for name in PROFILED},
+    }
+    for row, measure_row in singles.items():
         if row in rows:
-            results[row] = measure_pair()
+            results[row] = measure_row()
+    if release and "process" in rows:
+        results["release"] = bench.beside_release(release)
     for row, models in SCALED_MODELS.items():
         if row in rows:
             results[row] = [bench.scaled_model(target, *model) for model in models for target in (TOSA, NPU)]
@@ -82,7 +104,7 @@ def main():
             notes.append(f"Peer: {peer.versions()}")
         if options.reuse_peer:
             notes.append(f"**The peer's figures are reused** from {options.reuse_peer} where it has them")
-        measure(bench, options.rows, options.cases or list(bench.hilt["floors_db"]), results)
+        measure(bench, options.rows, options.cases or list(bench.hilt["floors_db"]), options.release, results)
     except Failed as failure:
         print(f"ci/benchmark: {failure}", file=sys.stderr)
         status = 1

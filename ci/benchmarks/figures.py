@@ -20,6 +20,11 @@ def ratio(sides, figure):
     return typical(sides["hilt"], figure) / typical(sides["peer"], figure)
 
 
+def cycles_ratio(sides):
+    """With one Vela for both, so that it is the lowerings that are compared."""
+    return typical(sides["hilt"], "cycles") / typical(sides["peer"], "cycles_with_our_vela")
+
+
 def scaled_times(scaling):
     """Those of the small and of the large job, without pytest's start-up, which would hide growth."""
     start_up = median(times(scaling["start_up"])) if "start_up" in scaling else 0

@@ -6,6 +6,7 @@ from pathlib import Path
 from hilt.harness import Tolerance, connect
 
 from .child import timed, versions
+from .profile import sampling
 
 
 def describe():
@@ -23,7 +24,7 @@ def describe():
     }
 
 
-def check_case(target_name, name, floor_db, keep_cache=False):
+def check_case(target_name, name, floor_db, keep_cache=False, profiled=False):
     from support import torch_cases
 
     from .torch_models import fingerprint, warm_up_case
@@ -38,6 +39,10 @@ def check_case(target_name, name, floor_db, keep_cache=False):
         _empty_cache()
     case = torch_cases.build(name)
     identity = fingerprint(case)
+    if profiled:
+        with sampling() as parts:
+            check(case, floor_db)
+        return {"parts": parts}
     result, figures = timed(check, case, floor_db)
     cycles = result.metrics.get("estimated_cycles")
     facts = {"sqnr_db": result.sqnr_db, "cycles": cycles, "fingerprint": identity}

@@ -1,5 +1,6 @@
 """Which processes each row needs, and in what order. A series is a list of one process's figures each."""
 
+import os
 import sys
 
 from .processes import Failed, call, run_pytest, scratch
@@ -10,6 +11,20 @@ SCALED_MODELS = {
     "layers": [("convolution layers", "convolutions", 100), ("elementwise layers", "elementwise", 200)],
     "size": [("columns of a 1x8x256xN tensor", "wide", 128)],
 }
+PUBLISHED = {
+    "MobileNetV2": ("mobilenet_v2_int8", 8),
+    "Visual wake words": ("mlperf_vww_int8", 2),
+    "ResNet-8": ("mlperf_ic_int8", 2),
+    "Keyword spotting": ("mlperf_kws_int8", 1),
+}
+"""Each with the speed over TFLite Micro's that it must reach."""
+
+EVALUATIONS = {
+    "MobileNetV2 from ONNX, 500 samples, by cores": ("mobilenetv2.onnx", 500, False),
+    "Visual wake words, 400 samples, by cores": ("mlperf_vww_int8", 400, False),
+    "Visual wake words, 200 samples, by QEMU devices": ("mlperf_vww_int8", 200, True),
+}
+PROFILED = ("conv_relu", "ds_cnn", LARGE_CASE)
 FEW_TESTS = 100
 START_UP_TESTS = 5
 """One of each operator in the suite."""
@@ -41,9 +56,38 @@ class Bench:
         _announce("one test in a whole pytest process")
         ours, theirs = [], []
         for turn in range(self._repeats):
-            ours.append(run_pytest(sys.executable, "hilt_conv", "--target=corstone-300"))
+            ours.append(_one_test())
             theirs.append(self._peer.one_op_test(turn))
         return {"hilt": ours, "peer": theirs}
+
+    def beside_release(self, checkout):
+        """The other checkout's packages come first on the path. Its first run compiles its sources."""
+        _announce(f"that process beside {checkout}")
+        with scratch() as folder:
+            (folder / "hilt").mkdir()
+            for package in ("fixtures", "harness", "passes", "targets"):
+                (folder / "hilt" / package).symlink_to(checkout.absolute() / package)
+            turns = [(_one_test(), _one_test({"PYTHONPATH": folder})) for _ in range(1 + 3 * self._repeats)]
+        return dict(zip(("hilt", "release"), zip(*turns[1:], strict=True), strict=True))
+
+    def inferences(self):
+        _announce("one inference, beside other runtimes")
+        return {
+            title: _on_data("inferences", name, self._repeats)["medians"]
+            for title, (name, _) in PUBLISHED.items()
+        }
+
+    def evaluations(self):
+        _announce("evaluations")
+        return {
+            title: _on_data("evaluations", name, count, self._repeats, on_devices)["rates"]
+            for title, (name, count, on_devices) in EVALUATIONS.items()
+        }
+
+    def profile(self, name):
+        _announce(f"where the time of {name} goes")
+        arguments = TOSA, name, self.hilt["floors_db"][name], False, True
+        return [_hilt("check_case", *arguments)["parts"] for _ in range(self._repeats)]
 
     def warm_cache(self):
         _announce("the cache, empty and warm")
@@ -90,6 +134,16 @@ class Bench:
 
 def _hilt(function, *arguments, variables=None):
     return call(sys.executable, f"hilt_side.{function}", *arguments, variables=variables)
+
+
+def _on_data(function, *arguments):
+    if not os.environ.get("HILT_TEST_DATA"):
+        raise Failed("these rows need published models; set HILT_TEST_DATA, or leave them out of --rows")
+    return call(sys.executable, f"data_sets.{function}", *arguments)
+
+
+def _one_test(variables=None):
+    return run_pytest(sys.executable, "hilt_conv", "--target=corstone-300", variables=variables)
 
 
 def _announce(subject):

@@ -1,13 +1,15 @@
-"""The results as the Markdown of docs/performance.md."""
+"""The results as Markdown."""
 
 from statistics import median
 
-from .figures import memory_growth, ratio, scaled_times, speed_up, time_growth, times, typical
+from .figures import cycles_ratio, memory_growth, scaled_times, speed_up, time_growth, times, typical
 from .goals import CASE_COUNT, goals
 from .measure import LARGE_CASE, NPU
+from .profile import PARTS, REST
 
 _PAIRS = [
     ("process", "One test in a whole pytest process: hilt, and the peer", "hilt", "peer"),
+    ("release", "The same: hilt, and the earlier checkout", "hilt", "release"),
     ("warm", "MobileNetV2's `check`: a warm cache, and an empty one", "warm", "empty"),
     ("inference", "A second inference: the Ethos-U model, and the reference model", "model", "reference"),
 ]
@@ -21,6 +23,9 @@ def markdown(results):
         _cycles(cases.get(NPU, {})),
         _memory(cases),
         _pairs(results),
+        _runtimes(results.get("runtimes", {})),
+        _evaluations(results.get("evaluate", {})),
+        _profile(results.get("profile", {})),
         _scaling(results),
         _layer_profile(results.get("layers", [])),
     ]
@@ -87,13 +92,14 @@ def _cycles(measured):
     rows = (
         [
             name,
-            *(f"{typical(sides[side], 'cycles'):,.0f}" for side in ("hilt", "peer")),
-            f"{ratio(sides, 'cycles'):.2f}x",
+            f"{typical(sides['hilt'], 'cycles'):,.0f}",
             f"{typical(sides['peer'], 'cycles_with_our_vela'):,.0f}",
+            f"{cycles_ratio(sides):.2f}x",
+            f"{typical(sides['peer'], 'cycles'):,.0f}",
         ]
         for name, sides in measured.items()
     )
-    header = "Case | hilt | Peer | hilt over peer | Peer's TOSA through hilt's Vela"
+    header = "Case | hilt | Peer, with hilt's Vela | hilt over peer | Peer, with its own Vela"
     return _table("Vela's estimated cycles", header, rows)
 
 
@@ -115,6 +121,33 @@ def _pairs(results):
         if row in results
     )
     return _table("Other times", "What | The first, s | The second, s", rows)
+
+
+def _runtimes(measured):
+    def row(title, medians):
+        ours = (
+            f"{1000 * medians[npu]:.1f} ({medians['micro'] / medians[npu]:.1f}x)" for npu in ("U55", "U85")
+        )
+        return [title, *ours, *(f"{1000 * medians[key]:.2f}" for key in ("micro", "litert", "xnnpack"))]
+
+    header = "Model | U55 | U85 | TFLite Micro | LiteRT's reference kernels | XNNPACK"
+    return _table("One inference, in ms", header, (row(*each) for each in measured.items()))
+
+
+def _evaluations(measured):
+    rows = (
+        [title, f"{one:.1f}", f"{two:.1f}", f"{two / one:.2f}x"] for title, (one, two) in measured.items()
+    )
+    return _table("Samples a second in `evaluate`", "Evaluation | One | Two | Speed-up", rows)
+
+
+def _profile(measured):
+    def share(runs, part):
+        return f"{sum(each.get(part, 0) for each in runs) / sum(sum(each.values()) for each in runs):.0%}"
+
+    parts = [*dict.fromkeys(PARTS.values()), REST] if measured else []
+    rows = ([part, *(share(runs, part) for runs in measured.values())] for part in parts)
+    return _table("Where a first check's time goes", " | ".join(["Part", *measured]), rows)
 
 
 def _scaling(results):

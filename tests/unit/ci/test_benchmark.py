@@ -31,7 +31,7 @@ def test_speed_is_a_geometric_mean_of_ratios_of_medians_and_the_worst_case_count
         "cosine": {"hilt": series(0.5, sqnr_db=35), "peer": series(17, 18, 99, sqnr_db=28)},
     }
     results = {"cases": {TOSA: cases}}
-    assert measured(results) == [(12, True), (4, False)]
+    assert measured(results) == [(12, False), (4, False)]
     page = markdown(results).splitlines()
     assert "| The same, worst case (add) | 4.00x | at least 5x | **no**, on 2 of 8 cases |" in page
     assert "| add | 1.000 (0.500 to 9.000) | 4.000 (one run) | 4.0x | 100 | 100 | 38.0 | 37.0 |" in page
@@ -39,11 +39,11 @@ def test_speed_is_a_geometric_mean_of_ratios_of_medians_and_the_worst_case_count
 
 def test_memory_and_cycles_must_not_be_above_the_peers():
     ours = series(1, mib=510, cycles=900, sqnr_db=15)
-    theirs = series(8, mib=500, cycles=1000, cycles_with_our_vela=1100)
+    theirs = series(8, mib=500, cycles=1000, cycles_with_our_vela=1200)
     results = {"cases": {NPU: {"mobilenet_v2": {"hilt": ours, "peer": theirs}}}}
-    assert measured(results)[1:] == [(1.02, False), (0.9, True)]
+    assert measured(results)[1:] == [(1.02, False), (0.75, True)]
     page = markdown(results).splitlines()
-    assert "| mobilenet_v2 | 900 | 1,000 | 0.90x | 1,100 |" in page
+    assert "| mobilenet_v2 | 900 | 1,200 | 0.75x | 1,000 |" in page
     assert f"| `{NPU}` | hilt | 510 | 500 | 490 |" in page
 
 
@@ -54,6 +54,20 @@ def test_each_pair_is_divided_the_right_way_and_a_goal_that_is_just_met_is_reach
         "inference": {"model": series(1), "reference": series(5)},
     }
     assert measured(results) == [(4, True), (2, False), (5, True)]
+
+
+def test_the_slower_npu_counts_against_tflite_micro_and_two_cores_against_one():
+    medians = {"U55": 0.004, "U85": 0.008, "micro": 0.012, "litert": 0.006, "xnnpack": 0.0004}
+    results = {
+        "release": {"hilt": series(1), "release": series(2)},
+        "runtimes": {"ResNet-8": medians, "Keyword spotting": medians},
+        "evaluate": {"A": [10, 17]},
+        "profile": {"add": [{"The cache": 1, "Emitting TOSA": 2}, {"Emitting TOSA": 1}]},
+    }
+    assert measured(results) == [(0.5, True), (1.5, False), (1.5, True), (1.7, True)]
+    page = markdown(results).splitlines()
+    assert "| ResNet-8 | 4.0 (3.0x) | 8.0 (1.5x) | 12.00 | 6.00 | 0.40 |" in page
+    assert "| The cache | 25% |" in page
 
 
 def test_start_up_does_not_hide_growth_and_the_worst_target_counts():

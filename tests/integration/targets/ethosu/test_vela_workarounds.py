@@ -72,3 +72,14 @@ def test_views_of_integers_that_are_broadcast_both_ways(body):
     proto = model(views + body, {"x": x}, wide=[2, 1, 7, 3], tall=[2, 7, 1, 3], five=[5])
     with connect("corstone-300") as target:
         assert target.check(proto, x).max_steps == 0
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_a_thin_strided_first_layer_is_exact(seed):
+    rng = np.random.default_rng(seed)
+    channels, rows, columns = (int(rng.integers(*limits)) for limits in ((1, 5), (3, 8), (2, 11)))
+    pads = [int(rng.integers(side // 2 + 1)) for side in (rows, columns, rows, columns)]
+    x, w = normal(1, channels, 13, 2 * int(rng.integers(6, 12))), normal(16, channels, rows, columns)
+    proto = model(f"y = Conv<strides=[{1 + seed % 2},2], pads={pads}>(x, w)", {"x": x}, w=w)
+    with connect(f"corstone-{300 if seed < 10 else 320}:model") as target:
+        assert target.check(proto, x, activations="int8" if seed % 3 else "int16").sqnr_db > 33
