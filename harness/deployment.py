@@ -1,6 +1,7 @@
 """A program on an engine. Every run of a device, and so every verdict, goes through here."""
 
 import copy
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
@@ -160,7 +161,7 @@ class Deployment:
             self._require_calibration("evaluate")
             form = form_of(source, self.program, self._example)
             with closing(DataSet(data, source, form)) as samples:
-                return evaluation.run(samples, form.batch, lanes)
+                return evaluation.run(samples, form.batch, lanes, self._run_bytes())
 
     def judge(self, call: Call, tolerance: Tolerance, expected: Any = None) -> Verdict:
         """The heart of `check`, for triage and replay too.
@@ -198,6 +199,11 @@ class Deployment:
                 copies.append(copy.copy(self))
                 copies[-1]._session = replace(self._session, engine=engine)
         return copies
+
+    def _run_bytes(self) -> int:
+        """Each port's values, as the device stores them and as real numbers."""
+        ports = (port for each in self.program.segments for port in (*each.inputs, *each.outputs))
+        return sum(5 * math.prod(port.shape) for port in ports)
 
     def _with_answers(self, call: Call, run: Run, expected: Answer | None, tolerance: Tolerance) -> Run:
         self._run_state.hold_to_source(call, run, tolerance)

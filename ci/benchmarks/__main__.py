@@ -1,4 +1,4 @@
-"""Measures hilt and ExecuTorch's Arm backend in turn, and prints all figures, of which docs/performance.md has the main ones."""
+"""Measures hilt and ExecuTorch's Arm backend in turn, and prints the figures for docs/performance.md."""
 
 import argparse
 import os

@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from statistics import median
 
@@ -13,7 +14,8 @@ NPUS = {"U55": "corstone-300:model", "U85": "corstone-320:model"}
 _RUNS = 9
 """For each repeat."""
 
-_TWO_DEVICES = "".join(f'[devices.{name}]\nplatform = "corstone-300"\nengine = "qemu"\n' for name in "ab")
+_BYTES_PER_S = 11_520
+"""Of a UART at 115,200 baud."""
 
 
 def _published(name):
@@ -78,29 +80,45 @@ def inferences(name, repeats):
     return {"medians": {key: median(times) for key, times in seconds.items()}}
 
 
-def evaluations(name, count, repeats, on_devices):
-    """Samples a second with one core or device, and with two, in turn. Their scores must be equal."""
+@contextmanager
+def _boards(count):
+    """Stand-ins whose ports take as long as a real wire. Yields their lab file."""
+    from stand_ins.board import BoardStandIn, Port, write_lab
+
+    read, write = Port.read, Port.write
+
+    def on_the_wire(data):
+        time.sleep(len(data or b"") / _BYTES_PER_S)
+        return data
+
+    Port.read, Port.write = lambda port: on_the_wire(read(port)), lambda port, x: write(port, on_the_wire(x))
+    with ExitStack() as stack:
+        boards = [
+            stack.enter_context(BoardStandIn(Path(name).absolute(), name=name)) for name in "ab"[:count]
+        ]
+        yield write_lab(Path("lab.toml"), {board.name: board.keys() for board in boards})
+
+
+def evaluation(name, count, on_boards, units):
+    """Samples a second with so many cores, or boards, and the score."""
     random = np.random.default_rng(0)
     if name.endswith(".onnx"):
-        path, samples = (
-            Path(os.environ["HILT_TEST_DATA"], "imagenet", name),
-            random.random((count + 8, 1, 3, 160, 160), np.float32),
-        )
+        path = Path(os.environ["HILT_TEST_DATA"], "imagenet", name)
+        samples = random.random((count + 8, 1, 3, 160, 160), np.float32)
     else:
         path, shape = _published(name)
         samples = random.integers(-128, 128, (count + 8, *shape), np.int8)
-    Path("lab.toml").write_text(_TWO_DEVICES)
-    targets = ("a", "corstone-300") if on_devices else (NPUS["U55"],) * 2
-    rates, scores = ([], []), set()
-    for turn in range(repeats):
-        for cores, target_name in enumerate(targets, 1):
-            # A cache of its own, or the references of the held samples would run only once.
-            os.environ.update(HILT_CORES=str(cores), HILT_CACHE_DIR=f"cache-{turn}-{cores}")
-            with connect(target_name, lab="lab.toml" if on_devices else None) as target:
-                net = target.deploy(path, samples[0], calibration=samples[count:])
-                net.run(samples[0])
-                start = time.perf_counter()
-                scores.add(net.evaluate([(x, None) for x in samples[:count]], "cosine", None))
-                rates[cores - 1].append(count / (time.perf_counter() - start))
-    assert len(scores) == 1
-    return {"rates": list(map(median, rates))}
+    if not on_boards:
+        for thread in Path("/proc/self/task").iterdir():
+            os.sched_setaffinity(int(thread.name), sorted(os.sched_getaffinity(int(thread.name)))[:units])
+    with (
+        _boards(units) if on_boards else nullcontext() as lab,
+        connect("corstone-300:board" if on_boards else NPUS["U55"], lab=lab) as target,
+    ):
+        net = target.deploy(path, samples[0], calibration=samples[count:])
+        net.run(samples[0])
+        if on_boards:  # until each has booted, and holds the weights
+            net.evaluate([(x, None) for x in samples[count:]] * 2, "cosine", None)
+        start = time.perf_counter()
+        score = net.evaluate([(x, None) for x in samples[:count]], "cosine", None)
+        return {"rate": count / (time.perf_counter() - start), "score": str(score)}

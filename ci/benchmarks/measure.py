@@ -2,6 +2,7 @@
 
 import os
 import sys
+from statistics import median
 
 from .processes import Failed, call, run_pytest, scratch
 
@@ -20,9 +21,9 @@ PUBLISHED = {
 """Each with the speed over TFLite Micro's that it must reach."""
 
 EVALUATIONS = {
-    "MobileNetV2 from ONNX, 500 samples, by cores": ("mobilenetv2.onnx", 500, False),
+    "MobileNetV2 from ONNX, 600 samples, by cores": ("mobilenetv2.onnx", 600, False),
     "Visual wake words, 400 samples, by cores": ("mlperf_vww_int8", 400, False),
-    "Visual wake words, 200 samples, by QEMU devices": ("mlperf_vww_int8", 200, True),
+    "Keyword spotting, 150 samples, by boards": ("mlperf_kws_int8", 150, True),
 }
 PROFILED = ("conv_relu", "ds_cnn", LARGE_CASE)
 FEW_TESTS = 100
@@ -78,11 +79,14 @@ class Bench:
         }
 
     def evaluations(self):
-        _announce("evaluations")
-        return {
-            title: _on_data("evaluations", name, count, self._repeats, on_devices)["rates"]
-            for title, (name, count, on_devices) in EVALUATIONS.items()
-        }
+        rates = {}
+        for title, job in EVALUATIONS.items():
+            _announce(title)
+            turns = [[_on_data("evaluation", *job, units) for units in (1, 2)] for _ in range(self._repeats)]
+            if len({each["score"] for turn in turns for each in turn}) > 1:
+                raise Failed(f"the scores differ: {title}")
+            rates[title] = [median(each["rate"] for each in side) for side in zip(*turns, strict=True)]
+        return rates
 
     def profile(self, name):
         _announce(f"where the time of {name} goes")

@@ -38,9 +38,9 @@ def check(arguments: argparse.Namespace) -> Exit:
     if arguments.expected and not arguments.input:
         raise ConfigError("--expected needs --input; name the inputs that give the expected outputs")
 
+    from .. import Target
     from ..case_files.data import expected_outputs
     from ..deploy import deploy
-    from ..target import Target
     from .layer_table import layer_table
 
     with naming_target(", ".join(spec.name for spec in specs)):
@@ -68,8 +68,8 @@ def build(arguments: argparse.Namespace) -> Exit:
     tolerance = Tolerance(arguments.max_steps, arguments.min_sqnr_db, arguments.rtol, arguments.atol)
     folder = arguments.output or Path("build", arguments.model.stem)
 
+    from .. import Target
     from ..deploy import deploy
-    from ..target import Target
     from .build_case import case_to_build
 
     with naming_target(spec.name):

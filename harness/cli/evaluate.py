@@ -49,8 +49,8 @@ def run(arguments: argparse.Namespace) -> Exit:
     specs = resolve_all(arguments.target or [], lab_of(arguments))
     checked_drop(arguments.max_drop, arguments.metric)  # before the lowering, which may take long
 
+    from .. import Target
     from ..case_files.data import open_evaluation
-    from ..target import Target
 
     with naming_target(", ".join(spec.name for spec in specs)):
         case, data = open_evaluation(

@@ -81,10 +81,10 @@ class Evaluation:
         self._devices: set[str] = set()
         self._warnings: dict[str, None] = {}
 
-    def run(self, data: DataSet, batch: int, lanes: Sequence[Lane]) -> Score:
-        """`lanes` can work at the same time."""
+    def run(self, data: DataSet, batch: int, lanes: Sequence[Lane], run_bytes: int) -> Score:
+        """`lanes` can work at the same time. One run holds about `run_bytes` until it is scored."""
         try:
-            with Spread(self._lane, lanes) as spread:
+            with Spread(self._lane, lanes, run_bytes) as spread:
                 score = self._score = self._score_all(data, batch, spread)
                 has_failed = (
                     self._max_drop is not None

@@ -22,8 +22,8 @@ _Result = TypeVar("_Result")
 ALONE_S = 0.25
 """After the first item, which warms everything up. Shorter work is over before more workers have started."""
 
-_AHEAD = 2
-"""Items for each lane that may be read before their results are taken."""
+_MOST_AHEAD, _BYTES_AHEAD = 256, 16 << 20
+"""Of the items that are read before their results are taken. They bridge a lane that stalls, as at a boot."""
 
 _STOP_WAIT_S = 10.0
 
@@ -31,13 +31,14 @@ _STOP_WAIT_S = 10.0
 class Spread(Generic[_Lane]):
     """A context manager. Its threads have ended when it does, and so have their leases and workers."""
 
-    def __init__(self, own: _Lane, lanes: Sequence[_Lane]) -> None:
+    def __init__(self, own: _Lane, lanes: Sequence[_Lane], item_bytes: int) -> None:
         """This thread works in `own` until the others are worth starting."""
         self._own, self._lanes, self._crew = own, lanes, Crew()
         self._queue = SimpleQueue[tuple[Callable[[_Lane], Any], Future[Any]] | None]()
         self._pending = deque[tuple[Any, Future[Any]]]()
         self._threads: list[threading.Thread] = []
         self._alone_until = math.inf
+        self._ahead = max(2 * len(lanes), min(_MOST_AHEAD, _BYTES_AHEAD // max(item_bytes, 1)))
 
     def __enter__(self) -> "Spread[_Lane]":
         return self
@@ -76,7 +77,7 @@ class Spread(Generic[_Lane]):
         if self._threads:
             for item, future in self._submitted(remaining, job):
                 result = future.result()  # Each wait of the job has a deadline.
-                with self._crew.turn:
+                with in_turn(self._crew):
                     take(item, result)
 
     def _submitted(
@@ -87,7 +88,7 @@ class Spread(Generic[_Lane]):
             for item in items:
                 self._pending.append((item, future := Future[_Result]()))
                 self._queue.put((partial(job, item), future))
-                if len(self._pending) >= _AHEAD * len(self._threads):
+                if len(self._pending) >= self._ahead or self._pending[0][1].done():
                     yield self._pending.popleft()
         except Exception as error:
             unreadable = error

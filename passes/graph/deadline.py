@@ -4,6 +4,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..base.lanes import giving_way
 from ..base.program import Array
 
 SECONDS = 600
@@ -19,7 +20,8 @@ def run_session(session: Any, outputs: Sequence[str | None] | None, feeds: Mappi
     timer.daemon = True
     try:
         timer.start()
-        return list(session.run(outputs, feeds, options))
+        with giving_way():
+            return list(session.run(outputs, feeds, options))
     except Exception:
         if options.terminate:
             raise TimeoutError(f"it did not finish in {SECONDS:g} s") from None
