@@ -90,6 +90,16 @@ install_labgrid() {
     touch build/labgrid/hilt-installed
 }
 
+# Puts timm, with which the tutorial exports its model, into build/timm.
+install_timm() {
+    [[ ! -e build/timm/hilt-installed ]] || return 0
+    echo "Installing timm in $PWD/build/timm"
+    local pip=(pip install --quiet --no-compile --upgrade --target build/timm)
+    venv_module "${pip[@]}" huggingface_hub==2.8.0 safetensors==0.8.0
+    venv_module "${pip[@]}" --no-deps timm==1.0.32 torchvision==0.28.0 # which would bring a second PyTorch
+    touch build/timm/hilt-installed
+}
+
 # Makes a lab host's environment in build/, with that ONNX Runtime: install_old_onnxruntime 1.18.0.
 install_old_onnxruntime() {
     local folder=build/onnxruntime-$1

@@ -193,8 +193,8 @@ class Deployment:
     def _side_by_side(self) -> list["Deployment"]:
         """Copies that can run at the same time. A model with state takes its samples in order."""
         program, copies = self.program, list[Deployment]()
-        files = filter(None, [program.file, *program.segments])
-        if not (program.first_state or any(format_of(each).has_state(each) for each in files)):
+        files = [program.file] if program.file else program.segments
+        if not (self._run_state.has_state or any(format_of(each).has_state(each) for each in files)):
             for engine in self._session.engine.lanes():
                 copies.append(copy.copy(self))
                 copies[-1]._session = replace(self._session, engine=engine)

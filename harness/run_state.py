@@ -30,6 +30,11 @@ class RunState:
         self._step = model.stepper() if state and isinstance(model, GraphSource) else None
         self._runs = 0
 
+    @property
+    def has_state(self) -> bool:
+        """Whether the host passes anything from one run to the next."""
+        return bool(self._state)
+
     def start(self, call: Call) -> list[Array]:
         """The program's inputs."""
         if call.state is None:

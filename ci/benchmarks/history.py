@@ -1,4 +1,4 @@
-"""Prints what a year of nights costs: the figures in docs/history.md. `ci/bench-report` runs it."""
+"""Prints what a year of nights costs: figures for docs/performance.md. `ci/bench-report` runs it."""
 
 import json
 import random

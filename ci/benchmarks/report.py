@@ -1,4 +1,4 @@
-"""Prints what a report costs to write and to use: the table in docs/reports.md."""
+"""Prints what a report costs to write and to use."""
 
 import json
 import os

@@ -3,6 +3,7 @@
 import warnings
 from collections import defaultdict
 from pathlib import Path
+from textwrap import fill
 
 import onnx
 
@@ -18,23 +19,30 @@ _ORDINARY = {getattr(onnx.TensorProto, name) for name in ("FLOAT", "BOOL", "INT8
 _WITH_PARAMETERS = {"Conv", "ConvTranspose", "ConvInteger", "Pow", "QLinearConv", "QLinearMatMul"}
 _WITH_PARAMETERS |= {"DequantizeLinear", "QuantizeLinear"}
 
-_INTRODUCTION = f"""\
+_PAGE = f"""\
 # Operators
 
-`ci/operators` writes this page from runs, and a test checks that it is current. For each ONNX operator,
-up to {CASES_PER_OPERATOR} of the single-node test cases in the `onnx` package go through `check`, with the
-default tolerances and no host fallback. They are spread over those cases that ONNX Runtime gets right and
-that use only float32, bool, int8, uint8, int32 and int64. PyTorch and float TFLite models are imported as
-these operators. One that gives only shapes or constants is computed while lowering. The weights of
-convolutions, the parameters of quantizers and the exponent of Pow are made constants, as in real models.
+PyTorch and float TFLite models are imported as the ONNX operators below. `corstone-300` has an Ethos-U55,
+and `corstone-320` an Ethos-U85.
 
-`corstone-300` has an Ethos-U55, and `corstone-320` an Ethos-U85.
+`ci/operators` writes this page from runs. For each operator it checks up to {CASES_PER_OPERATOR} of ONNX's \
+own test cases, with the
+default tolerances and no host fallback. It takes cases in ordinary types that ONNX Runtime gets right, and
+makes their weights constants, as in real models.
 
-- **yes**: every case passes.
-- **refused**: the error gives the reason, such as a missing lowering or a NaN that cannot be quantized.
-- **inexact**: it runs, at 0 steps from the TOSA reference model, but int8 leaves it under 20 dB from the
-  source or changes an index or a comparison.
+## Operators that pass on every target
 
+{{}}
+
+## Operators that pass in part
+
+A case is **refused** with a reason, such as a NaN that cannot be quantized. It is **inexact** if the device
+equals its reference, but int8 leaves it under 20 dB from the source.
+
+{{table}}
+## Operators that are refused on every target
+
+{{}}
 """
 
 
@@ -99,11 +107,14 @@ def page():
         with connect(engine) as target, warnings.catch_warnings(action="ignore", category=WeakCheckWarning):
             for op, names in cases.items():
                 rows[op].append(_cell([_outcome(target, case) for case in names]))
-    nowhere = [op for op, cells in rows.items() if set(cells) == {"refused"}]
+    everywhere, nowhere = (
+        [op for op, cells in rows.items() if set(cells) == {x}] for x in ("yes", "refused")
+    )
     lines = [["Operator", *(f"`{name}`" for name in TARGETS)], ["---"] * (1 + len(TARGETS))]
-    lines += [[op, *cells] for op, cells in rows.items() if op not in nowhere]
+    lines += [[op, *cells] for op, cells in rows.items() if op not in (*everywhere, *nowhere)]
     table = "".join(f"| {' | '.join(line)} |\n" for line in lines)
-    return f"{_INTRODUCTION}{table}\nRefused on every target: {', '.join(nowhere)}.\n"
+    listed = (fill(f"{', '.join(ops)}.", 120) for ops in (everywhere, nowhere))
+    return _PAGE.format(*listed, table=table)
 
 
 if __name__ == "__main__":

@@ -51,7 +51,8 @@ KEPT_WHOLE: dict[str, Callable[[ir.Node], bool]] = {
 }
 """Ops on floats that TOSA lacks and these engines have, each with the condition for leaving it alone."""
 
-_OF_INTEGERS = DIVISIONS | {"DequantizeLinear", "QuantizeLinear", "hilt.LinearResize", "hilt.NearestResize"}
+_OF_INTEGERS = DIVISIONS | {"DequantizeLinear", "QuantizeLinear"}
+_OF_INTEGERS |= {"hilt.Cosine", "hilt.LinearResize", "hilt.NearestResize"}
 OPS = (PRIMITIVES - _OF_INTEGERS) | KEPT_WHOLE.keys()
 """All that a program can hold."""
 

@@ -1,6 +1,6 @@
 """How much a model may ask for. A file of a few bytes can ask for more than any machine has.
 
-Each limit is checked from shapes and parameters, before the work starts. docs/models.md lists them.
+Each limit is checked from shapes and parameters, before the work starts. docs/models.md lists the main ones.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""The steps of docs/porting.md, for the board in `stand_ins/other_board`."""
+"""The steps of docs/for-partners.md, for the board in `stand_ins/other_board`."""
 
 import shutil
 import subprocess

@@ -62,3 +62,7 @@ def test_every_command_and_its_options_are_documented(capsys):
     assert undocumented([f"hilt {command}" for command in commands]) == []
     for command in commands:
         assert undocumented(set(re.findall(r"--[\w-]+", help_text(capsys, command))) - {"--help"}) == []
+
+
+def test_the_manual_stays_short():
+    assert sum(len(page.read_text().split()) for page in PAGES if page.name != "CHANGELOG.md") <= 27_000

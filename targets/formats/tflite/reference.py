@@ -55,7 +55,7 @@ def _tflite(
 
 # Vela multiplies a fully connected layer's scales in float32 and TFLite in float64, which can move a step.
 TFLITE_MICRO = _tflite(micro.NAME, "tflite-micro", micro.open_interpreter, allowed_steps=1)
-# The largest difference measured from a device that agreed exactly with TFLite Micro; see docs/usage.md.
+# The largest difference measured from a device that agreed exactly with TFLite Micro; see docs/verdict.md.
 LITERT = _tflite(
     litert.NAME,
     "ai-edge-litert",

@@ -1,4 +1,4 @@
-"""The fusion of docs/passes.md, as it stands there and with faults planted in its text."""
+"""The fusion of docs/for-compiler-engineers.md, as it stands there and with faults planted in its text."""
 
 import re
 
@@ -9,7 +9,9 @@ from hilt.harness import LoweringError, Mismatch, connect
 from hilt.harness.triage.known_failure import stage_of
 from support.checkout import ROOT
 
-FUSION, TEST, MESSAGE, *_ = re.findall(r"```\w*\n(.*?)```", (ROOT / "docs/passes.md").read_text(), re.DOTALL)
+FUSION, TEST, MESSAGE, *_ = re.findall(
+    r"```\w*\n(.*?)```", (ROOT / "docs/for-compiler-engineers.md").read_text(), re.DOTALL
+)
 
 NORM = r"first differing node: norm \(LayerNormalization\)"
 TRANSPOSE = r"first differing node: norm \(Transpose\)"

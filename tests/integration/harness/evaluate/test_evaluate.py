@@ -186,7 +186,8 @@ def test_a_label_for_each_position_of_a_sequence(target):
     assert (score.samples, score.source) == (4, pytest.approx(top_k(RIGHT[:20], Y[:20])))
 
 
-def test_memory_is_flat():
+def test_memory_is_flat(monkeypatch):
+    monkeypatch.setenv("HILT_CORES", "1")  # Lanes read ahead, by a bounded amount.
     x = normal(1, 2000)
 
     def peak(count):

@@ -102,7 +102,9 @@ def test_an_error_that_adds_up_in_the_state_fails():
             [net.check(small) for _ in range(200)]
 
 
-def test_evaluate_runs_the_samples_as_a_stream():
+def test_evaluate_runs_the_samples_as_a_stream(monkeypatch):
+    monkeypatch.setenv("HILT_CORES", "3")
+    monkeypatch.setattr("hilt.harness.evaluate.spread.ALONE_S", 0)
     data = list(zip(TOKENS, stream(Leaky()), strict=True))
     with connect("tosa-fp") as target:
         score = target.deploy(Leaky(), TOKENS[0]).evaluate(data, lambda y, right: -np.abs(y[0] - right).max())

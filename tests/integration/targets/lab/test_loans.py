@@ -223,7 +223,7 @@ def test_the_docs_recipe_for_labgrid(tmp_path, board, monkeypatch):
     tools = ROOT / "build" / "labgrid"
     if not (tools / "hilt-installed").exists():
         pytest.skip("needs labgrid, which ci/test installs")
-    section = (ROOT / "docs" / "lab.md").read_text().partition("## Another lab system")[2]
+    section = (ROOT / "docs" / "for-lab-engineers.md").read_text().partition("## Another lab system")[2]
     script, lab = re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)[:2]
     (tmp_path / "borrow.sh").write_text(script)
     (tmp_path / "lab.toml").write_text(lab)
