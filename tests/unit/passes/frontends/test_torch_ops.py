@@ -34,6 +34,12 @@ EYE, OFF, ON = torch.eye(7), torch.tensor([0]), torch.tensor([1])
 ZERO_IN_INT32 = torch.tensor([3], dtype=torch.int32)
 STEP, ZERO, LEAST, MOST = torch.tensor([0.02]), torch.tensor([3.0]), torch.tensor(-9), torch.tensor(9)
 
+try:
+    torch.cholesky(EYE)
+    CHOLESKYS, REMOVED = (torch.cholesky, torch.linalg.cholesky), set()
+except RuntimeError:  # as in PyTorch 2.16
+    CHOLESKYS, REMOVED = (torch.linalg.cholesky,), {"cholesky"}
+
 CASES = {
     "unary": lambda x, y, n, v: [
         *(
@@ -544,7 +550,7 @@ CASES = {
         *(f(x[..., :4, :4] / 9 + EYE[:4, :4].flip(0)) for f in (torch.inverse, torch.linalg.inv)),
         torch.linalg.solve(x[..., :4, :4] / 9 + EYE[:4, :4].flip(0), y[..., :4], left=False),
         torch.linalg.solve_triangular(x[..., :7] / 3, y, upper=True, unitriangular=True),
-        *(f(x @ x.mT + EYE, upper=True) for f in (torch.cholesky, torch.linalg.cholesky)),
+        *(f(x @ x.mT + EYE, upper=True) for f in CHOLESKYS),
         torch.cholesky_solve(y, x[..., :7].tril() / 9 + EYE),
         torch.cholesky_inverse(x[..., :7].triu() / 9 + EYE, True),
     ],
@@ -616,7 +622,7 @@ def test_mapped_ops_are_recorded_as_they_are_exported(case):
 
 def test_every_mapping_has_a_case():
     used = set().union(*map(mappings_used_by, CASES))
-    assert set(MAPPINGS) - used == set()
+    assert set(MAPPINGS) - used == REMOVED
 
 
 def test_transformer_layer_is_mapped_directly():
