@@ -28,7 +28,8 @@ if TYPE_CHECKING:
     from ..target import Target
 
 _CALIBRATED_ON_INPUTS = (
-    "calibrated on the checked inputs, which flatters the SQNR; give other samples with --calibration"
+    "calibrated on the checked inputs, which flatters the SQNR; "
+    "give --input and --calibration different samples"
 )
 
 

@@ -13,7 +13,7 @@ from hilt.passes.emit.tosa.fixed_point import to_grid
 from hilt.passes.emit.tosa.ops import Ops
 from hilt.passes.emit.tosa.tensor import Tensor
 from hilt.passes.emit.tosa.windows import box_sums
-from hilt.passes.graph.helpers import integers_of, op_name, operands, shape_of
+from hilt.passes.graph.helpers import integers_of, op_name, operands, produced_by, shape_of, sole_consumer
 
 from .long_axes import LONGEST_AXIS
 
@@ -36,10 +36,15 @@ class SumsByConvolution(Ops):
             return super().lower(lowering, node, grid, *inputs)
         kernel = (height, count // height)
         # The NPU works out at least two positions at a time, so each half of the channels becomes one.
-        halves = (
-            2 if inner >= _FEWEST_TO_HALVE and not inner % 2 and 2 * kernel[1] <= _LONGEST_KERNEL_SIDE else 1
-        )
+        fits = inner >= _FEWEST_TO_HALVE and not inner % 2 and 2 * kernel[1] <= _LONGEST_KERNEL_SIDE
+        halves = 2 if fits and _has_one_reader(operands(node)[0]) else 1
         boxes = self.reshape(x, (outer, height, kernel[1] * halves, inner // halves))
         sums = box_sums(self, boxes, kernel, (1, halves), [[0] * 4, [1, 1], [1, halves]])
         scale = x.scale / count if op_name(node) == "ReduceMean" else x.scale
         return self.reshape(to_grid(self, sums, scale, grid), shape_of(node.outputs[0]))
+
+
+def _has_one_reader(value: ir.Value) -> bool:
+    """Vela reshapes any other tensor by a copy, which costs more than the halves gain."""
+    dequantizer = produced_by(value, "DequantizeLinear")
+    return bool(sole_consumer(value) and (not dequantizer or sole_consumer(operands(dequantizer)[0])))

@@ -32,6 +32,7 @@ def build(tmp_path, monkeypatch, capfd):
 def test_it_checks_and_then_writes_what_save_does(build, flags, seed):
     status, out, _ = build("--calibration", "samples.npy", "--sram-bytes=4096", *flags)
     assert (status, "passed: compared with the TOSA reference model" in out) == (0, True)
+    assert "give --input and --calibration different samples" in out
     assert "wrote build/my conv/my-conv_vela.tflite\n" in out
     assert shlex.split(out.rpartition(": ")[2]) == ["pytest", "build/my conv", f"--target={MODEL}"]
     saved("by hand", MODEL, "my conv.onnx", sample(seed), calibration=SAMPLES, sram_bytes=4096)

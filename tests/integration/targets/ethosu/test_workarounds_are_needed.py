@@ -15,7 +15,7 @@ from hilt.passes.emit.tosa.emulation import EmulatingOps
 from hilt.passes.frontends.tosa.file import TosaFile
 from hilt.targets.ethosu.payload import StreamError
 from hilt.targets.ethosu.vela import compiler, workarounds
-from hilt.targets.ethosu.vela.workarounds import by_npu, passed_through
+from hilt.targets.ethosu.vela.workarounds import by_npu, passed_through, sums
 from hilt.targets.ethosu.vela.workarounds.fence import FencingOps
 from support.graphs import INT, model, normal
 from support.lowering import prepare
@@ -242,6 +242,19 @@ def test_a_limit_on_windows_is_needed(target, limit):
     windows = replace(engine.capabilities.windows, **{limit: getattr(INT.windows, limit)})
     engine.capabilities = replace(engine.capabilities, windows=windows)
     assert outcome(lambda: cycles(case, engine), usual) == expected
+
+
+@pytest.mark.parametrize("activations", ["int8", "int16"])
+@pytest.mark.parametrize("target", [U55, U85])
+@pytest.mark.parametrize(("last", "gains"), [("Identity(m)", True), ("Mul(c, m)", False)])
+def test_a_mean_is_halved_only_where_that_gains(last, gains, target, activations, monkeypatch):
+    """The second is a squeeze-and-excitation block, in which Vela would copy the tensor for the halves."""
+    body = f"c = Conv(x, w) m = ReduceMean(c, axes) y = {last}"
+    case = graph(body, (1, 8, 10, 10), w=normal(240, 8, 1, 1), axes=[2, 3])
+    usual = cycles(case, engine_of(target), activations=activations)
+    monkeypatch.setattr(sums, "_FEWEST_TO_HALVE", math.inf)
+    whole = cycles(case, engine_of(target), activations=activations)
+    assert usual < whole if gains else usual == whole
 
 
 @pytest.mark.parametrize("target", [U55, U85])
