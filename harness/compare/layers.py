@@ -4,6 +4,7 @@ Integer and float arithmetic round a little differently, and a deep model amplif
 the graph gets the very inputs that it had in the program, and only its own error shows.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -14,9 +15,18 @@ import onnx_ir as ir
 from hilt.passes.base.program import Array, Segment
 from hilt.passes.base.worker import while_waiting
 from hilt.passes.cutting.graph import GraphCutter
-from hilt.passes.graph.helpers import axis_of, dtype_of, is_float, op_name, operands, produced_by, shape_of
+from hilt.passes.graph.helpers import (
+    axis_of,
+    constant_of,
+    dtype_of,
+    is_float,
+    op_name,
+    operands,
+    produced_by,
+    shape_of,
+)
 from hilt.passes.graph.host import HostRunner
-from hilt.passes.graph.primitives import ROUNDING
+from hilt.passes.graph.primitives import ROUNDING, WEIGHTED
 from hilt.passes.quantization.model_scales import grid_of, quantization_of
 from hilt.passes.quantization.tables import table_ending_at
 
@@ -26,6 +36,9 @@ RunProgram = Callable[[Segment, Sequence[Array]], list[Array]]
 
 _STEPS = {1: 1.0, 2: 4.0}
 """By bytes a value: how far from the unrounded result a layer may be. Rounding alone takes half a step."""
+
+_ONE_ROUNDING = 0.5 + 2.0**-4
+"""The same for a convolution or linear layer of int8 values, whose sums are exact."""
 
 _APPROXIMATION = 2.0**-8
 """What a layer that is built from 16-bit tables may add, as a share of its peak."""
@@ -139,6 +152,8 @@ def _fault(stored: ir.Value, actual: Array, graph: Mapping[str, Array]) -> str |
             allowed += _APPROXIMATION * peak + 2.0**-13 / scaling.scale
         elif node := produced_by(result, *_SUMS):
             allowed += _resolution(node) / scaling.scale
+        elif (node := produced_by(result, *WEIGHTED)) and _stored_bytes(operands(node)[0]) == 1:
+            allowed = min(allowed, _ONE_ROUNDING + _float_sum_error(node) / scaling.scale)
     return f"it is up to {error.max():.1f} steps off on the very same inputs" if off > allowed else None
 
 
@@ -156,6 +171,16 @@ def _resolution(node: ir.Node) -> float:
     readers = [each for value in operands(node) if (each := produced_by(value, "DequantizeLinear"))]
     is_wide = any(_stored_bytes(each.outputs[0]) > 1 for each in readers)
     return max((grid_of(each).scale for each in readers), default=0) * (1 if is_wide else 2.0**-7)
+
+
+def _float_sum_error(layer: ir.Node) -> float:
+    """How far the graph's float32 sums may be from exact ones: 2**-22 of each product, which has 16 bits."""
+    _, weight, bias = operands(layer)
+    dequantizer = produced_by(bias, "DequantizeLinear")
+    if not dequantizer or (units := constant_of(operands(dequantizer)[1])) is None:
+        return math.inf
+    products = math.prod(shape_of(weight)) / shape_of(bias)[0]
+    return float(units.max()) * (0.5 + products * 2.0**-6)
 
 
 def _stored_bytes(dequantized: ir.Value) -> int:

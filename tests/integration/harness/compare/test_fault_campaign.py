@@ -22,6 +22,9 @@ pytest.importorskip("torch", reason="needs the torch extra")
 pytestmark = pytest.mark.filterwarnings("ignore::hilt.harness.WeakCheckWarning")
 
 COUNT = int(os.environ.get("HILT_FAULT_CAMPAIGN", "32"))
+SEEDS = sorted({*range(COUNT), 164})
+"""In that one, a convolution's gain is 0.3% off, which is a quarter of a step."""
+
 PLANS = [
     (kind, engine)
     for engine in (*campaign.INTEGER_ENGINES, *campaign.FLOAT_ROUNDING)
@@ -31,7 +34,7 @@ PLANS = [
 MOST_DRAWS = 40
 
 
-@pytest.mark.parametrize("seed", range(COUNT), ids=lambda n: "{}-{}-{}".format(*PLANS[n % len(PLANS)], n))
+@pytest.mark.parametrize("seed", SEEDS, ids=lambda n: "{}-{}-{}".format(*PLANS[n % len(PLANS)], n))
 def test_fault_is_caught(seed, tmp_path):
     """Draws faults until one is beyond rounding. Those before it may pass or fail."""
     kind, name = PLANS[seed % len(PLANS)]

@@ -7,12 +7,15 @@ import onnx_ir as ir
 import pytest
 
 from hilt.harness import Mismatch, Tolerance, UnsupportedModel, connect
+from hilt.harness.compare.layers import first_misemitted
 from hilt.harness.errors import failure_of
 from hilt.passes import pipeline
 from hilt.passes.base.errors import InputError, LoweringError
+from hilt.targets import run_tosa
 from support import planted_faults as faults
 from support.float_gpus import ON_CPU, connect_to
-from support.graphs import model, normal
+from support.graphs import INT, model, normal
+from support.lowering import prepare
 
 X = normal(1, 3, 9, 11)
 BODY = "a = Conv(x, u) b = LeakyRelu<alpha=0.02>(a) c = ConvTranspose<strides=[2,2]>(b, v) y = Conv(c, w)"
@@ -126,6 +129,19 @@ def test_slightly_wrong_rescale_is_named(activations, monkeypatch):
     found, message = diagnosis_of(connect("corstone-300:model"), NET, activations=activations)
     assert (found.stage, found.layer.node) == ("emission", "a_node")
     assert "differs from its quantized graph" in message
+
+
+@pytest.mark.parametrize(
+    ("layer", "weight"),
+    [("Conv", (8, 3, 3, 3)), ("ConvTranspose<strides=[2,2]>", (3, 8, 3, 3)), ("MatMul", (11, 8))],
+)
+@pytest.mark.parametrize("gain", [1, 1.002])
+def test_a_layer_that_rounds_once_may_not_be_a_quarter_step_more_off(layer, weight, gain, monkeypatch):
+    real = faults.fixed_point.rescale
+    monkeypatch.setattr(faults.fixed_point, "rescale", lambda t, x, by, *rest: real(t, x, by * gain, *rest))
+    lowered = prepare(model(f"y = {layer}(x, w)", {"x": X}, w=normal(*weight)), [X], None, INT)
+    fault, _ = first_misemitted(lowered.lowering.cutter, run_tosa)
+    assert (fault is None) == (gain == 1)
 
 
 BIG = np.int64([[100_000, 3, -2]])
